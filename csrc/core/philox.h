@@ -1,0 +1,42 @@
+// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3",
+// 2011), and how the stream is laid over its counters. docs/stream.md is the specification.
+#pragma once
+
+#include "core/scalar.h"
+
+namespace torchrand::TR_TARGET {
+
+// The counter's last word, which keeps the uses of a key apart.
+enum Tag : uint32_t { kTagWords = 0, kTagHalfwords = 1, kTagSplit = 2, kTagFoldIn = 3 };
+
+// Each attempt of a sampler owns kAttemptWords words of its position's column. The first
+// kCommonWords are for what most elements need, and the rest for what few do.
+constexpr int kAttemptWords = 64;
+constexpr int kCommonWords = 16;
+
+// No sampler accepts less than half of its attempts, so chance never reaches this.
+constexpr int kMaxAttempts = 256;
+
+// Four 32-bit words. W may be wider, or lanes of something wider: only the low 32 bits count.
+template <class W>
+struct Block {
+  W a, b, c, d;
+};
+
+template <class W>
+TR_INLINE Block<W> philox(Block<W> x, W key0, W key1) {
+#ifdef __CUDA_ARCH__
+#pragma unroll
+#elif !defined(__CUDACC__)
+#pragma GCC unroll 10
+#endif
+  for (int round = 0; round < 10; ++round) {
+    const auto p = multiply_words(x.a, 0xD2511F53u), q = multiply_words(x.c, 0xCD9E8D57u);
+    x = {W(high_word(q)) ^ (x.b ^ key0), W(q), W(high_word(p)) ^ (x.d ^ key1), W(p)};
+    key0 = key0 + 0x9E3779B9u;
+    key1 = key1 + 0xBB67AE85u;
+  }
+  return x;
+}
+
+}  // namespace torchrand::TR_TARGET

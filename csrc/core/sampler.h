@@ -1,0 +1,93 @@
+// What a driver expects of a sampler. Besides the members below, which it may hide, a sampler has:
+//
+//   kName                          what Python calls it
+//   static valid(format, params)   whether it can serve these parameters
+//   a constructor (format, params) which precomputes; it only sees valid parameters
+//   sample(column, inputs)         an element's value; an Attempt if it may reject
+#pragma once
+
+#include <utility>
+
+#include "core/format.h"
+#include "core/unit.h"
+
+namespace torchrand::TR_TARGET {
+
+template <class T, int Params, int Inputs = 0>
+struct Sampler {
+  using Value = T;  // of the result and the inputs
+  using Param = double;
+  static constexpr int kParams = Params, kInputs = Inputs;
+  static constexpr bool kRejects = false;
+
+  // What a GPU thread computes ahead, and shares between its elements.
+  static constexpr int kWords = kUnitWords<T>;
+  static constexpr bool kFlips = false;
+};
+
+// A sampler that flips a coin and needs no word.
+template <class T, int Params, int Inputs = 0>
+struct CoinSampler : Sampler<T, Params, Inputs> {
+  static constexpr int kWords = 0;
+  static constexpr bool kFlips = true;
+};
+
+// A rejected value lies in the support too.
+template <class T>
+struct Attempt {
+  Lanes<T> value;
+  Mask<T> accepted;
+};
+
+TR_INLINE Mask<double> is_probability(Doubles p) { return p >= 0.0 && p <= 1.0; }
+TR_INLINE Mask<double> is_scale(Doubles x) { return x >= 0.0 && x < kInfinity; }
+TR_INLINE Mask<double> is_positive(Doubles x) { return x > 0.0 && x < kInfinity; }
+
+// The calls that drivers make, with the parameters and inputs in arrays.
+
+template <class S, size_t... I>
+TR_INLINE auto is_valid(const Format& format, const Lanes<typename S::Param>* params,
+                        std::index_sequence<I...>) {
+  return S::valid(format, params[I]...);
+}
+template <class S>
+TR_INLINE Mask<double> is_valid(const Format& format, const Lanes<typename S::Param>* params) {
+  return is_valid<S>(format, params, std::make_index_sequence<S::kParams>{});
+}
+
+template <class S, size_t... I>
+TR_INLINE S construct(const Format& format, const Lanes<typename S::Param>* params,
+                      std::index_sequence<I...>) {
+  return S(format, params[I]...);
+}
+template <class S>
+TR_INLINE S construct(const Format& format, const Lanes<typename S::Param>* params) {
+  return construct<S>(format, params, std::make_index_sequence<S::kParams>{});
+}
+
+template <class S, class Column>
+TR_INLINE auto sample(const S& sampler, Column& column, const Lanes<typename S::Value>* inputs) {
+  if constexpr (S::kInputs == 0) return sampler.sample(column);
+  else if constexpr (S::kInputs == 1) return sampler.sample(column, inputs[0]);
+  else return sampler.sample(column, inputs[0], inputs[1]);
+}
+
+template <class T>
+constexpr DType kDTypeOf = kIsFloat<T>                 ? DType::kFloat32
+                           : std::is_same_v<T, double> ? DType::kFloat64
+                           : sizeof(T) == 4            ? DType::kInt32
+                                                       : DType::kInt64;
+
+template <class... S>
+struct SamplerList {
+  static constexpr int kCount = sizeof...(S);
+  static constexpr Signature kSignatures[] = {{S::kName, S::kInputs, S::kParams,
+                                               kDTypeOf<typename S::Value>,
+                                               kDTypeOf<typename S::Param>}...};
+
+  // The array of Entry::of<S>() for every sampler.
+  template <class Entry>
+  static constexpr Entry kTable[] = {Entry::template of<S>()...};
+};
+
+}  // namespace torchrand::TR_TARGET

@@ -1,0 +1,74 @@
+// A draw as plain data: all that a driver is told. This header is shared by every target, so it
+// holds no function: the linker could pick one target's copy for all of them.
+#pragma once
+
+#include <cstdint>
+
+namespace torchrand {
+
+enum class DType : uint8_t {
+  kBool,
+  kUInt8,
+  kInt8,
+  kUInt16,
+  kInt16,
+  kUInt32,
+  kInt32,
+  kUInt64,
+  kInt64,
+  kFloat8E4M3,
+  kFloat8E4M3Unsigned0,
+  kFloat8E5M2,
+  kFloat8E5M2Unsigned0,
+  kFloat16,
+  kBFloat16,
+  kFloat32,
+  kFloat64,
+};
+
+constexpr int kMaxAxes = 25;  // after merging
+constexpr int kMaxInputs = 2;
+constexpr int kMaxParams = 4;
+
+// Everything that varies along the axes. The position in the stream is one of them: a window is
+// then a start and strides, and a mask shared along an axis is a stride of 0.
+enum Operand {
+  kOut,
+  kKey,
+  kPosition,
+  kInput,
+  kParam = kInput + kMaxInputs,
+  kOperands = kParam + kMaxParams,
+};
+
+struct Axis {
+  int64_t size;
+  int64_t stride[kOperands];  // in elements
+};
+
+struct Key {
+  uint64_t seed, offset;
+};
+
+struct Work {
+  int sampler;  // an index into Samplers
+  int axes;     // at least 2; the one with the output's smallest stride is first
+  Axis axis[kMaxAxes];
+  void* data[kOperands];
+  DType dtype[kOperands];
+  int64_t key_gap;  // elements from a key's seed to its offset
+  uint64_t start;   // the first element's position, less the key's offset
+
+  // An operand with no data has one value for all elements, which is held here.
+  Key key;
+  uint64_t constant[kMaxParams];  // the bits of the sampler's Param type
+};
+
+// What the operator layer must know of a sampler to describe work for it.
+struct Signature {
+  const char* name;
+  int inputs, params;
+  DType value, param;
+};
+
+}  // namespace torchrand

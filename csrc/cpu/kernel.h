@@ -1,0 +1,84 @@
+// The only CPU code that is compiled once for each sampler: loops over dense buffers.
+#pragma once
+
+#include <new>
+
+#include "core/sampler.h"
+#include "cpu/planes.h"
+
+namespace torchrand::TR_TARGET {
+
+// Every buffer is padded to whole lanes.
+struct Buffers {
+  Format format;
+  bool varying;  // else the sampler is already prepared, and `params` is not read
+  const void* params[kMaxParams];
+  const void* inputs[kMaxInputs];
+  void* out;
+  uint16_t rejected[kTile];
+  alignas(64) char sampler[24 * sizeof(Doubles)];
+};
+
+struct Kernel {
+  // Whether the parameters from `at` are valid, as a bit for each lane.
+  uint64_t (*check)(const Buffers&, int at);
+  void (*prepare)(Buffers&, int at);
+  // Returns how many elements it listed in `rejected`.
+  int (*run)(Buffers&, Planes&, int count);
+
+  template <class S>
+  static constexpr Kernel of() {
+    static_assert(sizeof(S) <= sizeof(Buffers::sampler));
+    return {check_lanes<S>, prepare_lanes<S>, run_lanes<S>};
+  }
+
+ private:
+  template <class T, int N>
+  struct Loaded {
+    Lanes<T> lanes[N ? N : 1];
+
+    TR_INLINE Loaded(const void* const* buffers, int at) {
+#pragma GCC unroll 4
+      for (int i = 0; i < N; ++i) lanes[i] = load(static_cast<const T*>(buffers[i]) + at);
+    }
+  };
+
+  template <class S>
+  static uint64_t check_lanes(const Buffers& buffers, int at) {
+    const Loaded<typename S::Param, S::kParams> params(buffers.params, at);
+    return lane_bits(is_valid<S>(buffers.format, params.lanes));
+  }
+
+  template <class S>
+  __attribute__((noinline)) static void prepare_lanes(Buffers& buffers, int at) {
+    const Loaded<typename S::Param, S::kParams> params(buffers.params, at);
+    new (buffers.sampler) S(construct<S>(buffers.format, params.lanes));
+  }
+
+  template <class S>
+  static int run_lanes(Buffers& buffers, Planes& planes, int count) {
+    using T = typename S::Value;
+    T* const out = static_cast<T*>(buffers.out);
+    const bool varying = buffers.varying;
+    int rejected = 0;
+    for (int at = 0; at < count; at += kLanes) {
+      if (varying) prepare_lanes<S>(buffers, at);
+      const S& sampler = *std::launder(reinterpret_cast<const S*>(buffers.sampler));
+      const Loaded<T, S::kInputs> inputs(buffers.inputs, at);
+      Column column{planes, at};
+      const auto result = sample(sampler, column, inputs.lanes);
+      if constexpr (S::kRejects) {
+        store(out + at, result.value);
+        for (uint64_t lanes = lane_bits(!result.accepted); lanes; lanes &= lanes - 1) {
+          buffers.rejected[rejected++] = uint16_t(at + __builtin_ctzll(lanes));
+        }
+      } else {
+        store(out + at, result);
+      }
+    }
+    while (rejected && buffers.rejected[rejected - 1] >= count) --rejected;
+    return rejected;
+  }
+};
+
+}  // namespace torchrand::TR_TARGET

@@ -1,0 +1,38 @@
+// Lanes for any CPU: one element at a time, in standard C++.
+#pragma once
+#define TR_TARGET portable
+
+#include "core/one_lane.h"
+#include "core/storage.h"
+
+namespace torchrand::portable {
+
+TR_INLINE uint64_t lane_bits(bool mask) { return mask; }
+
+template <class T>
+TR_INLINE T load(const T* from) {
+  T x;
+  memcpy(&x, from, sizeof x);
+  return x;
+}
+template <class T>
+TR_INLINE void store(T* to, T x) {
+  memcpy(to, &x, sizeof x);
+}
+
+TR_INLINE uint32_t load_halfwords(const uint16_t* from) { return load(from); }
+TR_INLINE void store_halfwords(uint16_t* to, uint32_t x) { store(to, uint16_t(x)); }
+TR_INLINE float load_float16(const uint16_t* from) { return Float16{load(from)}.value(); }
+TR_INLINE void store_float16(uint16_t* to, float x) { store(to, Float16::from(x).bits); }
+
+constexpr int kBatch = 1;
+using Batch = uint64_t;
+
+TR_INLINE Batch load_batch(const uint64_t* from) { return *from; }
+constexpr int lane_of_block(int i) { return i; }
+
+TR_INLINE void store_blocks(uint32_t* to, Batch a, Batch b, Batch c, Batch d) {
+  to[0] = uint32_t(a), to[1] = uint32_t(b), to[2] = uint32_t(c), to[3] = uint32_t(d);
+}
+
+}  // namespace torchrand::portable

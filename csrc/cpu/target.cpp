@@ -1,0 +1,59 @@
+// The CPU driver. It is compiled once for each instruction set, with that set's flags and with
+// its lanes, such as cpu/avx2.h, included first.
+#include "cpu/target.h"
+
+#include "cpu/worker.h"
+#include "distributions/all.h"
+
+#define TR_QUOTE(name) TR_QUOTE_TOKEN(name)
+#define TR_QUOTE_TOKEN(name) #name
+
+namespace torchrand::TR_TARGET {
+namespace {
+
+constexpr int64_t kGrain = 16384;  // elements that are worth waking a thread for
+
+Worker worker_for(const Work& work) {
+  return {work, Samplers::kSignatures[work.sampler], Samplers::kTable<Kernel>[work.sampler]};
+}
+
+// Calls visit(worker, tile) for every tile, on the pool's threads.
+template <class Visit>
+void for_each_tile(const Work& work, ParallelFor parallel_for, Visit visit) {
+  const Tiling tiling(work);
+  const auto task = [&](int64_t begin, int64_t end) {
+    Worker worker = worker_for(work);
+    tiling.for_each(begin, end, [&](const Tile& tile) { visit(worker, tile); });
+  };
+  const Task call = [](int64_t begin, int64_t end, const void* context) {
+    (*static_cast<decltype(&task)>(context))(begin, end);
+  };
+  parallel_for(tiling.count(), tiling.tiles_of(kGrain), call, &task);
+}
+
+int64_t find_invalid(const Work& work, ParallelFor parallel_for) {
+  if (const Worker worker = worker_for(work); !worker.varying()) {
+    return worker.constants_valid() ? -1 : 0;
+  }
+  int64_t least = INT64_MAX;
+  for_each_tile(work, parallel_for, [&](Worker& worker, const Tile& tile) {
+    const int64_t found = worker.find_invalid(tile);
+    int64_t seen = __atomic_load_n(&least, __ATOMIC_RELAXED);
+    while (found < seen && !__atomic_compare_exchange_n(&least, &seen, found, true,
+                                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+    }
+  });
+  return least == INT64_MAX ? -1 : least;
+}
+
+void draw(const Work& work, ParallelFor parallel_for) {
+  for_each_tile(work, parallel_for, [](Worker& worker, const Tile& tile) { worker.draw(tile); });
+}
+
+}  // namespace
+
+extern const Target kTarget;
+const Target kTarget{TR_QUOTE(TR_TARGET), Samplers::kSignatures, Samplers::kCount, find_invalid,
+                     draw};
+
+}  // namespace torchrand::TR_TARGET

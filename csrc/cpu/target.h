@@ -1,0 +1,26 @@
+// What each instruction set's build of target.cpp offers. Like work.h, it defines no function.
+#pragma once
+
+#include "core/work.h"
+
+namespace torchrand {
+
+// Calls task(begin, end, context) on pieces of [0, count), of at least `grain` where possible.
+using Task = void (*)(int64_t begin, int64_t end, const void* context);
+using ParallelFor = void (*)(int64_t count, int64_t grain, Task task, const void* context);
+
+struct Target {
+  const char* name;
+  const Signature* signatures;
+  int samplers;
+
+  // The least position at which the parameters are invalid, or -1. It reads nothing but them.
+  int64_t (*find_invalid)(const Work&, ParallelFor);
+  // For valid parameters only.
+  void (*draw)(const Work&, ParallelFor);
+};
+
+// The targets that this CPU can run, the best first, and then null.
+const Target* const* usable_targets();
+
+}  // namespace torchrand

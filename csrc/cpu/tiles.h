@@ -1,0 +1,83 @@
+// Cuts the work into tiles: rows by columns of elements, small enough to stay in the L1 cache.
+// Columns follow the output's memory. Rows follow the stream where the columns do not, so that a
+// transposed tensor wastes neither cache lines nor Philox blocks.
+#pragma once
+
+#include "core/scalar.h"
+#include "core/work.h"
+
+namespace torchrand::TR_TARGET {
+
+constexpr int kTile = 1024;
+
+struct Tile {
+  Axis columns, rows;
+  int64_t at[kOperands];  // where the first element is, in each operand
+
+  int size() const { return int(columns.size * rows.size); }
+  bool is_dense(int operand) const {
+    return (columns.size == 1 || columns.stride[operand] == 1) &&
+           (rows.size == 1 || rows.stride[operand] == columns.size);
+  }
+};
+
+// Whether a step along the axis moves one position in the same stream; or stays at the same one.
+TR_INLINE bool runs_along(const Axis& axis) {
+  return axis.stride[kPosition] == 1 && axis.stride[kKey] == 0;
+}
+TR_INLINE bool repeats_along(const Axis& axis) {
+  return axis.size == 1 || (axis.stride[kPosition] == 0 && axis.stride[kKey] == 0);
+}
+
+class Tiling {
+ public:
+  explicit Tiling(const Work& work) : axes_(work.axes) {
+    axis_[0] = work.axis[0];
+    for (int i = 1; i < axes_; ++i) axis_[i] = work.axis[i], extent_[i] = 1;
+    const bool across = !runs_along(axis_[0]) && !repeats_along(axis_[0]);
+    int rows = 1;
+    for (int i = 2; i < axes_; ++i) {
+      const bool too_few =
+          axis_[0].size * axis_[rows].size < 64 && axis_[i].size > axis_[rows].size;
+      if (too_few || (across && runs_along(axis_[i]))) rows = i;
+    }
+    axis_[1] = work.axis[rows], axis_[rows] = work.axis[1];
+
+    const int64_t widest = across && runs_along(axis_[1]) ? kTile / min(axis_[1].size, 32) : kTile;
+    extent_[0] = min(axis_[0].size, widest);
+    extent_[1] = min(axis_[1].size, kTile / extent_[0]);
+    for (int i = 0; i < axes_; ++i) {
+      steps_[i] = (axis_[i].size + extent_[i] - 1) / extent_[i];
+      count_ *= steps_[i];
+    }
+  }
+
+  int64_t count() const { return count_; }
+  // How many tiles hold about this many elements.
+  int64_t tiles_of(int64_t elements) const { return elements / (extent_[0] * extent_[1]); }
+
+  template <class Visit>
+  void for_each(int64_t begin, int64_t end, Visit visit) const {
+    int64_t step[kMaxAxes] = {};
+    for (int64_t i = 0, rest = begin; rest; rest /= steps_[i++]) step[i] = rest % steps_[i];
+    Tile tile{axis_[0], axis_[1], {}};
+    for (int64_t done = begin; done < end; ++done) {
+      tile.columns.size = min(extent_[0], axis_[0].size - step[0] * extent_[0]);
+      tile.rows.size = min(extent_[1], axis_[1].size - step[1] * extent_[1]);
+      for (int operand = 0; operand < kOperands; ++operand) {
+        int64_t at = 0;
+        for (int i = 0; i < axes_; ++i) at += step[i] * extent_[i] * axis_[i].stride[operand];
+        tile.at[operand] = at;
+      }
+      visit(tile);
+      for (int i = 0; i < axes_ && ++step[i] == steps_[i]; ++i) step[i] = 0;
+    }
+  }
+
+ private:
+  int axes_;
+  Axis axis_[kMaxAxes];
+  int64_t extent_[kMaxAxes], steps_[kMaxAxes], count_ = 1;
+};
+
+}  // namespace torchrand::TR_TARGET

@@ -1,0 +1,105 @@
+// Moves a tile between a tensor, of any dtype and strides, and a dense buffer of the type that a
+// kernel computes in. Keeping this apart from the kernels keeps the build small.
+#pragma once
+
+#include "core/storage.h"
+#include "cpu/tiles.h"
+
+namespace torchrand::TR_TARGET {
+
+// Fills the last lanes with the last element, so that kernels see only values that occur.
+template <class T>
+TR_INLINE void pad(T* buffer, int count) {
+  for (int i = count; i % kLanes; ++i) buffer[i] = buffer[count - 1];
+}
+
+template <class To, class From>
+void convert_dense(To* __restrict to, const From* __restrict from, int count) {
+  int i = 0;
+  const auto whole = [&](auto step) {
+    for (; i + kLanes <= count; i += kLanes) step();
+  };
+  if constexpr (std::is_same_v<From, Float16> && kIsFloat<To>) {
+    whole([&] { store(to + i, load_float16(&from[i].bits)); });
+  } else if constexpr (std::is_same_v<From, BFloat16> && kIsFloat<To>) {
+    whole([&] { store(to + i, reinterpret<float>(load_halfwords(&from[i].bits) << 16)); });
+  } else if constexpr (kIsFloat<From> && std::is_same_v<To, Float16>) {
+    whole([&] { store_float16(&to[i].bits, load(from + i)); });
+  } else if constexpr (kIsFloat<From> && std::is_same_v<To, BFloat16>) {
+    whole([&] {
+      const auto x = load(from + i);
+      store_halfwords(&to[i].bits, bfloat16_bits(reinterpret<uint32_t>(x), x == x));
+    });
+  }
+  for (; i < count; ++i) to[i] = cast<To>(from[i]);
+}
+
+// A tile's elements as an operand's rows, which are merged where they adjoin.
+struct Rows {
+  int count, length;
+  int64_t pitch, stride;
+
+  Rows(const Tile& tile, int operand)
+      : count(int(tile.rows.size)),
+        length(int(tile.columns.size)),
+        pitch(tile.rows.stride[operand]),
+        stride(tile.columns.stride[operand]) {
+    if (length == 1) stride = pitch;
+    if (pitch == stride * length) length *= count, count = 1;
+  }
+};
+
+template <class T, class Stored>
+void gather(T* __restrict to, const Stored* __restrict from, Rows rows) {
+  for (int row = 0; row < rows.count; ++row, to += rows.length, from += rows.pitch) {
+    if (rows.stride == 1) {
+      convert_dense(to, from, rows.length);
+    } else if (rows.stride == 0) {
+      const T value = cast<T>(*from);
+      for (int i = 0; i < rows.length; ++i) to[i] = value;
+    } else {
+      for (int i = 0; i < rows.length; ++i) to[i] = cast<T>(from[i * rows.stride]);
+    }
+  }
+}
+
+template <class Stored, class T>
+void scatter(Stored* __restrict to, const T* __restrict from, Rows rows) {
+  for (int row = 0; row < rows.count; ++row, to += rows.pitch, from += rows.length) {
+    if (rows.stride == 1) {
+      convert_dense(to, from, rows.length);
+    } else {
+      for (int i = 0; i < rows.length; ++i) to[i * rows.stride] = cast<Stored>(from[i]);
+    }
+  }
+}
+
+// Calls use(T{}) with the type that kernels compute in for `dtype`.
+template <class Use>
+TR_INLINE void with_value(DType dtype, Use use) {
+  if (dtype == DType::kFloat32) use(float{});
+  else if (dtype == DType::kFloat64) use(double{});
+  else if (dtype == DType::kInt32) use(int32_t{});
+  else use(int64_t{});
+}
+
+inline void read_tile(const Work& work, const Tile& tile, int operand, DType type, void* buffer) {
+  with_value(type, [&]<class T>(T) {
+    with_storage(work.dtype[operand], [&]<class Stored>(Stored) {
+      const auto* from = static_cast<const Stored*>(work.data[operand]) + tile.at[operand];
+      gather(static_cast<T*>(buffer), from, Rows(tile, operand));
+    });
+    pad(static_cast<T*>(buffer), tile.size());
+  });
+}
+
+inline void write_tile(const Work& work, const Tile& tile, DType type, const void* buffer) {
+  with_value(type, [&]<class T>(T) {
+    with_storage(work.dtype[kOut], [&]<class Stored>(Stored) {
+      auto* to = static_cast<Stored*>(work.data[kOut]) + tile.at[kOut];
+      scatter(to, static_cast<const T*>(buffer), Rows(tile, kOut));
+    });
+  });
+}
+
+}  // namespace torchrand::TR_TARGET

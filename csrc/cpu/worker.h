@@ -1,0 +1,124 @@
+// One thread's pass over tiles: load, call the kernel, retry what it rejected, store.
+#pragma once
+
+#include "core/float_mode.h"
+#include "cpu/kernel.h"
+
+namespace torchrand::TR_TARGET {
+
+class Worker {
+ public:
+  Worker(const Work& work, const Signature& signature, const Kernel& kernel)
+      : work_(work), signature_(signature), kernel_(kernel), planes_(work) {
+    buffers_.format = format_of(work.dtype[kOut]);
+    buffers_.varying = false;
+    for (int i = 0; i < signature.params; ++i) buffers_.varying |= work.data[kParam + i] != nullptr;
+    for (int i = 0; i < signature.params; ++i) {
+      buffers_.params[i] = params_[i];
+      if (work.data[kParam + i]) continue;
+      for (int k = 0; k < (buffers_.varying ? kTile : kLanes); ++k)
+        params_[i][k] = work.constant[i];
+    }
+  }
+
+  bool varying() const { return buffers_.varying; }
+  bool constants_valid() const { return kernel_.check(buffers_, 0) & 1; }
+
+  // The least position of the tile with invalid parameters, or INT64_MAX.
+  int64_t find_invalid(const Tile& tile) {
+    read_params(tile);
+    int64_t least = INT64_MAX;
+    for (int at = 0; at < tile.size(); at += kLanes) {
+      uint64_t invalid = ~kernel_.check(buffers_, at) & (~uint64_t{0} >> (64 - kLanes));
+      for (; invalid; invalid &= invalid - 1) {
+        const int i = min(at + __builtin_ctzll(invalid), tile.size() - 1);
+        least =
+            min(least, tile.at[kPosition] + i / tile.columns.size * tile.rows.stride[kPosition] +
+                           i % tile.columns.size * tile.columns.stride[kPosition]);
+      }
+    }
+    return least;
+  }
+
+  void draw(const Tile& tile) {
+    compute(tile, usable_in_place(tile, kOut));
+    if (buffers_.out == values_) write_tile(work_, tile, signature_.value, values_);
+  }
+
+ private:
+  typedef uint64_t __attribute__((may_alias)) Cell;  // holds any kernel type
+
+  char* address(const Tile& tile, int operand) const {
+    return static_cast<char*>(work_.data[operand]) +
+           tile.at[operand] * size_of(work_.dtype[operand]);
+  }
+
+  // The operand's own memory if the kernel can work on it, else null.
+  char* usable_in_place(const Tile& tile, int operand) {
+    if (!tile.is_dense(operand)) return nullptr;
+    Upcoming& upcoming = planes_.upcoming;
+    upcoming.stream[upcoming.streams++] = address(tile, operand);
+    upcoming.bytes = tile.size() * size_of(work_.dtype[operand]);
+    const bool fits = work_.dtype[operand] == signature_.value && tile.size() % kLanes == 0;
+    return fits ? address(tile, operand) : nullptr;
+  }
+
+  void read_params(const Tile& tile) {
+    for (int i = 0; i < signature_.params; ++i) {
+      if (work_.data[kParam + i]) read_tile(work_, tile, kParam + i, signature_.param, params_[i]);
+    }
+  }
+
+  void compute(const Tile& tile, void* out) {
+    buffers_.out = out ? out : values_;
+    for (int i = 0; i < signature_.inputs; ++i) {
+      if ((buffers_.inputs[i] = usable_in_place(tile, kInput + i))) continue;
+      read_tile(work_, tile, kInput + i, signature_.value, inputs_[i]);
+      buffers_.inputs[i] = inputs_[i];
+    }
+    if (buffers_.varying) read_params(tile);
+    else if (!prepared_) kernel_.prepare(buffers_, 0), prepared_ = true;
+
+    planes_.start(tile);
+    const int rejected = kernel_.run(buffers_, planes_, tile.size());
+    planes_.upcoming.streams = 0;
+    if (rejected == 0) return;
+    if (size_of(signature_.value) == 4) retry<uint32_t>(rejected);
+    else retry<uint64_t>(rejected);
+  }
+
+  // Gathers the rejected elements, so that their further attempts fill whole lanes.
+  template <class Bits>
+  void retry(int count) {
+    char* const out = static_cast<char*>(buffers_.out);
+    Bits values[kTile];
+    uint16_t chosen[kTile];
+    memcpy(chosen, buffers_.rejected, count * sizeof *chosen);
+    buffers_.out = values;
+    for (int attempt = 1; count && attempt < kMaxAttempts; ++attempt) {
+      for (int p = 0; p < signature_.params; ++p) {
+        if (!work_.data[kParam + p]) continue;
+        for (int i = 0; i < count; ++i) params_[p][i] = params_[p][buffers_.rejected[i]];
+        for (int i = count; i % kLanes; ++i) params_[p][i] = params_[p][0];
+      }
+      planes_.retry(chosen, count);
+      const int left = kernel_.run(buffers_, planes_, count);
+      for (int i = 0; i < count; ++i)
+        memcpy(out + chosen[i] * sizeof(Bits), values + i, sizeof(Bits));
+      for (int i = 0; i < left; ++i) chosen[i] = chosen[buffers_.rejected[i]];
+      count = left;
+    }
+    buffers_.out = out;
+  }
+
+  const FloatMode mode_;
+  const Work& work_;
+  const Signature& signature_;
+  const Kernel& kernel_;
+  bool prepared_ = false;
+  Buffers buffers_;
+  Planes planes_;
+  alignas(64) Cell values_[kTile], inputs_[kMaxInputs][kTile], params_[kMaxParams][kTile];
+};
+
+}  // namespace torchrand::TR_TARGET

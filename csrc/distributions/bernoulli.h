@@ -1,0 +1,20 @@
+// 1 with probability p, else 0.
+#pragma once
+
+#include "core/sampler.h"
+
+namespace torchrand::TR_TARGET {
+
+struct Bernoulli : CoinSampler<float, 1> {
+  static constexpr char kName[] = "bernoulli";
+  Coin<double> coin;
+
+  TR_INLINE static Mask<double> valid(const Format&, Doubles p) { return is_probability(p); }
+  TR_INLINE Bernoulli(const Format&, Doubles p) : coin(p) {}
+
+  TR_INLINE Lanes<float> sample(auto& column) const {
+    return select(coin.flip(column), Lanes<float>(1.0f), 0.0f);
+  }
+};
+
+}  // namespace torchrand::TR_TARGET

@@ -1,0 +1,27 @@
+// The laws of location + scale * X. A law derives from this, and gives X as standard(column).
+#pragma once
+
+#include "core/sampler.h"
+
+namespace torchrand::TR_TARGET {
+
+template <class T, class Law>
+struct LocationScale : Sampler<T, 2> {
+  Lanes<T> location, scale;
+  Support<T> support;
+
+  TR_INLINE static Mask<double> valid(const Format&, Doubles location, Doubles scale) {
+    return is_finite(location) && is_scale(scale);
+  }
+
+  TR_INLINE LocationScale(const Format& format, Doubles location, Doubles scale)
+      : location(narrow<T>(location)),
+        scale(narrow<T>(scale)),
+        support(Support<T>::finite(format)) {}
+
+  TR_INLINE Lanes<T> sample(auto& column) const {
+    return support.keep(fma(Law::standard(column), scale, location));
+  }
+};
+
+}  // namespace torchrand::TR_TARGET

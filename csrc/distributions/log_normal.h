@@ -1,0 +1,22 @@
+// The exponential of a normal.
+#pragma once
+
+#include "distributions/normal.h"
+
+namespace torchrand::TR_TARGET {
+
+template <class T>
+struct LogNormal : Normal<T> {
+  static constexpr char kName[] = "log_normal";
+
+  TR_INLINE LogNormal(const Format& format, Doubles mean, Doubles std)
+      : Normal<T>(format, mean, std) {
+    this->support = Support<T>::positive(format);
+  }
+
+  TR_INLINE Lanes<T> sample(auto& column) const {
+    return this->support.keep(exp(fma(draw_normal<T>(column), this->scale, this->location)));
+  }
+};
+
+}  // namespace torchrand::TR_TARGET

@@ -1,0 +1,198 @@
+"""The continuous distributions, each with its derivatives by its parameters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from . import _checks
+from ._checks import FINITE, NON_NEGATIVE, NOT_NAN, POSITIVE, Device, Size
+from ._law import Law, Param, in_place
+from ._source import Source
+from ._window import Window
+
+Draw = Callable[..., Tensor]
+
+
+def _check_bounds(
+    function: str, dtype: torch.dtype, names: str, low: float, high: float, closed: bool
+) -> None:
+    first, second = names.split()
+    if low > high:
+        raise _checks.bad_value(function, first, f"not exceed {second}={high}", low)
+    limit = _checks.largest(dtype)
+    least = _checks.at_least(low, dtype) if low <= limit and high >= -limit else math.nan
+    if not (least < high or (closed and least == high) or (low == high and least == least)):
+        needs = f"have a {dtype} value between them"
+        raise _checks.bad_value(function, f"{first} and {second}", needs, f"{low} and {high}")
+
+
+def _check_uniform(function: str, dtype: torch.dtype, low: float, high: float) -> None:
+    for name, bound in (("low", low), ("high", high)):
+        if abs(bound) > _checks.largest(dtype):
+            raise _checks.bad_value(function, name, f"be in the range of {dtype}", bound)
+    _check_bounds(function, dtype, "low high", low, high, closed=False)
+
+
+def _uniform_slope(draw: Draw, name: str, low: Tensor, high: Tensor) -> Tensor:
+    u = draw(UNIFORM, 0.0, 1.0)
+    return u if name == "high" else 1 - u
+
+
+UNIFORM = Law(
+    "uniform", {"low": FINITE, "high": FINITE}, check=_check_uniform, slope=_uniform_slope
+)
+
+
+def uniform(
+    low: Param = 0.0,
+    high: Param = 1.0,
+    size: Size | None = None,
+    *,
+    dtype: torch.dtype | None = None,
+    device: Device | None = None,
+    generator: Source | None = None,
+    key: Tensor | None = None,
+    window: Window | None = None,
+) -> Tensor:
+    """Uniform on [low, high); `low` if they are equal."""
+    return UNIFORM.draw((low, high), size, dtype, device, generator, key, window)
+
+
+uniform_ = in_place(uniform)
+
+
+def _location_scale(name: str, location: str, scale: str) -> Law:
+    def slope(draw: Draw, by: str, *_: Tensor) -> Tensor | float:
+        return 1.0 if by == location else draw(law, 0.0, 1.0)
+
+    law = Law(name, {location: FINITE, scale: NON_NEGATIVE}, slope=slope)
+    return law
+
+
+NORMAL = _location_scale("normal", "mean", "std")
+
+
+def normal(
+    mean: Param = 0.0,
+    std: Param = 1.0,
+    size: Size | None = None,
+    *,
+    dtype: torch.dtype | None = None,
+    device: Device | None = None,
+    generator: Source | None = None,
+    key: Tensor | None = None,
+    window: Window | None = None,
+) -> Tensor:
+    """Normal: the density is proportional to exp(-((x - mean) / std)^2 / 2)."""
+    return NORMAL.draw((mean, std), size, dtype, device, generator, key, window)
+
+
+normal_ = in_place(normal)
+
+
+def _log_normal_slope(draw: Draw, name: str, mean: Tensor, std: Tensor) -> Tensor:
+    x = draw(LOG_NORMAL, mean, std)
+    return x if name == "mean" else x * draw(NORMAL, 0.0, 1.0)
+
+
+LOG_NORMAL = Law("log_normal", {"mean": FINITE, "std": NON_NEGATIVE}, slope=_log_normal_slope)
+
+
+def log_normal(
+    mean: Param = 1.0,
+    std: Param = 2.0,
+    size: Size | None = None,
+    *,
+    dtype: torch.dtype | None = None,
+    device: Device | None = None,
+    generator: Source | None = None,
+    key: Tensor | None = None,
+    window: Window | None = None,
+) -> Tensor:
+    """exp(normal(mean, std)): the parameters are those of the logarithm."""
+    return LOG_NORMAL.draw((mean, std), size, dtype, device, generator, key, window)
+
+
+log_normal_ = in_place(log_normal)
+
+
+def _check_trunc_normal(function: str, dtype: torch.dtype, *params: float) -> None:
+    _check_bounds(function, dtype, "a b", params[2], params[3], closed=True)
+
+
+def _trunc_normal_slope(draw: Draw, name: str, *params: Tensor) -> Tensor:
+    """From F(x) = u: each bound pulls x by its share of the mass, times the densities' ratio."""
+    x = draw(TRUNC_NORMAL, *params).double()
+    mean, std, a, b = (param.double() for param in params)
+    spread = std > 0
+    std = torch.where(spread, std, 1.0)
+    z = (x - mean) / std
+    # The shares are u and 1 - u. Uniform(0, 1) has too few digits for the smaller one.
+    log_u = -draw(EXPONENTIAL, 1.0).double()
+    pulls, moments = [], []
+    for bound, log_share in ((a, torch.log(-torch.expm1(log_u))), (b, log_u)):
+        pinned = x == bound
+        finite = bound.isfinite() & (spread | pinned)
+        gap = (torch.where(finite, bound, x) - x) / std
+        pull = torch.where(spread, torch.exp(log_share - gap * (z + gap / 2)), 1.0) * finite
+        pulls.append(pull)
+        moments.append(pull * (z + gap))
+    if name == "mean":
+        return 1 - pulls[0] - pulls[1]
+    if name == "std":
+        return z - moments[0] - moments[1]
+    return pulls[name == "b"]
+
+
+TRUNC_NORMAL = Law(
+    "trunc_normal",
+    {"mean": FINITE, "std": NON_NEGATIVE, "a": NOT_NAN, "b": NOT_NAN},
+    check=_check_trunc_normal,
+    slope=_trunc_normal_slope,
+)
+
+
+def trunc_normal(
+    mean: Param = 0.0,
+    std: Param = 1.0,
+    a: Param = -2.0,
+    b: Param = 2.0,
+    size: Size | None = None,
+    *,
+    dtype: torch.dtype | None = None,
+    device: Device | None = None,
+    generator: Source | None = None,
+    key: Tensor | None = None,
+    window: Window | None = None,
+) -> Tensor:
+    """normal(mean, std), given that it lies in [a, b]. Either bound may be infinite."""
+    return TRUNC_NORMAL.draw((mean, std, a, b), size, dtype, device, generator, key, window)
+
+
+trunc_normal_ = in_place(trunc_normal)
+
+
+EXPONENTIAL: Law = Law(
+    "exponential", {"rate": POSITIVE}, slope=lambda draw, _, rate: -draw(EXPONENTIAL, rate) / rate
+)
+
+
+def exponential(
+    rate: Param = 1.0,
+    size: Size | None = None,
+    *,
+    dtype: torch.dtype | None = None,
+    device: Device | None = None,
+    generator: Source | None = None,
+    key: Tensor | None = None,
+    window: Window | None = None,
+) -> Tensor:
+    """Exponential: the density is rate exp(-rate x), for x > 0."""
+    return EXPONENTIAL.draw((rate,), size, dtype, device, generator, key, window)
+
+
+exponential_ = in_place(exponential)

@@ -1,0 +1,173 @@
+"""What every random change to a tensor shares: its operators and its checks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _checks, _keys, _memory, _native, _window
+from ._checks import Rule
+from ._operator import WINDOW, Operator, Partial, Writer, pad_mask
+from ._source import check_source, take_key
+
+
+class Effect:
+    """An elementwise function of tensors and the stream, such as a dropout.
+
+    `rules` names its numbers, with any defaults, as a schema does. `constants` turns them into the
+    parameters of the C++ `sampler`. The operators are `name`, `name_` and `name_out`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        rules: dict[str, Rule],
+        *,
+        sampler: str,
+        constants: Callable[..., Sequence[float]],
+        partial: Partial,
+        others: Sequence[str] = (),
+    ) -> None:
+        self.name, self.sampler, self.constants = name, sampler, constants
+        self.inputs = ("input", *others)
+        self.rules = {text.partition("=")[0]: rule for text, rule in rules.items()}
+        rest = "".join(f"Tensor {other}, " for other in others) + "Tensor key, "
+        rest += (
+            "".join(f"float {text}, " for text in rules) + "SymInt[]? mask_shape=None, " + WINDOW
+        )
+        self.pure = Operator(
+            name,
+            f"Tensor input, {rest}",
+            check=lambda *args: self._check_raw(None, *args),
+            allocate=lambda input, *_: torch.empty_like(input),
+            run=self._run,
+            partial=partial,
+        )
+        self.in_place = Writer(
+            f"{name}_",
+            f"Tensor(a!) input, {rest}",
+            self.pure,
+            translate=lambda *args: args,
+            check=lambda *args: self._check_raw(args[0], *args),
+        )
+        self.into = Writer(
+            f"{name}_out",
+            f"Tensor(a!) out, Tensor input, {rest}",
+            self.pure,
+            translate=lambda _, *args: args,
+            check=self._check_raw,
+        )
+
+    # The operators. After the inputs come the key, numbers, mask_shape, window_shape, window_start.
+
+    def _check_raw(self, out: Tensor | None, *args: Any) -> None:
+        inputs, (key, *numbers, mask, whole, start) = (
+            args[: len(self.inputs)],
+            args[len(self.inputs) :],
+        )
+        self._check_operands(self.name, inputs, numbers)
+        rows = _rows(self.name, inputs[0].shape, mask, whole, start)
+        _keys.check_batch(self.name, _keys.as_key(self.name, "key", key), rows)
+        if out is not None:
+            _checks.check_out(self.name, out, inputs[0].shape, inputs[0].dtype, inputs[0].device)
+            _checks.check_broadcasts(self.name, "input", inputs[0].shape, out.shape)
+            _memory.check_writable(self.name, out, inputs)
+
+    def _run(self, out: Tensor, *args: Any) -> None:
+        count = len(self.inputs)
+        key, *numbers, mask, whole, start = args[count:]
+        if mask is not None:
+            whole, key = pad_mask(mask, key, out.dim())
+        constants = self.constants(*numbers)
+        if not _native.draw(self.sampler, out, key, args[:count], constants, whole, start):
+            raise ValueError(f"torchrand.{self.name}: invalid parameters {numbers}")
+
+    def again(
+        self, inputs: Sequence[Tensor], numbers: Sequence[float], like: dict[str, Any]
+    ) -> Any:
+        """This effect with the key and geometry of another call's arguments: for derivatives."""
+        geometry = like["mask_shape"], like["window_shape"], like["window_start"]
+        return self.pure(*inputs, like["key"], *numbers, *geometry)
+
+    # The functions.
+
+    def _check_operands(
+        self, function: str, inputs: Sequence[Tensor], numbers: Sequence[Any]
+    ) -> list[float]:
+        input = inputs[0]
+        _checks.check_tensor(function, "input", input, _checks.FLOATING)
+        for i in range(1, len(inputs)):
+            _checks.check_tensor(function, self.inputs[i], inputs[i], _checks.FLOATING)
+            _checks.check_on(function, self.inputs[i], inputs[i], input.device)
+            _checks.check_broadcasts(function, self.inputs[i], inputs[i].shape, input.shape)
+        return self._check_numbers(function, numbers)
+
+    def _check_numbers(self, function: str, numbers: Sequence[Any]) -> list[float]:
+        rules = self.rules.items()
+        return [rule.check(function, name, numbers[i]) for i, (name, rule) in enumerate(rules)]
+
+    def apply(
+        self,
+        inputs: Sequence[Tensor],
+        numbers: Sequence[Any],
+        source: tuple[Any, ...],
+        *,
+        training: bool = True,
+        inplace: bool = False,
+        out: Tensor | None = None,
+        mask_shape: Any = None,
+        function: str | None = None,
+    ) -> Tensor:
+        """Checks everything, takes the key, and only then draws. `source` is (generator, key, window)."""
+        function, input, (generator, key, window) = function or self.name, inputs[0], source
+        _checks.check_flag(function, "training", training)
+        _checks.check_flag(function, "inplace", inplace)
+        if out is not None and inplace:
+            raise ValueError(f"torchrand.{function}: give inplace=True or out, not both")
+        if not training and out is None and isinstance(input, Tensor):  # of any kind, as in torch
+            self._check_numbers(function, numbers)
+            check_source(function, generator, key, None)
+            return input
+
+        numbers = self._check_operands(function, inputs, numbers)
+        shape = input.shape
+        mask = None if mask_shape is None else _checks.as_shape(function, "mask_shape", mask_shape)
+        whole, start = _window.unpack(function, window)
+        rows = _rows(function, shape, mask, whole, start)
+        target = input if inplace else out
+        if target is not None:
+            _checks.check_out(function, target, shape, input.dtype, input.device)
+            _memory.check_not_leaf(function, target)
+            _memory.check_writable(function, target, inputs)
+        if not training and out is not None:
+            check_source(function, generator, key, None)
+            return _resized(out, shape).copy_(input)
+
+        key = take_key(function, generator, key, rows, (whole or shape) if mask is None else mask)
+        args = *inputs, key, *numbers, mask, whole, start
+        if target is None:
+            return self.pure(*args)
+        if target is input:
+            self.in_place(*args)
+        else:
+            self.into(_resized(target, shape), *args)
+        return target
+
+
+def _resized(out: Tensor, shape: Sequence[int]) -> Tensor:
+    return out if out.shape == shape else out.resize_(shape)
+
+
+def _rows(function: str, shape: Sequence[int], mask: Any, whole: Any, start: Any) -> Sequence[int]:
+    """Checks the geometry, and returns the shape of this block's part of the mask."""
+    _window.check_inside(function, shape, whole, start)
+    if mask is None:
+        return shape
+    _checks.check_broadcasts(function, "mask_shape", mask, whole or shape)
+    extra = len(shape) - len(mask)
+    return [
+        1 if size == 1 and shape[extra + i] else shape[extra + i] for i, size in enumerate(mask)
+    ]

@@ -1,0 +1,34 @@
+"""Every private name of torch that torchrand uses. tests/test_private.py watches each one."""
+
+from __future__ import annotations
+
+import torch
+import torch.autograd.forward_ad as forward_ad
+from torch._functorch.utils import enable_single_level_autograd_function
+
+# An autograd Function that serves one level of torch.func, as a kernel at the Autograd key must.
+SingleLevelFunction = torch.autograd.function._SingleLevelFunction
+single_level = enable_single_level_autograd_function
+
+below_autograd = torch._C._AutoDispatchBelowAutograd
+forward_grad = forward_ad._set_fwd_grad_enabled
+transforming = torch._C._are_functorch_transforms_active
+
+# Whether a tensor is anything but plain memory, or a dispatch mode is watching.
+is_special = torch._C._dispatch_isTensorSubclassLike  # type: ignore[attr-defined]
+profiling = torch._C._autograd._profiler_enabled
+jit_tracing = torch._C._is_tracing
+
+
+def in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor that this one is a view of, or itself."""
+    return tensor if tensor._base is None else tensor._base
+
+
+def default_arguments(operator: torch._ops.OpOverload) -> dict[str, object]:
+    """An operator's arguments in order, each with its default or None."""
+    return {argument.name: argument.default_value for argument in operator._schema.arguments}

@@ -1,0 +1,87 @@
+"""Dropout layers. Each is its torch.nn namesake, with a keyword-only `generator`."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from . import _checks, _dropout
+from ._source import Source, check_generator
+
+__all__ = ["AlphaDropout", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "FeatureAlphaDropout"]
+
+
+class _Drawing(torch.nn.Module):
+    """A module with a generator. That is no buffer: DDP would give every rank the same masks."""
+
+    generator: Source | None
+
+    def _use(self, generator: Source | None) -> None:
+        if generator is not None:
+            check_generator(f"nn.{type(self).__name__}", generator)
+        self.generator = generator
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> _Drawing:
+        # The copy shares the generator, or cloned layers would all draw the same masks.
+        twin = memo[id(self)] = type(self).__new__(type(self))
+        state = {**self.__getstate__(), "generator": None}
+        twin.__setstate__({**copy.deepcopy(state, memo), "generator": self.generator})
+        return twin
+
+
+class _Dropout(_Drawing):
+    _function: ClassVar[Callable[..., Tensor]]
+    p: float
+    inplace: bool
+
+    def __init__(
+        self, p: float = 0.5, inplace: bool = False, *, generator: Source | None = None
+    ) -> None:
+        _checks.PROBABILITY.check(f"nn.{type(self).__name__}", "p", p)
+        super().__init__(p, inplace)
+        self._use(generator)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return type(self)._function(
+            input, self.p, self.training, self.inplace, generator=self.generator
+        )
+
+
+class Dropout(_Dropout, torch.nn.Dropout):
+    """Zeroes elements with probability `p` while training, and stores no mask."""
+
+    _function = _dropout.dropout
+
+
+class Dropout1d(_Dropout, torch.nn.Dropout1d):
+    """Zeroes whole channels of (N, C, L) or (C, L)."""
+
+    _function = _dropout.dropout1d
+
+
+class Dropout2d(_Dropout, torch.nn.Dropout2d):
+    """Zeroes whole channels of (N, C, H, W)."""
+
+    _function = _dropout.dropout2d
+
+
+class Dropout3d(_Dropout, torch.nn.Dropout3d):
+    """Zeroes whole channels of (N, C, D, H, W) or (C, D, H, W)."""
+
+    _function = _dropout.dropout3d
+
+
+class AlphaDropout(_Dropout, torch.nn.AlphaDropout):
+    """Dropout that keeps the mean and variance of SELU activations."""
+
+    _function = _dropout.alpha_dropout
+
+
+class FeatureAlphaDropout(_Dropout, torch.nn.FeatureAlphaDropout):
+    """Alpha dropout of whole channels."""
+
+    _function = _dropout.feature_alpha_dropout
