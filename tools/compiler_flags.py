@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import platform
+import subprocess
+
+CXX = os.environ.get("CXX", "c++")
 
 # Equal bits everywhere rest on -ffp-contract=off: only an explicit fma may fuse.
 EXACT = ["-ffp-contract=off", "-fno-math-errno", "-fno-fast-math"]
@@ -24,6 +28,13 @@ def targets(machine: str = platform.machine()) -> list[str]:
     return ["avx512", "avx2", "portable"] if machine == "x86_64" else ["portable"]
 
 
-def target_flags(target: str) -> list[str]:
+@functools.cache
+def scheduling(compiler: str) -> list[str]:
+    """Stops GCC from laying interleaved chains of operations end to end, which costs a quarter."""
+    version = subprocess.run([*compiler.split(), "--version"], capture_output=True, text=True)
+    return [] if "clang" in version.stdout else ["-fno-tree-ter", "-fno-tree-reassoc"]
+
+
+def target_flags(target: str, compiler: str = CXX) -> list[str]:
     """What makes a source file, such as csrc/cpu/target.cpp, compile for one target."""
-    return [*_INSTRUCTIONS[target], "-include", f"cpu/{target}.h"]
+    return [*_INSTRUCTIONS[target], *scheduling(compiler), "-include", f"cpu/{target}.h"]

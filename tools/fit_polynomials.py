@@ -49,7 +49,7 @@ def stirling(r: mp.mpf) -> mp.mpf:
 
 FITS = [
     Fit("log1p_series", "(log(1 + x) - x) / x^2", lambda x: (mp.log1p(x) - x) / x**2,
-        -0.2930, 0.4143, types=("float",), slack=4),
+        -0.2930, 0.4143, types=("float",), slack=8),
     Fit("atanh_series", "(2 atanh(s) - 2 s) / s^3 at x = s^2",
         lambda x: 2 * (mp.atanh(mp.sqrt(x)) / mp.sqrt(x) - 1) / x,
         0, 0.02944, types=("double",), slack=16),
@@ -102,7 +102,7 @@ def source(fit: Fit) -> str:
         x = f"x - {fit.centre}{'f' * (ctype == 'float')}" if fit.centre else "x"
         rows = ",\n".join("      " + ", ".join(terms[i : i + 3]) for i in range(0, len(terms), 3))
         text += f"TR_INLINE Lanes<{ctype}> {fit.name}(Lanes<{ctype}> x) {{\n"
-        text += f"  return horner({x},\n{rows});\n}}\n"
+        text += f"  return polynomial({x},\n{rows});\n}}\n"
     return text
 
 
@@ -113,11 +113,19 @@ HEADER = """\
 
 namespace torchrand::TR_TARGET {
 
-// first + x (rest[0] + x (rest[1] + ...))
+// c0 + c2 y + c4 y^2 + ..., of the coefficients c0, c1, c2, ...
+template <class T>
+TR_INLINE Lanes<T> even_terms(Lanes<T>, T c0, T = 0) { return c0; }
 template <class T, class... Rest>
-TR_INLINE Lanes<T> horner(Lanes<T> x, T first, Rest... rest) {
-  if constexpr (sizeof...(rest) == 0) return first;
-  else return fma(horner(x, rest...), x, first);
+TR_INLINE Lanes<T> even_terms(Lanes<T> y, T c0, T, T c2, Rest... rest) {
+  return fma(even_terms<T>(y, c2, rest...), y, c0);
+}
+
+// Horner's rule in x^2, twice: two short chains overlap where one long one would wait.
+template <class T, class... Rest>
+TR_INLINE Lanes<T> polynomial(Lanes<T> x, T c0, Rest... rest) {
+  const auto square = x * x;
+  return fma(even_terms<T>(square, rest...), x, even_terms<T>(square, c0, rest...));
 }
 
 """

@@ -121,7 +121,7 @@ class Effect:
         mask_shape: Any = None,
         function: str | None = None,
     ) -> Tensor:
-        """Checks everything, takes the key, and only then draws. `source` is (generator, key, window)."""
+        """Checks, takes the key, and only then draws. `source` is (generator, key, window)."""
         function, input, (generator, key, window) = function or self.name, inputs[0], source
         _checks.check_flag(function, "training", training)
         _checks.check_flag(function, "inplace", inplace)

@@ -22,7 +22,9 @@ class Generator:
     It serves tensors on every device; `device` is only where its state lives.
     """
 
-    def __init__(self, seed: int | None = None, offset: int = 0, *, device: Device | None = None):
+    def __init__(
+        self, seed: int | None = None, offset: int = 0, *, device: Device | None = None
+    ) -> None:
         seed = secrets.randbits(64) if seed is None else seed
         halves = (
             _keys.signed("Generator", "seed", seed),

@@ -104,7 +104,12 @@ class Operator:
         return self.compute(*args)
 
     def _fake(self, *args: Any) -> Any:
-        return self.allocate(*self._complete(args))
+        out = self.allocate(*self._complete(args))
+        if not out.is_meta and any(args[i].is_meta for i in self.tensors):
+            raise ValueError(
+                f"{self.overload}: a meta key or tensor gives no values on {out.device}"
+            )
+        return out
 
     def _below_autograd(self, *args: Any) -> Any:
         with _private.below_autograd():
@@ -136,10 +141,8 @@ class Operator:
     def _vmap(self, info: Any, dims: tuple[Any, ...], *args: Any) -> tuple[Any, int | None]:
         """One call, in which vmap's dimension is the first batch dimension of the key."""
         rows, named = info.batch_size, dict(zip(self.names, self._complete(args), strict=True))
-        if "size" in named:
-            rank = len(named["size"])
-        else:  # the first tensor has the shape of the draw
-            rank = args[0].dim() - (dims[0] is not None)
+        # Without a size, the first tensor has the shape of the draw.
+        rank = len(named["size"]) if "size" in named else args[0].dim() - (dims[0] is not None)
         for i in self.tensors:
             name, tensor = self.names[i], args[i]
             if dims[i] is not None:
@@ -198,7 +201,7 @@ class Writer(Operator):
         self.run(args[0], *args)
 
     def _fake(self, *args: Any) -> None:
-        return None
+        super()._fake(*args)
 
     def _partial(self, name: str, v: Tensor, arguments: dict[str, Any]) -> Tensor | None:
         if name not in self.pure.names or self.pure.partial is None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 import torch.autograd.forward_ad as forward_ad
 from torch._functorch.utils import enable_single_level_autograd_function
 
 # An autograd Function that serves one level of torch.func, as a kernel at the Autograd key must.
-SingleLevelFunction = torch.autograd.function._SingleLevelFunction
+SingleLevelFunction: Any = torch.autograd.function._SingleLevelFunction
 single_level = enable_single_level_autograd_function
 
 below_autograd = torch._C._AutoDispatchBelowAutograd
@@ -15,7 +17,7 @@ forward_grad = forward_ad._set_fwd_grad_enabled
 transforming = torch._C._are_functorch_transforms_active
 
 # Whether a tensor is anything but plain memory, or a dispatch mode is watching.
-is_special = torch._C._dispatch_isTensorSubclassLike  # type: ignore[attr-defined]
+is_special = torch._C._dispatch_isTensorSubclassLike
 profiling = torch._C._autograd._profiler_enabled
 jit_tracing = torch._C._is_tracing
 

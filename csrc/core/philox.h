@@ -23,20 +23,27 @@ struct Block {
   W a, b, c, d;
 };
 
-template <class W>
-TR_INLINE Block<W> philox(Block<W> x, W key0, W key1) {
-#ifdef __CUDA_ARCH__
-#pragma unroll
-#elif !defined(__CUDACC__)
-#pragma GCC unroll 10
-#endif
-  for (int round = 0; round < 10; ++round) {
-    const auto p = multiply_words(x.a, 0xD2511F53u), q = multiply_words(x.c, 0xCD9E8D57u);
-    x = {W(high_word(q)) ^ (x.b ^ key0), W(q), W(high_word(p)) ^ (x.d ^ key1), W(p)};
-    key0 = key0 + 0x9E3779B9u;
-    key1 = key1 + 0xBB67AE85u;
+// Several blocks go through each round together, which hides the multiplies' latency.
+template <class W, int N>
+TR_INLINE void philox(Block<W> (&blocks)[N], const W (&key0)[N], const W (&key1)[N]) {
+  TR_UNROLL
+  for (uint32_t round = 0; round < 10; ++round) {
+    TR_UNROLL
+    for (int i = 0; i < N; ++i) {
+      Block<W>& x = blocks[i];
+      const auto p = multiply_words(x.a, 0xD2511F53u), q = multiply_words(x.c, 0xCD9E8D57u);
+      const W b = x.b ^ (key0[i] + round * 0x9E3779B9u), d = x.d ^ (key1[i] + round * 0xBB67AE85u);
+      x = {W(high_word(q)) ^ b, W(q), W(high_word(p)) ^ d, W(p)};
+    }
   }
-  return x;
+}
+
+template <class W>
+TR_INLINE Block<W> philox(Block<W> counter, W key0, W key1) {
+  Block<W> blocks[] = {counter};
+  const W keys0[] = {key0}, keys1[] = {key1};
+  philox(blocks, keys0, keys1);
+  return blocks[0];
 }
 
 }  // namespace torchrand::TR_TARGET

@@ -4,24 +4,32 @@
 
 namespace torchrand::TR_TARGET {
 
-// first + x (rest[0] + x (rest[1] + ...))
+// c0 + c2 y + c4 y^2 + ..., of the coefficients c0, c1, c2, ...
+template <class T>
+TR_INLINE Lanes<T> even_terms(Lanes<T>, T c0, T = 0) { return c0; }
 template <class T, class... Rest>
-TR_INLINE Lanes<T> horner(Lanes<T> x, T first, Rest... rest) {
-  if constexpr (sizeof...(rest) == 0) return first;
-  else return fma(horner(x, rest...), x, first);
+TR_INLINE Lanes<T> even_terms(Lanes<T> y, T c0, T, T c2, Rest... rest) {
+  return fma(even_terms<T>(y, c2, rest...), y, c0);
+}
+
+// Horner's rule in x^2, twice: two short chains overlap where one long one would wait.
+template <class T, class... Rest>
+TR_INLINE Lanes<T> polynomial(Lanes<T> x, T c0, Rest... rest) {
+  const auto square = x * x;
+  return fma(even_terms<T>(square, rest...), x, even_terms<T>(square, c0, rest...));
 }
 
 // (log(1 + x) - x) / x^2, for x in [-0.293, 0.4143].
 TR_INLINE Lanes<float> log1p_series(Lanes<float> x) {
-  return horner(x,
-      -4.99999970e-01f, 3.33333313e-01f, -2.50007838e-01f,
-      2.00012416e-01f, -1.66265935e-01f, 1.42046377e-01f,
-      -1.31278828e-01f, 1.27245709e-01f, -7.67522678e-02f);
+  return polynomial(x,
+      -4.99999970e-01f, 3.33336711e-01f, -2.50011533e-01f,
+      1.99720144e-01f, -1.65883064e-01f, 1.48350567e-01f,
+      -1.41614586e-01f, 8.78885463e-02f);
 }
 
 // (2 atanh(s) - 2 s) / s^3 at x = s^2, for x in [0, 0.02944].
 TR_INLINE Lanes<double> atanh_series(Lanes<double> x) {
-  return horner(x,
+  return polynomial(x,
       6.6666666666666696e-01, 3.9999999999899449e-01, 2.8571428626001427e-01,
       2.2222211130560726e-01, 1.8182889433757515e-01, 1.5331711346672997e-01,
       1.4616576421644387e-01);
@@ -29,12 +37,12 @@ TR_INLINE Lanes<double> atanh_series(Lanes<double> x) {
 
 // (exp(x) - 1 - x) / x^2, for x in [-0.3466, 0.3467].
 TR_INLINE Lanes<float> exp_series(Lanes<float> x) {
-  return horner(x,
+  return polynomial(x,
       5.00000000e-01f, 1.66665763e-01f, 4.16665487e-02f,
       8.36318638e-03f, 1.39266904e-03f);
 }
 TR_INLINE Lanes<double> exp_series(Lanes<double> x) {
-  return horner(x,
+  return polynomial(x,
       5.0000000000000011e-01, 1.6666666666666669e-01, 4.1666666666624087e-02,
       8.3333333333294908e-03, 1.3888888917234835e-03, 1.9841269865051488e-04,
       2.4801521263149593e-05, 2.7557265921903893e-06, 2.7620104044700402e-07,
@@ -43,14 +51,14 @@ TR_INLINE Lanes<double> exp_series(Lanes<double> x) {
 
 // z / c, where c = erf(z / sqrt 2) and x = -log(1 - c^2), for x in [0, 6.25].
 TR_INLINE Lanes<float> probit_centre(Lanes<float> x) {
-  return horner(x - 3.125f,
+  return polynomial(x - 3.125f,
       2.33862090e+00f, 3.39634955e-01f, -8.53381865e-03f,
       -1.04750495e-03f, 2.64848961e-04f, -1.96400379e-05f,
       -2.15968953e-06f, 6.02128864e-07f, -1.20603385e-08f,
       -6.52433574e-09f);
 }
 TR_INLINE Lanes<double> probit_centre(Lanes<double> x) {
-  return horner(x - 3.125,
+  return polynomial(x - 3.125,
       2.3386207100265932e+00, 3.3963495870113891e-01, -8.5328991772687570e-03,
       -1.0475115694853819e-03, 2.6408204954745659e-04, -1.9632852864329775e-05,
       -1.9310650405148951e-06, 5.9888948691401756e-07, -4.1111728859602007e-08,
@@ -63,13 +71,13 @@ TR_INLINE Lanes<double> probit_centre(Lanes<double> x) {
 
 // probit_centre(x^2), for x in [2.5, 4].
 TR_INLINE Lanes<float> probit_tail(Lanes<float> x) {
-  return horner(x - 3.25f,
+  return polynomial(x - 3.25f,
       4.36127281e+00f, 1.42165077e+00f, 7.59403873e-03f,
       -5.30005572e-03f, 3.53520713e-03f, -2.43118708e-03f,
       1.33122806e-03f, -3.81354475e-04f);
 }
 TR_INLINE Lanes<double> probit_tail(Lanes<double> x) {
-  return horner(x - 3.25,
+  return polynomial(x - 3.25,
       4.3612728551653301e+00, 1.4216508658102656e+00, 7.5956202040081064e-03,
       -5.3050099476077920e-03, 3.5234312034188703e-03, -2.3875821596573117e-03,
       1.3481547470721663e-03, -5.0209928571731904e-04, 3.3985329591617427e-05,
@@ -81,13 +89,13 @@ TR_INLINE Lanes<double> probit_tail(Lanes<double> x) {
 
 // probit_centre(x^2), for x in [4, 9.25].
 TR_INLINE Lanes<float> probit_far_tail(Lanes<float> x) {
-  return horner(x - 6.625f,
+  return polynomial(x - 6.625f,
       9.17926979e+00f, 1.42691541e+00f, -7.26487429e-04f,
       -8.46110288e-06f, 1.40734392e-05f, -3.17498484e-06f,
       6.42182670e-07f, -1.92465961e-07f, 3.14166257e-08f);
 }
 TR_INLINE Lanes<double> probit_far_tail(Lanes<double> x) {
-  return horner(x - 6.625,
+  return polynomial(x - 6.625,
       9.1792699148385424e+00, 1.4269150542919522e+00, -7.2642453300121221e-04,
       -7.7038529729384652e-06, 1.3953513406389135e-05, -3.5564814836025636e-06,
       7.0235702758122322e-07, -1.2455390877700122e-07, 2.0778019677267651e-08,
@@ -101,7 +109,7 @@ TR_INLINE Lanes<double> probit_far_tail(Lanes<double> x) {
 
 // (z + 4) Q(z) / phi(z) at x = (z - 4) / (z + 4), for x in [-1, 1].
 TR_INLINE Lanes<double> mills_series(Lanes<double> x) {
-  return horner(x,
+  return polynomial(x,
       1.8932190633084853e+00, -1.5237709108199835e+00, 9.7040955486758740e-01,
       -4.6754096299832926e-01, 1.5139176231248910e-01, -1.8900450861794611e-02,
       -8.7222952751134855e-03, 4.0878556821940396e-03, 3.3424462447582926e-04,
@@ -115,7 +123,7 @@ TR_INLINE Lanes<double> mills_series(Lanes<double> x) {
 
 // erf(z / sqrt 2) / z at x = z^2, for x in [0, 0.25].
 TR_INLINE Lanes<double> erf_series(Lanes<double> x) {
-  return horner(x,
+  return polynomial(x,
       7.9788456080286541e-01, -1.3298076013380986e-01, 1.9947114019984925e-02,
       -2.3746564281835435e-03, 2.3086933151737288e-04, -1.8888938485999189e-05,
       1.3301621968619899e-06, -7.8037739447979400e-08);
@@ -123,7 +131,7 @@ TR_INLINE Lanes<double> erf_series(Lanes<double> x) {
 
 // n (log gamma(n) - Stirling's formula) at x = 1 / n, for x in [0, 1].
 TR_INLINE Lanes<double> stirling_series(Lanes<double> x) {
-  return horner(x,
+  return polynomial(x,
       8.3333333313136748e-02, 4.9426779039910247e-09, -2.7779866240762461e-03,
       3.5850536311209985e-06, 7.6088592160902552e-04, 1.8031625832222505e-04,
       -1.2253873076370117e-03, 1.3878823244933471e-03, -8.4424769952025239e-04,
@@ -132,12 +140,12 @@ TR_INLINE Lanes<double> stirling_series(Lanes<double> x) {
 
 // sin(pi y) / y at x = y^2, for x in [0, 0.25].
 TR_INLINE Lanes<float> sinpi_series(Lanes<float> x) {
-  return horner(x,
+  return polynomial(x,
       3.14159274e+00f, -5.16771030e+00f, 2.55007744e+00f,
       -5.98290384e-01f, 7.76559114e-02f);
 }
 TR_INLINE Lanes<double> sinpi_series(Lanes<double> x) {
-  return horner(x,
+  return polynomial(x,
       3.1415926535897931e+00, -5.1677127800499694e+00, 2.5501640398773007e+00,
       -5.9926452931894469e-01, 8.2145886573102900e-02, -7.3704305059169436e-03,
       4.6629981618983939e-04, -2.1903497074626018e-05, 7.6978267682241909e-07);

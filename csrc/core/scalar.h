@@ -16,6 +16,13 @@
 #define TR_INLINE __attribute__((always_inline)) inline
 #define TR_OUTLINE __attribute__((noinline)) inline
 #endif
+#if defined(__CUDA_ARCH__)
+#define TR_UNROLL _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define TR_UNROLL
+#else
+#define TR_UNROLL _Pragma("GCC unroll 16")
+#endif
 #define TR_RARELY(condition) __builtin_expect(!!(condition), 0)
 
 namespace torchrand::TR_TARGET {

@@ -8,7 +8,7 @@
 
 namespace torchrand::avx2 {
 
-constexpr int kRegisterBytes = 32, kLanes = 16, kBatchRegisters = 2;
+constexpr int kRegisterBytes = 32, kLanes = 32, kGroups = 3;
 
 namespace native {
 

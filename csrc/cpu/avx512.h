@@ -15,7 +15,7 @@
 
 namespace torchrand::avx512 {
 
-constexpr int kRegisterBytes = 64, kLanes = 32, kBatchRegisters = 4;
+constexpr int kRegisterBytes = 64, kLanes = 64, kGroups = 4;
 
 namespace native {
 

@@ -13,8 +13,27 @@ struct Upcoming {
   int streams = 0, bytes = 0;
 };
 
-TR_INLINE void store_batch(uint32_t* to, const Block<Batch>& x) {
-  store_blocks(to, x.a, x.b, x.c, x.d);
+constexpr int kBatch = kGroups * kGroup;  // blocks in flight
+
+// A counter's first two words, and the key's two.
+struct GroupAddress {
+  Group low, high, key0, key1;
+};
+
+// Computes one batch, whose group g is at where(g).
+template <class Where>
+TR_INLINE void compute_batch(uint32_t* to, uint32_t word, Tag tag, Where where) {
+  Block<Group> x[kGroups];
+  Group key0[kGroups], key1[kGroups];
+  TR_UNROLL
+  for (int g = 0; g < kGroups; ++g) {
+    const GroupAddress at = where(g);
+    x[g] = {at.low, at.high, word, tag}, key0[g] = at.key0, key1[g] = at.key1;
+  }
+  philox(x, key0, key1);
+  TR_UNROLL
+  for (int g = 0; g < kGroups; ++g)
+    store_blocks(to + 4 * kGroup * g, x[g].a, x[g].b, x[g].c, x[g].d);
 }
 
 class BlockList {
@@ -31,9 +50,11 @@ class BlockList {
   void compute(uint32_t* to, uint32_t word, Tag tag) {
     while (size_ % kBatch) add(0, 0);
     for (int i = 0; i < size_; i += kBatch) {
-      const Batch seed = load_batch(seed_ + i), block = load_batch(block_ + i);
-      store_batch(to + 4 * i,
-                  philox<Batch>({block, high_word(block), word, tag}, seed, high_word(seed)));
+      compute_batch(to + 4 * i, word, tag, [&](int g) -> GroupAddress {
+        const Group seed = load_group(seed_ + i + g * kGroup),
+                    block = load_group(block_ + i + g * kGroup);
+        return {block, high_word(block), seed, high_word(seed)};
+      });
     }
   }
 
@@ -42,12 +63,12 @@ class BlockList {
   int size_ = 0;
 };
 
-struct BatchOrder {
-  uint64_t block[kBatch];
+struct GroupOrder {
+  uint64_t block[kGroup];
 };
-constexpr BatchOrder kBatchOrder = [] {
-  BatchOrder order{};
-  for (int i = 0; i < kBatch; ++i) order.block[lane_of_block(i)] = i;
+constexpr GroupOrder kGroupOrder = [] {
+  GroupOrder order{};
+  for (int i = 0; i < kGroup; ++i) order.block[lane_of_block(i)] = i;
   return order;
 }();
 
@@ -58,12 +79,14 @@ TR_OUTLINE void compute_run(uint32_t* to, uint64_t seed, uint64_t first, int cou
   const Upcoming ahead = upcoming;
   const int share = (ahead.bytes * kBatch / count + 63) / 64 * 64;
   upcoming.streams = 0;
-  Batch low = load_batch(kBatchOrder.block) + first;
+  Group low = load_group(kGroupOrder.block) + first;
   for (int i = 0, asked = 0; i < count; i += kBatch, low = low + kBatch, asked += share) {
     for (int s = 0; s < ahead.streams; ++s) {
       for (int b = asked; b < asked + share; b += 64) __builtin_prefetch(ahead.stream[s] + b);
     }
-    store_batch(to + 4 * i, philox<Batch>({low, first >> 32, word, tag}, seed, seed >> 32));
+    compute_batch(to + 4 * i, word, tag, [&](int g) -> GroupAddress {
+      return {low + g * kGroup, first >> 32, seed, seed >> 32};
+    });
   }
 }
 

@@ -38,7 +38,7 @@ struct Kernel {
     Lanes<T> lanes[N ? N : 1];
 
     TR_INLINE Loaded(const void* const* buffers, int at) {
-#pragma GCC unroll 4
+      TR_UNROLL
       for (int i = 0; i < N; ++i) lanes[i] = load(static_cast<const T*>(buffers[i]) + at);
     }
   };

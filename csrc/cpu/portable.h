@@ -25,13 +25,13 @@ TR_INLINE void store_halfwords(uint16_t* to, uint32_t x) { store(to, uint16_t(x)
 TR_INLINE float load_float16(const uint16_t* from) { return Float16{load(from)}.value(); }
 TR_INLINE void store_float16(uint16_t* to, float x) { store(to, Float16::from(x).bits); }
 
-constexpr int kBatch = 1;
-using Batch = uint64_t;
+constexpr int kGroup = 1, kGroups = 2;
+using Group = uint64_t;
 
-TR_INLINE Batch load_batch(const uint64_t* from) { return *from; }
+TR_INLINE Group load_group(const uint64_t* from) { return *from; }
 constexpr int lane_of_block(int i) { return i; }
 
-TR_INLINE void store_blocks(uint32_t* to, Batch a, Batch b, Batch c, Batch d) {
+TR_INLINE void store_blocks(uint32_t* to, Group a, Group b, Group c, Group d) {
   to[0] = uint32_t(a), to[1] = uint32_t(b), to[2] = uint32_t(c), to[3] = uint32_t(d);
 }
 

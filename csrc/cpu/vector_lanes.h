@@ -1,8 +1,8 @@
 // The lane type of the vector targets, on the vector extensions of GCC and clang.
 //
-// A target first defines kRegisterBytes, kLanes and, in namespace `native`, the few operations on
-// registers that the extensions lack. A Pack spans several registers, so that long chains of
-// dependent operations overlap, and has as many lanes of double as of float.
+// A target first defines kRegisterBytes, kLanes, kGroups and, in namespace `native`, the few
+// operations on registers that the extensions lack. A Pack spans several registers, so that long
+// chains of dependent operations overlap, and has as many lanes of double as of float.
 #pragma once
 
 #include <utility>
@@ -242,17 +242,16 @@ TR_INLINE void store_float16(uint16_t* to, const Pack<float, N>& x) {
   else store_float16(to, x.low), store_float16(to + N / 2, x.high);
 }
 
-// Philox works on kBatch blocks at once, each word in the low half of a 64-bit lane: one multiply
-// then gives both halves of a product.
-constexpr int kBatch = kBatchRegisters * kRegisterBytes / 8;
-using Batch = Pack<uint64_t, kBatch>;
+// Philox keeps each word in the low half of a 64-bit lane: one multiply then gives both halves of a
+// product. A Group is one register of such lanes.
+constexpr int kGroup = kRegisterBytes / 8;
+using Group = Pack<uint64_t, kGroup>;
 
-TR_INLINE Batch load_batch(const uint64_t* from) { return load<uint64_t, kBatch>(from); }
+TR_INLINE Group load_group(const uint64_t* from) { return load<uint64_t, kGroup>(from); }
 
 // The lane in which store_blocks wants block i: this order lets it shuffle within 128 bits only.
-constexpr int lane_of_block(int i) {
-  constexpr int kPer = kRegisterBytes / 8;
-  return i / kPer * kPer + i % (kPer / 2) * 2 + i % kPer / (kPer / 2);
+constexpr int lane_of_block(unsigned i) {
+  return int(i / kGroup * kGroup + i % (kGroup / 2) * 2 + i % kGroup / (kGroup / 2));
 }
 
 constexpr uint32_t even_words(size_t i) {
@@ -260,20 +259,13 @@ constexpr uint32_t even_words(size_t i) {
 }
 constexpr uint32_t odd_words(size_t i) { return even_words(i) + 1; }
 
-template <int N>
-TR_INLINE void store_blocks(uint32_t* to, const Pack<uint64_t, N>& a, const Pack<uint64_t, N>& b,
-                            const Pack<uint64_t, N>& c, const Pack<uint64_t, N>& d) {
-  if constexpr (Pack<uint64_t, N>::kSingle) {
-    using V = Register<uint32_t>;
-    const V ab = shuffle<even_words>((V)a.all, (V)b.all),
-            cd = shuffle<even_words>((V)c.all, (V)d.all);
-    const V blocks[] = {shuffle<even_words>(ab, cd), shuffle<odd_words>(ab, cd)};
-    memcpy(to, &blocks[0], sizeof(V));
-    memcpy(to + 2 * N, &blocks[1], sizeof(V));
-  } else {
-    store_blocks(to, a.low, b.low, c.low, d.low);
-    store_blocks(to + 2 * N, a.high, b.high, c.high, d.high);
-  }
+TR_INLINE void store_blocks(uint32_t* to, Group a, Group b, Group c, Group d) {
+  using V = Register<uint32_t>;
+  const V ab = shuffle<even_words>((V)a.all, (V)b.all),
+          cd = shuffle<even_words>((V)c.all, (V)d.all);
+  const V first = shuffle<even_words>(ab, cd), second = shuffle<odd_words>(ab, cd);
+  memcpy(to, &first, sizeof first);
+  memcpy(to + 2 * kGroup, &second, sizeof second);
 }
 
 }  // namespace torchrand::TR_TARGET

@@ -1,0 +1,93 @@
+"""Assertions and samples that many tests share."""
+
+import contextlib
+import math
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+import torchrand as tr
+from torchrand import _native
+
+ROOT = Path(__file__).parents[1]
+KEY = tr.key(20261225)
+_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def assert_same(actual, expected):
+    """Equal dtypes, shapes and bits, on whatever devices. One NaN is as good as another."""
+    actual, expected = actual.detach().cpu(), expected.detach().cpu()
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    bits = _BITS[actual.element_size()]
+    differ = actual.contiguous().view(bits) != expected.contiguous().view(bits)
+    if differ.any() and actual.is_floating_point():
+        differ &= ~(actual.double().isnan() & expected.double().isnan())
+    assert not differ.any(), f"{int(differ.sum())} differ, the first at {differ.nonzero()[0]}"
+
+
+def assert_mean(samples, expected, std=None):
+    """The mean is within five standard errors."""
+    samples = samples.detach().double()
+    error = float(samples.std() if std is None else std) / math.sqrt(samples.numel())
+    assert abs(float(samples.mean()) - expected) <= 5 * error, (samples.mean(), expected, error)
+
+
+def assert_rate(hits, n, p):
+    assert abs(int(hits) - n * p) <= 5 * math.sqrt(n * p * (1 - p)), (int(hits), n * p)
+
+
+def assert_moments(samples, mean, variance):
+    assert_mean(samples, mean)
+    assert_mean((samples.double() - mean) ** 2, variance)
+
+
+def chunks(function, *params, total, **options):
+    """`total` values of one stream, a few million at a time."""
+    generator = tr.Generator(7)
+    for _ in range(total // 4_000_000):
+        yield function(*params, 4_000_000, generator=generator, **options)
+
+
+@contextlib.contextmanager
+def cpu_path(name):
+    before = tr.info()["cpu_path"]
+    _native.use_cpu_path(name)
+    try:
+        yield
+    finally:
+        _native.use_cpu_path(before)
+
+
+@contextlib.contextmanager
+def threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def saved_bytes(function):
+    """What autograd keeps while `function` runs."""
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        function()
+    return sum(t.numel() * t.element_size() for t in saved)
+
+
+def allocations(function):
+    """The sizes of the CPU allocations of a kilobyte or more that `function` makes."""
+    with torch.profiler.profile(profile_memory=True) as profile:
+        function()
+    events = profile.profiler.kineto_results.events()
+    return [e.nbytes() for e in events if e.name() == "[memory]" and e.nbytes() >= 1024]
+
+
+def python(*arguments, cwd=ROOT, **environment):
+    env = {**os.environ, "PYTHONPATH": str(cwd), **environment}
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=900)

@@ -1,0 +1,82 @@
+// Lets tests call the maths directly, and feed chosen words to any sampler. Built for one target.
+#include <string_view>
+
+#include "core/float_mode.h"
+#include "distributions/all.h"
+
+using namespace torchrand;
+using namespace torchrand::TR_TARGET;
+
+namespace {
+
+template <class T>
+T first_lane(Lanes<T> x) {
+  T lanes[kLanes];
+  store(lanes, x);
+  return lanes[0];
+}
+
+template <class T>
+Lanes<T> evaluate(std::string_view name, Lanes<T> x) {
+  namespace here = TR_TARGET;
+  if (name == "log") return here::log(x);
+  if (name == "log1p") return here::log1p(x);
+  if (name == "exp") return here::exp(x);
+  if (name == "sinpi") return sinpi(x);
+  if (name == "probit") return probit(here::fma(x, T(2), T(-1)), x);
+  if constexpr (!kIsFloat<T>) {
+    if (name == "expm1") return here::expm1(x);
+    if (name == "mills_ratio") return mills_ratio(x);
+    if (name == "erf") return normal_masses(x).within;
+    if (name == "stirling_error") return stirling_error(x);
+  }
+  return T(NAN);
+}
+
+// One attempt's words, and then the halfword.
+struct ChosenColumn {
+  const uint32_t* words;
+
+  Words word(int j) { return words[j]; }
+  Words rare(int j) { return words[kCommonWords + j]; }
+  Words halfword() { return words[kAttemptWords]; }
+};
+
+struct Feeder {
+  double (*feed)(const Format&, const double* params, ChosenColumn, bool* accepted);
+
+  template <class S>
+  static constexpr Feeder of() {
+    return {[](const Format& format, const double* numbers, ChosenColumn column, bool* accepted) {
+      Lanes<typename S::Param> params[kMaxParams] = {};
+      Lanes<typename S::Value> inputs[kMaxInputs] = {};
+      for (int i = 0; i < S::kParams; ++i) params[i] = typename S::Param(numbers[i]);
+      const auto result = sample(construct<S>(format, params), column, inputs);
+      *accepted = true;
+      if constexpr (S::kRejects)
+        return *accepted = any(result.accepted), double(first_lane(result.value));
+      else return double(first_lane(result));
+    }};
+  }
+};
+
+}  // namespace
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+
+EXPORT double maths(const char* name, bool wide, double x) {
+  const FloatMode mode;
+  return wide ? first_lane(evaluate<double>(name, x))
+              : double(first_lane(evaluate<float>(name, float(x))));
+}
+
+EXPORT double feed(const char* name, bool wide, const double* params, const uint32_t* words,
+                   bool* accepted) {
+  const FloatMode mode;
+  int found = -1;
+  for (int i = 0; i < Samplers::kCount; ++i) {
+    if (std::string_view(name) == Samplers::kSignatures[i].name && (found < 0 || wide)) found = i;
+  }
+  const Format format = format_of(wide ? DType::kFloat64 : DType::kFloat32);
+  return Samplers::kTable<Feeder>[found].feed(format, params, {words}, accepted);
+}

@@ -1,0 +1,45 @@
+"""Compiles the torch-free test programs of tests/native, into build/tests."""
+
+import ctypes
+import functools
+import hashlib
+import subprocess
+
+import compiler_flags as flags
+from helpers import ROOT
+
+import torchrand as tr
+
+
+def build(name, arguments, compiler=flags.CXX):
+    """The output of a compiler run, which is reused until a source or an argument changes."""
+    sources = sorted([*ROOT.glob("csrc/*/*"), *ROOT.glob("tests/native/*")])
+    command = [*compiler.split(), *flags.COMMON, *flags.WARNINGS, "-Icsrc", *map(str, arguments)]
+    digest = hashlib.sha256(repr([command, [path.read_bytes() for path in sources]]).encode())
+    output = ROOT / "build/tests" / f"{digest.hexdigest()[:12]}-{name}"
+    if not output.exists():
+        output.parent.mkdir(parents=True, exist_ok=True)
+        subprocess.run([*command, "-o", output], cwd=ROOT, check=True)
+    return output
+
+
+@functools.cache
+def _probe():
+    target = flags.target_flags(tr.info()["cpu_paths"][0])
+    library = ctypes.CDLL(
+        build("probe.so", [*target, "-shared", "-fPIC", "tests/native/probe.cpp"])
+    )
+    library.maths.restype = library.feed.restype = ctypes.c_double
+    return library
+
+
+def maths(name, wide, x):
+    return _probe().maths(name.encode(), wide, ctypes.c_double(x))
+
+
+def feed(name, params, words, *, wide=False, rest=0, halfword=0):
+    """A sampler's (value, accepted) for a column: `words` maps j to word j, else `rest`."""
+    column = (ctypes.c_uint32 * 65)(*[words.get(j, rest) for j in range(64)], halfword)
+    numbers, accepted = (ctypes.c_double * 4)(*params), ctypes.c_bool()
+    value = _probe().feed(name.encode(), wide, numbers, column, ctypes.byref(accepted))
+    return value, accepted.value

@@ -1,0 +1,221 @@
+"""Bad input gets a clear error, after which nothing was written and no generator moved."""
+
+import contextlib
+import inspect
+import math
+
+import pytest
+import torch
+from helpers import KEY, assert_same
+from table import DRAWS, EFFECTS, FILLS, FLOATING, each, each_params
+
+import torchrand as tr
+from torchrand import _native
+
+
+@contextlib.contextmanager
+def refused(error, match):
+    """Gives a Generator, and checks that neither it nor torch's moved."""
+    generator, state = tr.Generator(1), torch.get_rng_state()
+    with pytest.raises(error, match=match):
+        yield generator
+    assert generator.get_offset() == 0
+    assert_same(torch.get_rng_state(), state)
+
+
+@each_params(FILLS, "bad")
+def test_bad_parameters(draw, params):
+    names = "|".join(list(inspect.signature(draw.function).parameters)[: len(params)])
+    message = rf"torchrand\.{draw.name}_?: ({names}) .*got "
+    out, fill = torch.zeros(3000, dtype=draw.dtypes[0]), getattr(tr, draw.name + "_")
+    with refused(ValueError, message):
+        draw.function(*params, 0)
+    with refused(ValueError, message) as g:
+        fill(out, *params, generator=g)
+    kind = torch.int64 if draw.name == "randint" else torch.float64
+    hidden = torch.tensor([draw.params[0]] * 2999 + [params], dtype=kind)
+    with refused(ValueError, message) as g:
+        fill(out, *hidden.unbind(1), generator=g)
+    assert not out.any()
+
+
+@each([fill for fill in FILLS if fill.name != "randint"])
+def test_python_and_the_kernels_refuse_the_same_numbers(draw):
+    edges = [
+        0,
+        5e-324,
+        1e-45,
+        1e-4,
+        0.1,
+        0.1001,
+        1,
+        1 + 1e-9,
+        10,
+        32767,
+        32768,
+        65504,
+        65505,
+        1e8,
+        2.0**53,
+    ]
+    edges += [1e16, 3.4e38, 3.5e38, 1.7e308, math.inf, math.nan]
+    edges = torch.tensor([*edges, *[-x for x in edges[1::3]]], dtype=torch.float64)
+    for dtype in draw.dtypes:
+        for params in edges[torch.randint(len(edges), (300, len(draw.params[0])))]:
+            try:
+                draw.function(*params.tolist(), 0, dtype=dtype, device="meta")
+                valid = True
+            except ValueError:
+                valid = False
+            assert valid == (_native.find_invalid(draw.name, params.unbind(), dtype) < 0), (
+                params,
+                dtype,
+            )
+
+
+@each(DRAWS)
+def test_bad_sources_and_windows(draw):
+    for error, match, source in [
+        (ValueError, "not both", {"key": KEY, "generator": tr.Generator(0)}),
+        (TypeError, "key", {"key": 5}),
+        (TypeError, "key", {"key": KEY.int()}),
+        (ValueError, "key", {"key": torch.zeros(3, dtype=torch.int64)}),
+        (ValueError, "key", {"key": KEY[0]}),
+        (ValueError, "key", {"key": tr.split(KEY, 4)}),
+        (ValueError, "key", {"key": KEY.expand(2, 3, 1, 2)}),
+        (TypeError, "generator", {"generator": 5}),
+        (TypeError, "generator", {"generator": [torch.default_generator, None]}),
+        (ValueError, "generator", {"generator": [torch.default_generator] * 3}),
+        (TypeError, "window", {"window": ((4, 4), (0, 0))}),
+        (ValueError, "window", {"window": tr.Window((4, 4), (3, 0))}),
+        (ValueError, "window", {"window": tr.Window((4, 4), (-1, 0))}),
+        (ValueError, "window", {"window": tr.Window((4,), (0,))}),
+        (ValueError, "window", {"window": tr.Window((2**40, 2**40), (0, 0))}),
+    ]:
+        with refused(error, rf"torchrand\.{draw.name}: .*{match}"):
+            draw((2, 3), **source)
+
+
+@each(FILLS)
+def test_bad_fills(draw):
+    first, *rest = draw.params[0]
+    for error, match, call in [
+        (ValueError, "size .*-1", lambda: draw((2, -1))),
+        (TypeError, "size", lambda: draw((2.0,))),
+        (TypeError, "size", lambda: draw("2")),
+        (TypeError, "size", lambda: draw(torch.ones(2))),
+        (ValueError, "size", lambda: draw(torch.ones(1, 2, dtype=torch.int64))),
+        (TypeError, "dtype", lambda: draw((2,), torch.complex64)),
+        (ValueError, "device", lambda: draw((2,), device="xpu")),
+        (ValueError, "device", lambda: draw((2,), device="nowhere")),
+        (TypeError, "str", lambda: draw.function("1", *rest, 3)),
+        (TypeError, "complex", lambda: draw.function(1j, *rest, 3)),
+        (TypeError, "complex", lambda: draw.function(torch.ones(3, dtype=torch.cfloat), *rest, 3)),
+        (ValueError, "broadcast", lambda: draw.function(torch.full((2,), first), *rest, 3)),
+        (TypeError, "tensor", lambda: draw.over([0.0])),
+        (TypeError, "sparse", lambda: draw.over(torch.ones(3).to_sparse())),
+        (
+            ValueError,
+            "overlaps itself",
+            lambda: draw.over(torch.ones(1, dtype=draw.dtypes[0]).expand(3)),
+        ),
+    ]:
+        with refused(error, rf"torchrand\.{draw.name}_?: .*{match}"):
+            call()
+
+
+@each(EFFECTS)
+def test_bad_effects(draw):
+    function, x = getattr(tr, draw.name), torch.ones(2, 3)
+    for error, tensor, numbers in [
+        (ValueError, x, (-0.1,)),
+        (ValueError, x, (math.nan,)),
+        (ValueError, x, (math.inf,)),
+        (TypeError, x, ("0.5",)),
+        (TypeError, x, (torch.full((3,), 0.5, dtype=torch.cfloat),)),
+        (TypeError, x.long(), draw.numbers),
+        (TypeError, x.cfloat(), draw.numbers),
+        (TypeError, x.to_sparse(), draw.numbers),
+        (TypeError, [1.0], draw.numbers),
+    ]:
+        with refused(error, rf"torchrand\.{draw.name}: ") as g:
+            function(*[tensor] * draw.inputs, *numbers, **dict(draw.options), generator=g)
+
+
+def test_bad_dropouts():
+    x = torch.ones(4, 6)
+    for error, match, options in [
+        (ValueError, r"p must be in \[0, 1\], got 1.5", {"p": 1.5, "training": False}),
+        (ValueError, "mask_shape", {"mask_shape": (2, 6)}),
+        (ValueError, "mask_shape", {"mask_shape": (1, 4, 6)}),
+        (ValueError, "out", {"out": torch.ones(6, 4)}),
+        (ValueError, "out", {"out": x.to("meta")}),
+        (TypeError, "out", {"out": x.double()}),
+        (ValueError, "not both", {"out": x, "inplace": True}),
+        (TypeError, "training", {"training": "no"}),
+    ]:
+        with refused(error, match) as g:
+            tr.dropout(x, **options, generator=g)
+    with refused(ValueError, "broadcast together"):
+        tr.normal(torch.ones(2), torch.ones(3))
+    assert (x == 1).all()
+
+
+def test_overlap_is_judged_exactly():
+    base = torch.ones(24)
+    grid = base.view(4, 6)
+    for x, out in [
+        (base[:8], base[1:9]),
+        (grid[:, :4], grid[:, :4].T),
+        (grid[:, :4], grid[:, 2:]),
+        (base[:8], base[:16:2]),
+        (base[:1].expand(8), base[:8]),
+        (torch.ones(3, 3), base.as_strided((3, 3), (2, 1))),
+    ]:
+        with refused(ValueError, "overlaps") as g:
+            tr.dropout(x, out=out, generator=g)
+    with refused(ValueError, "overlaps"):
+        tr.normal_(base, base[0])
+    assert (base == 1).all()
+    for x, out in [
+        (base[::2], base[1::2]),
+        (grid[:, :3], grid[:, 3:]),
+        (base[0:12:2], base[1:24:4]),
+        (torch.ones(3, 2), base.as_strided((3, 2), (2, 3))),
+    ]:
+        expected = tr.dropout(x, key=KEY)
+        assert_same(tr.dropout(x, out=out, key=KEY), expected)
+
+
+@pytest.mark.parametrize("dtype", FLOATING)
+def test_bounds_with_no_value_between_them(dtype):
+    eps = torch.finfo(dtype).eps
+    assert (tr.uniform(1, 1 + eps, 99, dtype=dtype) == 1).all()
+    if dtype is not torch.float64:
+        with refused(ValueError, "value between them"):
+            tr.uniform(1 + eps / 4, 1 + eps, 3, dtype=dtype)
+
+
+def test_bad_keys_and_states():
+    g = tr.Generator(1)
+    for error, call in [
+        (ValueError, lambda: tr.key(2**64)),
+        (ValueError, lambda: tr.key(-(2**63) - 1)),
+        (ValueError, lambda: tr.key([1, 2], [1, 2, 3])),
+        (TypeError, lambda: tr.key(1.0)),
+        (TypeError, lambda: tr.key("1")),
+        (TypeError, lambda: tr.key(torch.ones(1))),
+        (ValueError, lambda: tr.split(KEY, -1)),
+        (TypeError, lambda: tr.fold_in(KEY, 0.5)),
+        (ValueError, lambda: tr.fold_in(tr.split(KEY, 2), torch.arange(3))),
+        (TypeError, lambda: tr.Generator([1, 2])),
+        (TypeError, lambda: tr.draw_key(1)),
+        (TypeError, lambda: g.set_state(torch.get_rng_state())),
+        (ValueError, lambda: g.set_state(tr.split(KEY))),
+        (ValueError, lambda: g.set_offset(2**64)),
+        (ValueError, lambda: g.reserve(-1)),
+        (ValueError, lambda: g.split(-1)),
+    ]:
+        with refused(error, r"torchrand\."):
+            call()
+    assert_same(g.get_state(), tr.key(1))

@@ -1,0 +1,140 @@
+"""Backward, double backward, forward mode and in-place use."""
+
+import math
+
+import pytest
+import torch
+from helpers import KEY, assert_same
+from table import EFFECTS, FILLS, each
+from torch.autograd import gradcheck, gradgradcheck
+
+import torchrand as tr
+
+# Their samples move smoothly with the parameters, so finite differences apply.
+INVERTED = [fill for fill in FILLS if not fill.discrete and fill.name not in ("gamma", "beta")]
+
+
+def check(function, *inputs):
+    inputs = [x.double().requires_grad_() for x in inputs]
+    assert gradcheck(function, inputs, check_forward_ad=True, check_batched_grad=True)
+    assert gradgradcheck(function, inputs, check_fwd_over_rev=True)
+
+
+@each(EFFECTS)
+def test_effects(draw, device):
+    function, options = getattr(tr, draw.name), {**dict(draw.options), "key": KEY}
+    inputs = [torch.randn(3, 4, device=device), torch.randn(4, device=device)][: draw.inputs]
+    check(lambda *x: function(*x, *draw.numbers, **options), *inputs)
+    options.update(key=tr.split(KEY, 3), window=tr.Window((9, 9), (1, 2)))
+    check(lambda *x: function(*x, *draw.numbers, **options), *inputs)
+
+
+@each([effect for effect in EFFECTS if effect.writes])
+def test_effects_that_write(draw):
+    def on_a_view(x):
+        y = x * x
+        draw.on(y[1:].T, inplace=True, mask_shape=(4, 1), key=KEY)
+        return y
+
+    def into(x, out):
+        out = out * out
+        draw.on(x, out=out[1], key=KEY)
+        return out
+
+    check(lambda x: draw.on(x * x, inplace=True, key=KEY), torch.randn(3, 4))
+    check(on_a_view, torch.randn(3, 4))
+    check(into, torch.randn(4), torch.randn(2, 4))
+    check(lambda out: into(torch.ones(4, dtype=torch.float64), out), torch.randn(2, 4))
+
+
+@each(INVERTED)
+def test_parameters(draw, device):
+    shapes = [(3, 1), (4,), (), (3, 4)]
+    params = [torch.full(s, p, device=device) for p, s in zip(draw.params[0], shapes, strict=False)]
+    check(lambda *p: draw.function(*p, (3, 4), key=KEY), *params)
+    fill = getattr(tr, draw.name + "_")
+    check(lambda x, *p: fill(x * x, *p, key=KEY), torch.randn(3, 4, device=device), *params)
+
+
+@pytest.mark.parametrize(
+    "bounds", [(6.0, 7.0), (-30.0, -29.0), (1.0, 1.01), (-math.inf, 0.5), (8.0, math.inf)]
+)
+def test_trunc_normal_in_its_tails(bounds):
+    finite = [torch.tensor(b) for b in bounds if math.isfinite(b)]
+
+    def draw(mean, std, *ends):
+        a = ends[0] if math.isfinite(bounds[0]) else bounds[0]
+        b = ends[-1] if math.isfinite(bounds[1]) else bounds[1]
+        return tr.trunc_normal(mean, std, a, b, 20, key=KEY)
+
+    check(draw, torch.tensor(0.1), torch.tensor(0.9), *finite)
+
+
+@each(INVERTED)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_narrow_dtypes_have_the_gradients_of_float64(draw, dtype):
+    grads = []
+    for kind in (dtype, torch.float64):
+        params = [torch.full((500,), p, dtype=kind, requires_grad=True) for p in draw.params[0]]
+        grads.append(torch.autograd.grad(draw.function(*params, key=KEY).sum(), params))
+    tolerance = 16 * torch.finfo(dtype).eps
+    torch.testing.assert_close(*grads, check_dtype=False, rtol=tolerance, atol=tolerance)
+
+
+def test_a_discrete_draw_has_gradient_zero():
+    p = torch.full((5,), 0.5, requires_grad=True)
+    assert not torch.autograd.grad(tr.bernoulli(p).sum(), p)[0].any()
+    assert not tr.bernoulli(p, dtype=torch.bool).requires_grad
+
+
+@each([fill for fill in FILLS if torch.float32 in fill.dtypes])
+def test_filling_in_place(draw):
+    weight = torch.nn.Parameter(torch.zeros(4, 5))
+    assert draw.over(weight, key=KEY) is weight and weight.is_leaf and weight.requires_grad
+    draw.over(weight[0], key=KEY)
+    assert_same(weight, draw((4, 5), torch.float32, key=KEY))
+
+    y = weight * 2
+    draw.over(y[:2])
+    y.sum().backward()
+    assert weight.grad[:, 0].tolist() == [0, 0, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        tr.normal_,
+        lambda x: tr.dropout(x, inplace=True),
+        lambda x: tr.dropout(torch.ones(4), out=x),
+        lambda x: torch.ops.torchrand.dropout_(x, KEY, 0.5),
+        lambda x: torch.ops.torchrand.uniform_(x, KEY, 0.0, 1.0),
+    ],
+)
+@pytest.mark.parametrize("detach", [False, True])
+def test_autograd_notices_a_write(write, detach):
+    y = torch.randn(4, requires_grad=True).exp()
+    total = y.sum()
+    write(y.detach() if detach else y)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        total.backward()
+
+
+def test_what_autograd_forbids_is_not_written():
+    leaf, g = torch.ones(8, requires_grad=True), tr.Generator(0)
+    for tensor in (leaf, leaf[:4]):
+        with pytest.raises(RuntimeError, match="leaf"):
+            tr.dropout(tensor, inplace=True, generator=g)
+        with pytest.raises(RuntimeError, match="leaf"):
+            torch.ops.torchrand.dropout_(tensor, KEY, 0.5)
+    piece = (leaf * 1).chunk(2)[0]
+    with pytest.raises(RuntimeError, match="multiple views"):
+        tr.dropout(piece, inplace=True)
+    assert (leaf == 1).all() and (piece.detach() == 1).all() and g.get_offset() == 0
+
+
+def test_later_draws_do_not_change_the_backward_mask():
+    x, g = torch.ones(100, requires_grad=True), tr.Generator(0)
+    y = tr.dropout(x, generator=g)
+    g.manual_seed(5).reserve(8)
+    y.sum().backward()
+    assert_same(x.grad, y)
