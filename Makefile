@@ -1,19 +1,20 @@
 # Every target sets up what it needs, in $(VENV).
 PYTHON ?= python3
 VENV ?= .venv
+OUTER_PATH := $(PATH)
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 export PYTHONPATH := $(CURDIR)
 BIN := $(abspath $(VENV))/bin
 RUN := $(BIN)/python
 NATIVE := $(wildcard csrc/*/* tests/native/*)
 
-.PHONY: demo test bench build lint format clean
+.PHONY: demo test bench build gpu-check cuda-check lint format clean
 
 demo: build
 	$(RUN) examples/train.py
 
 test: build
-	$(RUN) -m pytest -q -n 2 $(ARGS)
+	$(RUN) -m pytest -q -n 2 --dist loadgroup $(ARGS)
 
 bench: build
 	$(RUN) benchmarks/cpu.py $(ARGS)
@@ -21,13 +22,28 @@ bench: build
 build: torchrand/_cpu.abi3.so
 
 torchrand/_cpu.abi3.so: $(VENV)/ready setup.py $(wildcard csrc/*/* tools/*.py)
-	@echo "Compiling the kernels"
-	$(RUN) setup.py -q build_ext --inplace
+	@echo "Compiling the kernels, which takes a few minutes. The log is build/log."
+	@mkdir -p build
+	@$(RUN) setup.py build_ext --inplace >build/log 2>&1 || { cat build/log; exit 1; }
+	@grep "^torchrand:" build/log || true
 	@touch $@
 
 $(VENV)/ready: requirements-dev.txt
 	$(PYTHON) -m venv $(VENV)
 	$(RUN) -m pip install -r requirements-dev.txt
+	@touch $@
+
+# With the Python at hand, since a GPU machine may have no network. STEPS picks some of the steps.
+gpu-check:
+	PATH="$(OUTER_PATH)" PYTHON=$(PYTHON) tools/gpu_check.sh $(STEPS)
+
+# What can be checked without a GPU. It needs a CUDA 13 toolkit, and installs torch's CUDA build.
+cuda-check: $(VENV)-cuda/ready
+	PATH="$(abspath $(VENV)-cuda)/bin:$(OUTER_PATH)" $(VENV)-cuda/bin/python tools/cuda_check.py
+
+$(VENV)-cuda/ready:
+	$(PYTHON) -m venv $(VENV)-cuda
+	$(VENV)-cuda/bin/python -m pip install torch==2.14.1 ninja "setuptools>=77" pytest
 	@touch $@
 
 lint: $(VENV)/ready
@@ -41,4 +57,4 @@ format: $(VENV)/ready
 	$(BIN)/clang-format -i $(NATIVE)
 
 clean:
-	rm -rf build torchrand/*.so
+	rm -rf build torchrand/*.so torchrand/_cuda.json

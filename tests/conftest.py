@@ -1,7 +1,29 @@
+import importlib.util
+import re
+from pathlib import Path
+
 import pytest
 import torch
 
 pytest.register_assert_rewrite("helpers")
+
+# A GPU machine may have only torch and pytest. The tests that compare with the CPU need no more.
+_MISSING = [name for name in ("numpy", "scipy") if importlib.util.find_spec(name) is None]
+collect_ignore = [
+    path.name
+    for path in Path(__file__).parent.glob("test_*.py")
+    if any(re.search(rf"^(from|import) {name}", path.read_text(), re.M) for name in _MISSING)
+]
+
+
+def pytest_report_header():
+    return [f"without {' and '.join(_MISSING)}, left out: {collect_ignore}"] if _MISSING else []
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs a GPU"))
 
 
 @pytest.fixture(autouse=True)
@@ -9,7 +31,7 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=["cpu"])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
     """Where a test draws. What it compares with is drawn on the CPU."""
     return request.param

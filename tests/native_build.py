@@ -3,12 +3,15 @@
 import ctypes
 import functools
 import hashlib
+import os
 import subprocess
 
 import compiler_flags as flags
 from helpers import ROOT
 
 import torchrand as tr
+
+SANITIZE = ["-O1", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 
 
 def build(name, arguments, compiler=flags.CXX):
@@ -19,8 +22,22 @@ def build(name, arguments, compiler=flags.CXX):
     output = ROOT / "build/tests" / f"{digest.hexdigest()[:12]}-{name}"
     if not output.exists():
         output.parent.mkdir(parents=True, exist_ok=True)
-        subprocess.run([*command, "-o", output], cwd=ROOT, check=True)
+        partial = output.with_suffix(f".{os.getpid()}")  # another worker may want the same file
+        subprocess.run([*command, "-o", partial], cwd=ROOT, check=True)
+        partial.rename(output)
     return output
+
+
+def target_object(target, options=(), compiler=flags.CXX):
+    arguments = [*flags.target_flags(target, compiler), *options, "-c", "csrc/cpu/target.cpp"]
+    return build(f"{target}.o", arguments, compiler)
+
+
+def fuzz(candidate, objects, options, arguments, compiler=flags.CXX, runner=()):
+    """Runs tests/native/fuzz.cpp, linked with `objects`."""
+    source = [*options, f"-DTR_CANDIDATE={candidate}", "-c", "tests/native/fuzz.cpp"]
+    program = build("fuzz", [*options, build("fuzz.o", source, compiler), *objects], compiler)
+    return subprocess.run([*runner, program, *map(str, arguments)], capture_output=True, text=True)
 
 
 @functools.cache

@@ -1,11 +1,11 @@
 """The elementwise draws. The tests of every promise run over these tables."""
 
+import importlib
 import math
 from dataclasses import dataclass
 
 import pytest
 import torch
-from scipy import stats
 
 import torchrand as tr
 
@@ -61,6 +61,18 @@ class Effect:
         return tensor.copy_(self.on(tensor, **source))
 
 
+class _Stats:
+    """scipy.stats, imported on first use: the GPU check runs without it."""
+
+    def __getattr__(self, name):
+        return lambda *args, **kw: getattr(importlib.import_module("scipy.stats"), name)(
+            *args, **kw
+        )
+
+
+stats = _Stats()
+
+
 def truncnorm(mean, std, a, b):
     return stats.truncnorm((a - mean) / std, (b - mean) / std, mean, std)
 
@@ -70,7 +82,7 @@ FILLS = [
          [(-1.0, 3.0), (0.0, 1.0), (-3e38, 3e38), (1e-30, 2e-30)],
          [(nan, 1), (0, nan), (2, 1), (0, inf), (-inf, 0), (0, 1e39), (1 + 1e-9, 1 + 2e-9)]),
     Fill("normal", stats.norm, [(1.0, 2.0), (0.0, 1e-30), (-1e30, 1e30)],
-         [(nan, 1), (inf, 1), (0, -1), (0, nan), (0, inf)]),
+         [(nan, 1), (inf, 1), (0, -1), (0, nan), (0, inf), (-1e39, 1), (0, 1e39)]),
     Fill("log_normal", lambda mean, std: stats.lognorm(std, scale=math.exp(mean)),
          [(0.5, 0.75), (0.0, 15.0), (-60.0, 0.125)], [(nan, 1), (0, -1), (0, inf)]),
     Fill("trunc_normal", truncnorm,
@@ -81,7 +93,7 @@ FILLS = [
          [(nan, 1, 0, 1), (0, -1, 0, 1), (0, 1, 1, 0), (0, 1, nan, 1), (0, 1, 0, nan),
           (0, 1, inf, inf), (0, 1, -inf, -inf), (0, 1, 1e39, inf), (0, 1, 1 + 1e-9, 1 + 2e-9)]),
     Fill("exponential", lambda rate: stats.expon(scale=1 / rate), [(2.0,), (1e-30,), (1e30,)],
-         [(0,), (-1,), (nan,), (inf,)]),
+         [(0,), (-1,), (nan,), (inf,), (1e-39,)]),
     Fill("bernoulli", stats.bernoulli, [(0.3125,), (0.3,), (1e-4,), (1 - 1e-4,)],
          [(-0.1,), (1.1,), (nan,)], (*COUNTS, torch.bool), discrete=True),
     Fill("binomial", stats.binom,

@@ -5,7 +5,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import cuda_toolkit
 import pytest
+import torch
 from helpers import ROOT, python
 
 import torchrand as tr
@@ -54,3 +56,23 @@ def test_the_cpu_path_can_be_chosen():
     assert python("-c", script, TORCHRAND_CPU="portable").stdout.strip() == "portable"
     assert python("-c", script, TORCHRAND_CPU="").stdout.strip() == tr.info()["cpu_paths"][0]
     assert "TORCHRAND_CPU='sse'" in python("-c", script, TORCHRAND_CPU="sse").stderr
+
+
+def test_without_cuda_kernels_the_error_says_why_and_how_to_rebuild():
+    problem = tr.info()["cuda"]
+    if problem == "ready":
+        pytest.skip("the CUDA kernels are here")
+    with pytest.raises(RuntimeError, match="TORCHRAND_CUDA=1") as caught:
+        tr.randn(3, device="cuda")
+    assert problem in str(caught.value)
+
+
+def test_a_toolkit_of_another_major_version_is_passed_over(tmp_path, monkeypatch):
+    nvcc = tmp_path / "bin/nvcc"
+    nvcc.parent.mkdir()
+    nvcc.write_text("#!/bin/sh\necho 'Cuda compilation tools, release 11.8, V11.8.89'\n")
+    nvcc.chmod(0o755)
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    with pytest.raises(cuda_toolkit.Unusable, match=r"release 11\.8.*CUDA 13\.0"):
+        cuda_toolkit.find_home()

@@ -150,6 +150,12 @@ def test_parameters_are_not_rounded_to_the_dtype():
 
 @pytest.mark.parametrize("dtype", FLOATING)
 def test_overflow_stays_finite(dtype):
-    assert tr.normal(1e308, 1e308, 1000, dtype=dtype).isfinite().all()
+    assert tr.normal(3e38, 3e38, 1000, dtype=dtype).isfinite().all()
     x = tr.log_normal(0, 1000, 1000, dtype=dtype)
     assert x.isfinite().all() and (x > 0).all()
+
+
+def test_a_narrow_uniform_is_the_real_one_rounded():
+    counts = tr.uniform(2**24, 2**24 + 6, 60_000, key=KEY).unique(return_counts=True)[1]
+    for count, share in zip(counts, (1 / 6, 1 / 3, 1 / 2), strict=True):
+        assert_rate(count, 60_000, share)

@@ -95,6 +95,7 @@ def test_in_place_and_out(draw):
         assert draw.on(x, out=out, key=KEY) is out
         assert_same(out, expected)
     same = x.clone()
+    assert_same(draw.on(same, out=same[1:1], key=KEY), expected)
     assert_same(draw.on(same, out=same.view(30, 40), key=KEY), expected)
     assert draw.on(x, inplace=True, key=KEY) is x
     assert_same(x, expected)
@@ -114,6 +115,8 @@ def test_backward_keeps_the_key_alone(draw):
     if draw.writes:
         assert allocations(lambda: draw.on(x, inplace=True)) == []
         assert saved_bytes(lambda: draw.on(x, inplace=True)) == 16
+        out = torch.empty(1000)
+        assert allocations(lambda: draw.on(x, out=out)) == []
 
 
 @pytest.mark.parametrize("name", ["dropout1d", "dropout2d", "dropout3d", "feature_alpha_dropout"])
@@ -152,7 +155,9 @@ def test_modules(name):
     stored = pickle.loads(pickle.dumps(layer))
     assert_same(stored(x), layer(x))
     assert layer.eval()(x) is x
-    assert getattr(tr.nn, name)(inplace=True)(x) is x
+    assert (getattr(tr.nn, name)(inplace=True)(x) is x) == ("Alpha" not in name)
+    traced = torch.fx.symbolic_trace(torch.nn.Sequential(stored))
+    assert not torch.equal(traced(x), traced(x)) and traced.eval()(x) is x
     with pytest.raises(ValueError, match=name):
         getattr(tr.nn, name)(math.nan)
     with pytest.raises(TypeError, match="generator"):

@@ -10,7 +10,7 @@ from helpers import KEY, assert_same
 from table import DRAWS, EFFECTS, FILLS, FLOATING, each, each_params
 
 import torchrand as tr
-from torchrand import _native
+from torchrand import _gpu, _native
 
 
 @contextlib.contextmanager
@@ -158,6 +158,12 @@ def test_bad_dropouts():
             tr.dropout(x, **options, generator=g)
     with refused(ValueError, "broadcast together"):
         tr.normal(torch.ones(2), torch.ones(3))
+    with refused(ValueError, "mean must be on cpu"):
+        tr.normal_(x, x.to("meta"))
+    with refused(ValueError, "count"):
+        tr.binomial(2**53 + 1, 0.5)
+    with refused(TypeError, "rand takes no keyword lambd"):
+        tr.rand(3, lambd=1)
     assert (x == 1).all()
 
 
@@ -219,3 +225,12 @@ def test_bad_keys_and_states():
         with refused(error, r"torchrand\."):
             call()
     assert_same(g.get_state(), tr.key(1))
+
+
+@each(DRAWS)
+def test_capture_refuses_a_source_on_the_cpu(draw, monkeypatch):
+    monkeypatch.setattr(_gpu, "is_capturing", lambda device: True)
+    with refused(RuntimeError, r"CUDA graph.*generator\.to\('cuda'\)") as g:
+        draw((2,), generator=g)
+    with refused(RuntimeError, r"CUDA graph.*key\.cuda\(\)"):
+        draw((2,), key=KEY)

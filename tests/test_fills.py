@@ -81,3 +81,8 @@ def test_a_fill_allocates_only_its_result(draw, dtype):
 def test_meta_tensors(draw):
     result = draw((2**20, 2**20), device="meta")
     assert result.is_meta and result.shape == (2**20, 2**20)
+
+
+def test_slices_of_one_tensor_are_told_apart_without_memory():
+    x = torch.zeros(100, 100)
+    assert allocations(lambda: tr.normal_(x[:, 1:], x[:, :1])) == []

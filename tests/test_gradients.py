@@ -138,3 +138,38 @@ def test_later_draws_do_not_change_the_backward_mask():
     g.manual_seed(5).reserve(8)
     y.sum().backward()
     assert_same(x.grad, y)
+
+
+def test_half_precision_gradients_are_summed_in_float32():
+    mean = torch.tensor(0.0, requires_grad=True)
+    tr.normal(mean, 1, 100_001, dtype=torch.float16).float().sum().backward()
+    assert mean.grad == 100_001
+
+
+@pytest.mark.parametrize(
+    ("std", "a"), [(1e-4, 1.0), (1e-4, 0.1), (1.0, 1000.0), (1.0, 1e5), (1e-20, 1.0)]
+)
+def test_far_from_the_mean_trunc_normal_moves_as_an_exponential(std, a):
+    """x = a + e std^2 / (a - mean), for an exponential e."""
+    params = [torch.tensor(p, requires_grad=True) for p in (0.0, std, a)]
+    x = tr.trunc_normal(*params, math.inf, 5000, key=KEY)
+    e = float(-torch.log1p(-tr.rand(5000, dtype=torch.float64, key=KEY)).mean())
+    expected = [e * (std / a) ** 2, 2 * e * std / a, 1]
+    assert torch.autograd.grad(x.mean(), params) == pytest.approx(expected, rel=1e-4, abs=1e-44)
+
+
+@pytest.mark.parametrize("std", [0.0, 1e-6])
+def test_far_from_its_bounds_trunc_normal_moves_as_a_normal(std):
+    std = torch.full((99,), std, requires_grad=True)
+    tr.trunc_normal(100, std, 0, 200, key=KEY).sum().backward()
+    torch.testing.assert_close(std.grad, tr.randn(99, key=KEY))
+
+
+def test_a_leaf_that_is_a_view_is_filled_as_a_parameter():
+    weight = torch.zeros(2, 3).T.requires_grad_()
+    assert_same(tr.normal_(weight, key=KEY), tr.randn(3, 2, key=KEY))
+
+
+def test_an_operator_does_not_take_small_tensors_for_numbers():
+    mean = torch.zeros(1, requires_grad=True)
+    assert torch.ops.torchrand.normal(KEY, [2], mean, torch.ones(1)).requires_grad

@@ -12,9 +12,12 @@ CXX = os.environ.get("CXX", "c++")
 # Equal bits everywhere rest on -ffp-contract=off: only an explicit fma may fuse.
 EXACT = ["-ffp-contract=off", "-fno-math-errno", "-fno-fast-math"]
 WARNINGS = ["-Wall", "-Wextra", "-Wdouble-promotion", "-Wfloat-conversion"]
+COMMON = ["-std=c++20", "-O3", "-g0", "-fvisibility=hidden", *EXACT]
+NVCC = ["-std=c++20", "-O3", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"]
+NVCC += [f"-Xcompiler={flag}" for flag in ["-fvisibility=hidden", *EXACT]]
 if os.environ.get("TORCHRAND_WERROR") == "1":
     WARNINGS.append("-Werror")
-COMMON = ["-std=c++20", "-O3", "-g0", "-fvisibility=hidden", *EXACT]
+    NVCC.append("-Werror=all-warnings")
 
 _INSTRUCTIONS = {
     "avx512": ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mfma", "-mf16c"],

@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import _gpu
+
 Shape = tuple[int, ...]
 Size = int | Sequence[int] | Tensor
 Device = torch.device | str | int
@@ -36,23 +38,36 @@ def bad_type(function: str, name: str, needs: str, value: object) -> TypeError:
 
 @dataclass(frozen=True)
 class Rule:
-    """What a number must satisfy. NaN satisfies none."""
+    """What a number must satisfy, and what more in a float32 kernel. NaN satisfies none."""
 
     needs: str
     holds: Callable[[float], bool]
+    in_float32: Rule | None = None
 
-    def check(self, function: str, name: str, value: object) -> float:
+    def check(
+        self, function: str, name: str, value: object, dtype: torch.dtype = torch.float64
+    ) -> float:
         number = value if type(value) is float else as_number(function, name, value)
         # Compiled code leaves this to the operator, so that a symbolic number needs no guard.
-        if not torch.compiler.is_dynamo_compiling() and not self.holds(number):
-            raise bad_value(function, name, self.needs, value)
+        if not torch.compiler.is_dynamo_compiling():
+            if not self.holds(value if type(value) is int else number):
+                raise bad_value(function, name, self.needs, value)
+            narrow = self.in_float32
+            if narrow and dtype is not torch.float64 and not narrow.holds(number):
+                raise bad_value(function, name, f"{narrow.needs} for {dtype}", value)
         return number
 
 
+_FLOAT32_MAX = torch.finfo(torch.float32).max
+_IN_FLOAT32 = Rule("be in float32's range", lambda x: abs(x) <= _FLOAT32_MAX)
 NOT_NAN = Rule("be a number", lambda x: x == x)
-FINITE = Rule("be finite", lambda x: -math.inf < x < math.inf)
-NON_NEGATIVE = Rule("be finite and not negative", lambda x: 0 <= x < math.inf)
-POSITIVE = Rule("be finite and positive", lambda x: 0 < x < math.inf)
+FINITE = Rule("be finite", lambda x: -math.inf < x < math.inf, _IN_FLOAT32)
+NON_NEGATIVE = Rule("be finite and not negative", lambda x: 0 <= x < math.inf, _IN_FLOAT32)
+RATE = Rule(
+    "be finite and positive (2**-1022 or more)",
+    lambda x: 2.0**-1022 <= x < math.inf,
+    Rule("be at least 2**-126", lambda x: x >= 2.0**-126),
+)
 PROBABILITY = Rule("be in [0, 1]", lambda x: 0 <= x <= 1)
 
 
@@ -93,7 +108,7 @@ def as_index(function: str, name: str, size: Any) -> Shape:
             if size.dim() > 1:
                 raise bad_value(function, name, "have one dimension", f"shape {tuple(size.shape)}")
         size = size.tolist() if hasattr(size, "tolist") else size
-        size = size if isinstance(size, Sequence) else (size,)
+        size = size if isinstance(size, Sequence) and not isinstance(size, str) else (size,)
     return tuple([as_count(function, name, extent) for extent in size])
 
 
@@ -122,8 +137,10 @@ def as_device(function: str, name: str, device: Device) -> torch.device:
             device = torch.device(device)
         except RuntimeError:
             raise bad_value(function, name, "name a device", repr(device)) from None
-    if device.type not in ("cpu", "meta"):
-        raise bad_value(function, name, "be the CPU or meta", device)
+    if device.type not in ("cpu", "cuda", "meta"):
+        raise bad_value(function, name, "be cpu, cuda or meta", device)
+    if device.type == "cuda" and _gpu.problem:
+        raise RuntimeError(f"torchrand.{function}: {_gpu.problem}")
     return device
 
 
@@ -176,10 +193,12 @@ def at_least(x: float, dtype: torch.dtype) -> float:
 def check_out(
     function: str, out: Tensor, shape: Sequence[int], dtype: torch.dtype, device: Device | None
 ) -> None:
-    """That `out` can take a result. An empty one may have any shape, and is resized later."""
+    """That `out` can take a result. An empty one may have any shape, and gets new storage later."""
     check_tensor(function, "out", out, (dtype,))
     if out.shape != tuple(shape) and out.numel() != 0:
         raise bad_value(function, "out", f"have shape {tuple(shape)}", tuple(out.shape))
+    if out.shape != tuple(shape) and out.requires_grad:
+        raise bad_value(function, "out", "not require grad if it is resized", tuple(out.shape))
     if device is not None:
         check_on(function, "out", out, as_device(function, "device", device))
 

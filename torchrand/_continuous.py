@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from . import _checks
-from ._checks import FINITE, NON_NEGATIVE, NOT_NAN, POSITIVE, Device, Size
+from ._checks import FINITE, NON_NEGATIVE, NOT_NAN, RATE, Device, Size
 from ._law import Law, Param, in_place
 from ._source import Source
 from ._window import Window
@@ -125,27 +125,31 @@ def _check_trunc_normal(function: str, dtype: torch.dtype, *params: float) -> No
 
 
 def _trunc_normal_slope(draw: Draw, name: str, *params: Tensor) -> Tensor:
-    """From F(x) = u: each bound pulls x by its share of the mass, times the densities' ratio."""
-    x = draw(TRUNC_NORMAL, *params).double()
+    """From F(x) = u: each bound pulls x by its share of the mass, times the densities' ratio.
+
+    The rounded x says too little, so it is drawn again in float64, in deviations from the point of
+    the interval that is nearest the mean.
+    """
     mean, std, a, b = (param.double() for param in params)
-    spread = std > 0
-    std = torch.where(spread, std, 1.0)
-    z = (x - mean) / std
-    # The shares are u and 1 - u. Uniform(0, 1) has too few digits for the smaller one.
-    log_u = -draw(EXPONENTIAL, 1.0).double()
-    pulls, moments = [], []
-    for bound, log_share in ((a, torch.log(-torch.expm1(log_u))), (b, log_u)):
-        pinned = x == bound
-        finite = bound.isfinite() & (spread | pinned)
-        gap = (torch.where(finite, bound, x) - x) / std
-        pull = torch.where(spread, torch.exp(log_share - gap * (z + gap / 2)), 1.0) * finite
-        pulls.append(pull)
-        moments.append(pull * (z + gap))
+    origin, std = mean.clamp(a, b).detach(), std + 1e-100
+    # Past 1e4 deviations the terms cancel. The law is exponential there, so it can be moved in.
+    shrink = (1e4 * std / (mean - origin).abs()).clamp(1e-100, 1).detach()
+    centre = (mean - origin) * shrink / std
+    a, b = ((end.clamp(-1e100, 1e100) - origin) / (std * shrink) for end in (a, b))
+    a, b = a.clamp(min=-1e100), b.clamp(max=1e100)
+    t = draw(TRUNC_NORMAL, centre, 1.0, a, b, dtype=torch.float64)
+
+    # The shares are 1 - u and u. Uniform(0, 1) has too few digits for the smaller one.
+    log_u = -draw(EXPONENTIAL, 1.0, dtype=torch.float64)
+    pull_a, pull_b = (
+        torch.exp(log_share - (end - t) * ((end + t) / 2 - centre))
+        for end, log_share in ((a, torch.log(-torch.expm1(log_u))), (b, log_u))
+    )
     if name == "mean":
-        return 1 - pulls[0] - pulls[1]
+        return (1 - pull_a - pull_b) * shrink * shrink
     if name == "std":
-        return z - moments[0] - moments[1]
-    return pulls[name == "b"]
+        return (t - centre - pull_a * (a - centre) - pull_b * (b - centre)) * shrink
+    return pull_a if name == "a" else pull_b
 
 
 TRUNC_NORMAL = Law(
@@ -177,7 +181,7 @@ trunc_normal_ = in_place(trunc_normal)
 
 
 EXPONENTIAL: Law = Law(
-    "exponential", {"rate": POSITIVE}, slope=lambda draw, _, rate: -draw(EXPONENTIAL, rate) / rate
+    "exponential", {"rate": RATE}, slope=lambda draw, _, rate: -draw(EXPONENTIAL, rate) / rate
 )
 
 

@@ -160,7 +160,7 @@ class _Structured:
             training=training,
             inplace=inplace,
             out=out,
-            mask_shape=self._mask(whole or input.shape),
+            mask_shape=self._mask(whole or input.shape) if training else None,
             function=self.name,
         )
 

@@ -103,11 +103,15 @@ class Effect:
             _checks.check_tensor(function, self.inputs[i], inputs[i], _checks.FLOATING)
             _checks.check_on(function, self.inputs[i], inputs[i], input.device)
             _checks.check_broadcasts(function, self.inputs[i], inputs[i].shape, input.shape)
-        return self._check_numbers(function, numbers)
+        return self._check_numbers(function, numbers, input.dtype)
 
-    def _check_numbers(self, function: str, numbers: Sequence[Any]) -> list[float]:
+    def _check_numbers(
+        self, function: str, numbers: Sequence[Any], dtype: torch.dtype
+    ) -> list[float]:
         rules = self.rules.items()
-        return [rule.check(function, name, numbers[i]) for i, (name, rule) in enumerate(rules)]
+        return [
+            rule.check(function, name, numbers[i], dtype) for i, (name, rule) in enumerate(rules)
+        ]
 
     def apply(
         self,
@@ -128,7 +132,7 @@ class Effect:
         if out is not None and inplace:
             raise ValueError(f"torchrand.{function}: give inplace=True or out, not both")
         if not training and out is None and isinstance(input, Tensor):  # of any kind, as in torch
-            self._check_numbers(function, numbers)
+            self._check_numbers(function, numbers, torch.float64)
             check_source(function, generator, key, None)
             return input
 
@@ -144,21 +148,23 @@ class Effect:
             _memory.check_writable(function, target, inputs)
         if not training and out is not None:
             check_source(function, generator, key, None)
-            return _resized(out, shape).copy_(input)
+            return _resized(out, input).copy_(input)
 
-        key = take_key(function, generator, key, rows, (whole or shape) if mask is None else mask)
+        covered = (whole or shape) if mask is None else mask
+        key = take_key(function, generator, key, rows, covered, input.device)
         args = *inputs, key, *numbers, mask, whole, start
         if target is None:
             return self.pure(*args)
         if target is input:
             self.in_place(*args)
         else:
-            self.into(_resized(target, shape), *args)
+            self.into(_resized(target, input), *args)
         return target
 
 
-def _resized(out: Tensor, shape: Sequence[int]) -> Tensor:
-    return out if out.shape == shape else out.resize_(shape)
+def _resized(out: Tensor, input: Tensor) -> Tensor:
+    # Not resize_, which could grow a view into the input.
+    return out if out.shape == input.shape else out.set_(torch.empty_like(input))  # type: ignore[arg-type]
 
 
 def _rows(function: str, shape: Sequence[int], mask: Any, whole: Any, start: Any) -> Sequence[int]:

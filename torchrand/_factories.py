@@ -18,8 +18,14 @@ from ._window import Window
 
 
 def _check_keywords(
-    function: str, dtype: torch.dtype, layout: torch.layout | None, requires_grad: bool
+    function: str,
+    dtype: torch.dtype,
+    layout: torch.layout | None,
+    requires_grad: bool,
+    unknown: dict[str, object],
 ) -> None:
+    if unknown:
+        raise TypeError(f"torchrand.{function} takes no keyword {', '.join(unknown)}")
     if layout not in (None, torch.strided):
         raise _checks.bad_type(function, "layout", "torch.strided", layout)
     _checks.check_flag(function, "requires_grad", requires_grad)
@@ -40,10 +46,12 @@ def create(
     device: Device | None = None,
     requires_grad: bool = False,
     pin_memory: bool = False,
+    **unknown: object,
 ) -> Tensor:
     """A draw with torch's factory keywords. `source` is (generator, key, window)."""
+    dtype = torch.float64 if dtype is float else dtype
     chosen = dtype or getattr(out, "dtype", law.default_dtype) or torch.get_default_dtype()
-    _check_keywords(function, chosen, layout, requires_grad)
+    _check_keywords(function, chosen, layout, requires_grad, unknown)
     if out is None and not pin_memory:
         result = law.draw(params, size, dtype, device, *source, function)
         return result.requires_grad_() if requires_grad else result
@@ -55,8 +63,7 @@ def create(
     if out.shape == shape:
         law.draw(params, Into(out), None, None, *source, function)
     else:
-        drawn = law.draw(params, shape, chosen, out.device, *source, function)
-        out.resize_(shape).copy_(drawn)
+        out.set_(law.draw(params, shape, chosen, out.device, *source, function))  # type: ignore[arg-type]
     return out.requires_grad_() if requires_grad else out
 
 
@@ -73,11 +80,12 @@ def create_like(
     requires_grad: bool = False,
     pin_memory: bool = False,
     memory_format: torch.memory_format = torch.preserve_format,
+    **unknown: object,
 ) -> Tensor:
     _checks.check_tensor(function, "input", input, (*_checks.REAL, *_checks.FLOAT8))
     dtype = input.dtype if dtype is None else dtype
     _checks.check_dtype(function, "dtype", dtype, law.dtypes)
-    _check_keywords(function, dtype, layout, requires_grad)
+    _check_keywords(function, dtype, layout, requires_grad, unknown)
     device = input.device if device is None else _checks.as_device(function, "device", device)
     out = torch.empty_like(input, dtype=dtype, device=device, memory_format=memory_format)
     out = law.draw(

@@ -89,6 +89,8 @@ class Generator:
     def reserve(self, n: int) -> Tensor:
         """The key for the next `n` elements. The offset grows by `n` rounded up to 8."""
         step = (_checks.as_count("Generator.reserve", "n", n) + 7) // 8 * 8
+        if torch.jit.is_tracing():
+            raise RuntimeError("torchrand: jit.trace would freeze a Generator: use torch.export")
         with _lock:
             key = self._state.clone()
             self._state[1].add_(step)

@@ -78,7 +78,7 @@ def key(seed: Integers, offset: Integers = 0, *, device: Device | None = None) -
 def _run_child(out: Tensor, parent: Tensor, index: Tensor, tag: int) -> None:
     part = torch.arange(2 * tag, 2 * tag + 2, device=out.device)
     params = [parent[..., :1], parent[..., 1:], index, part]
-    _native.draw("child_key", out, torch.zeros(2, dtype=torch.int64, device="cpu"), params)
+    _native.draw("child_key", out, part, params)  # any key will do: this sampler draws nothing
 
 
 # `parent` has the result's shape, and `index` broadcasts to it.

@@ -51,9 +51,9 @@ class Law:
     ) -> None:
         self.name, self.rules, self.check_together, self.slope = name, rules, check, slope
         self.dtypes, self.default_dtype = dtypes, default_dtype
-        self.from_numbers = self._define("", self.number_type)
-        if rules:
+        if rules:  # first, or torch.ops would take one-element tensors for numbers
             self.from_tensors = self._define(".tensor", "Tensor")
+        self.from_numbers = self._define("", self.number_type)
 
     def _define(self, overload: str, kind: str) -> tuple[Operator, Writer]:
         params = "".join(f"{kind} {name}, " for name in self.rules)
@@ -105,7 +105,9 @@ class Law:
         if params and type(params[0]) is float:
             drawn = _native.draw(self.name, out, key, (), params, whole, start)
         else:
-            drawn = _native.draw(self.name, out, key, self._as_tensors(params), (), whole, start)
+            # Only a number of the kernel's own type can go to another device by value.
+            tensors = [t if t.dim() else t.to(self.param_dtype) for t in self._as_tensors(params)]
+            drawn = _native.draw(self.name, out, key, tensors, (), whole, start)
         if not drawn:
             self._check_values(self.name, params, out.dtype)
             raise ValueError(f"torchrand.{self.name}: invalid parameters {params}")
@@ -114,15 +116,15 @@ class Law:
         if self.slope is None or name not in self.rules:
             return None
         params = [arguments[each] for each in self.rules]
-        # A half-precision result is the float32 one, rounded.
+        # A half-precision result is the float32 one, rounded, and its gradients sum in float32.
         drawn = arguments["dtype"] or self._dtype_of(params)
         dtype = torch.promote_types(drawn, torch.float32)
         window = arguments["window_shape"], arguments["window_start"]
 
-        def draw(law: Law, *values: Param) -> Tensor:
+        def draw(law: Law, *values: Param, dtype: torch.dtype = dtype) -> Tensor:
             return law.call(None, arguments["key"], v.shape, values, dtype, v.device, window)
 
-        return v * self.slope(draw, name, *params)
+        return v.to(dtype) * self.slope(draw, name, *params)
 
     # The functions.
 
@@ -155,13 +157,16 @@ class Law:
         if device is None:
             device = _device_of(list(tensors.values()) or [torch.empty(0)])
         device = _checks.as_device(function, "device", device)
+        for name, tensor in tensors.items():
+            if tensor.is_meta:
+                _checks.check_on(function, name, tensor, device)
         whole, start = _window.unpack(function, window)
         _window.check_inside(function, shape, whole, start)
         params = self._check_values(function, params, dtype)
         if target is not None:
             _memory.check_writable(function, target, [key, *params])
 
-        key = take_key(function, generator, key, shape, whole or shape)
+        key = take_key(function, generator, key, shape, whole or shape, device)
         return self.call(target, key, shape, params, dtype, device, (whole, start))
 
     def call(
@@ -216,7 +221,7 @@ class Law:
     def _check_values(self, function: str, params: Sequence[Any], dtype: torch.dtype) -> list[Any]:
         """Raises for a bad number, or a bad value in CPU tensors. Returns numbers as floats."""
         checked = [
-            param if isinstance(param, Tensor) else rule.check(function, name, param)
+            param if isinstance(param, Tensor) else rule.check(function, name, param, dtype)
             for (name, rule), param in zip(self.rules.items(), params, strict=True)
         ]
         tensors = [param for param in params if isinstance(param, Tensor)]
@@ -245,11 +250,12 @@ def in_place(new: Callable[P, Tensor]) -> Callable[Concatenate[Tensor, P], Tenso
         ("size", "dtype", "device"),
     )
     kept = [param for param in signature.parameters.values() if param.name not in absent]
+    names = [param.name for param in kept]
     positional = sum(param.kind is not param.KEYWORD_ONLY for param in kept)
 
     def twin(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if len(args) > positional or any([each in kwargs for each in absent]):
-            raise TypeError(f"torchrand.{name}: the tensor gives the size, dtype and device")
+        if len(args) > positional or any([each not in names for each in kwargs]):
+            raise TypeError(f"torchrand.{name} takes a tensor and then {', '.join(names)}")
         return new(*args, size=Into(tensor), **kwargs)  # type: ignore[arg-type]
 
     first = inspect.Parameter(

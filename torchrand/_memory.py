@@ -13,7 +13,8 @@ from . import _private
 def is_parameter(tensor: Tensor) -> bool:
     """Whether autograd accumulates into this tensor, or into what it is a view of."""
     base = _private.base_of(tensor)
-    return base.requires_grad and base.is_leaf and not _private.transforming()
+    accumulates = (tensor.requires_grad and tensor.is_leaf) or (base.requires_grad and base.is_leaf)
+    return accumulates and not _private.transforming()
 
 
 def is_concrete(tensor: Tensor) -> bool:
@@ -39,6 +40,8 @@ def check_writable(function: str, out: Tensor, read: Sequence[object]) -> None:
         raise RuntimeError(
             f"torchrand.{function}: an inference tensor cannot be changed outside inference mode"
         )
+    if out.is_neg():
+        raise ValueError(f"torchrand.{function}: the output is a negated view: clone it first")
     if not out.is_contiguous() and _overlaps_itself(out):
         raise ValueError(
             f"torchrand.{function}: the output overlaps itself (shape {tuple(out.shape)}, "
@@ -57,8 +60,10 @@ def _axes(tensor: Tensor) -> list[tuple[int, int]]:
     return [(stride * tensor.element_size(), size) for stride, size in pairs if size > 1]
 
 
-def _span(tensor: Tensor) -> int:
-    return sum(stride * (size - 1) for stride, size in _axes(tensor)) + tensor.element_size()
+def _span(tensor: Tensor, period: int = 2**64) -> int:
+    """How many bytes it reaches over, leaving out whole periods."""
+    reach = sum(stride * (size - 1) for stride, size in _axes(tensor) if stride % period)
+    return reach + tensor.element_size()
 
 
 def _addresses(tensor: Tensor) -> Tensor:
@@ -92,10 +97,10 @@ def _partly_overlaps(out: Tensor, other: Tensor) -> bool:
     gap = other.data_ptr() - out.data_ptr()
     if not -_span(other) < gap < _span(out):
         return False
-    if other.dtype == out.dtype and _axes(other) == _axes(out):
-        if gap == 0:
-            return False
-        if _nests([*_axes(out), (abs(gap), 2)], out.element_size()):  # two slices of one tensor
+    if gap == 0 and other.dtype == out.dtype and _axes(other) == _axes(out):
+        return False
+    for period, _ in _axes(out):  # slices of one tensor take turns within one of its strides
+        if _span(out, period) <= gap % period <= period - _span(other, period):
             return False
     written, begins = _addresses(out), _addresses(other)
     first = torch.searchsorted(written, begins - out.element_size(), right=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from . import _gpu
 from ._version import __version__
 
 library = torch.library.Library("torchrand", "DEF")
@@ -67,6 +68,13 @@ def draw(
     """Runs a sampler into `out`. If the parameters are invalid, writes nothing and gives False."""
     if out.is_meta:
         return True
+    if not out.is_cpu:
+        if key.is_cpu and _gpu.is_capturing(out.device):
+            raise _gpu.frozen_error(sampler)
+        if not key.is_cpu or key.numel() > 2:  # a single key goes to the kernel by value
+            key = key.to(out.device, non_blocking=key.is_cpu and not key.is_pinned())
+    elif not key.is_cpu:
+        key = key.cpu()
     return _draw(sampler, out, key, tensors, numbers, whole or (), start or ())
 
 
@@ -84,5 +92,7 @@ def info() -> dict[str, object]:
         "platform": platform.platform(),
         "cpu_path": _cpu_path,
         "cpu_paths": list(cpu_paths),
+        "cuda": _gpu.problem or "ready",
+        "cuda_architectures": _gpu.architectures,
         "threads": torch.get_num_threads(),
     }

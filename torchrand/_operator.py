@@ -20,11 +20,13 @@ from ._native import library, ops
 # Every Jacobian here is symmetric, so this serves backward and forward mode alike. None is zero.
 Partial = Callable[[str, Tensor, dict[str, Any]], Tensor | None]
 
+# Inductor must keep these out of its own CUDA graphs, in which a CPU key would be frozen.
+_TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe)
 WINDOW = "SymInt[]? window_shape=None, SymInt[]? window_start=None"
 
 
 def _define(name: str, arguments: str, returns: str) -> Any:
-    library.define(f"{name}({arguments}) -> {returns}", tags=(torch.Tag.pt2_compliant_tag,))
+    library.define(f"{name}({arguments}) -> {returns}", tags=_TAGS)
     packet, _, overload = name.partition(".")
     return getattr(getattr(ops, packet), overload or "default")
 
@@ -64,6 +66,7 @@ class Operator:
         self.check, self.allocate, self.run, self.partial = check, allocate, run, partial
         declared = [argument.strip() for argument in arguments.split(",")]
         self.tensors = [i for i, text in enumerate(declared) if text.startswith("Tensor")]
+        self.saved_names = saves
         self.saves = [i for i in self.tensors if self.names[i] in saves]
 
         library.impl(name, self._checked, "CompositeExplicitAutograd")
@@ -223,9 +226,11 @@ class Writer(Operator):
 
     def _needs_copy(self, args: tuple[Any, ...]) -> bool:
         """Whether to leave the write to torch's copy_, which every mode and transform knows."""
-        others = [args[i].requires_grad for i in self.tensors[1:]]
+        saved = [
+            args[i].requires_grad for i in self.tensors if self.names[i] in self.pure.saved_names
+        ]
         special = _private.is_special(args[0]) or _private.transforming()
-        return special or any(others) or _private.in_forward_mode()
+        return special or any(saved) or _private.in_forward_mode()
 
     def _unaliased(self, args: tuple[Any, ...]) -> list[Any]:
         """The pure arguments, with a copy of any that autograd would save and the write change."""

@@ -9,14 +9,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _checks, _keys
+from . import _checks, _gpu, _keys
+from ._checks import Device
 from ._generator import Generator
 
 Source = Generator | torch.Generator | Sequence[Generator | torch.Generator]
 
 
-def _from_torch(generator: torch.Generator | None) -> Tensor:
-    device = "cpu" if generator is None else generator.device
+def _from_torch(generator: torch.Generator | None, device: Device = "cpu") -> Tensor:
+    device = device if generator is None else generator.device
     # Offsets that are multiples of 8 keep a draw aligned to Philox's blocks.
     return torch.randint(-(2**63), 2**63 - 1, (2,), generator=generator, device=device) & -8
 
@@ -40,7 +41,8 @@ def draw_key(generator: Source | None = None) -> Tensor:
     A torchrand.Generator advances by 8. A list of generators gives a key for each.
     """
     if generator is None:
-        return _from_torch(None)
+        capturing = torch.cuda.is_initialized() and _gpu.is_capturing(torch.device("cuda"))
+        return _from_torch(None, "cuda" if capturing else "cpu")
     check_generator("draw_key", generator)
     if isinstance(generator, Generator):
         return _keys.split(generator.reserve(8), 1)[0]
@@ -73,15 +75,26 @@ def _reserve(generator: Generator | torch.Generator, shape: Sequence[int]) -> Te
 
 
 def take_key(
-    function: str, generator: Any, key: Any, rows: Sequence[int], whole: Sequence[int]
+    function: str,
+    generator: Any,
+    key: Any,
+    rows: Sequence[int],
+    whole: Sequence[int],
+    device: torch.device,
 ) -> Tensor:
     """The key for a draw that covers the positions of `whole`, with batch dimensions from `rows`.
 
     This moves a generator, so it is the last thing a function does before its operator.
     """
+    capturing = _gpu.is_capturing(device)
     if generator is None and key is None:
-        return _from_torch(None)
+        # Only torch's CUDA generator moves on between the replays of a graph.
+        return _from_torch(None, device if capturing else "cpu")
     key = check_source(function, generator, key, rows)
+    if capturing:
+        sources = generator if isinstance(generator, list | tuple) else [generator or key]
+        if any(source.device.type != "cuda" for source in sources):
+            raise _gpu.frozen_error(function)
     if key is not None:
         return key
     if isinstance(generator, list | tuple):

@@ -15,6 +15,11 @@ from ._source import Source, check_generator
 __all__ = ["AlphaDropout", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "FeatureAlphaDropout"]
 
 
+@torch.fx.wrap  # one node to torch.fx.symbolic_trace, as a stock layer is
+def _forward(module: _Drawing, input: Tensor) -> Tensor:
+    return module._draw(input)
+
+
 class _Drawing(torch.nn.Module):
     """A module with a generator. That is no buffer: DDP would give every rank the same masks."""
 
@@ -24,6 +29,12 @@ class _Drawing(torch.nn.Module):
         if generator is not None:
             check_generator(f"nn.{type(self).__name__}", generator)
         self.generator = generator
+
+    def forward(self, input: Tensor) -> Tensor:
+        return _forward(self, input)
+
+    def _draw(self, input: Tensor) -> Tensor:
+        raise NotImplementedError
 
     def __deepcopy__(self, memo: dict[int, Any]) -> _Drawing:
         # The copy shares the generator, or cloned layers would all draw the same masks.
@@ -35,6 +46,7 @@ class _Drawing(torch.nn.Module):
 
 class _Dropout(_Drawing):
     _function: ClassVar[Callable[..., Tensor]]
+    _heeds_inplace = True
     p: float
     inplace: bool
 
@@ -45,10 +57,9 @@ class _Dropout(_Drawing):
         super().__init__(p, inplace)
         self._use(generator)
 
-    def forward(self, input: Tensor) -> Tensor:
-        return type(self)._function(
-            input, self.p, self.training, self.inplace, generator=self.generator
-        )
+    def _draw(self, input: Tensor) -> Tensor:
+        inplace = self.inplace and self._heeds_inplace
+        return type(self)._function(input, self.p, self.training, inplace, generator=self.generator)
 
 
 class Dropout(_Dropout, torch.nn.Dropout):
@@ -79,9 +90,11 @@ class AlphaDropout(_Dropout, torch.nn.AlphaDropout):
     """Dropout that keeps the mean and variance of SELU activations."""
 
     _function = _dropout.alpha_dropout
+    _heeds_inplace = False  # as in torch
 
 
 class FeatureAlphaDropout(_Dropout, torch.nn.FeatureAlphaDropout):
     """Alpha dropout of whole channels."""
 
     _function = _dropout.feature_alpha_dropout
+    _heeds_inplace = False  # as in torch

@@ -58,7 +58,7 @@ TR_INLINE Format format_of(DType dtype) {
   }
 }
 
-// The closed range that a sampler's results are kept in.
+// The closed range that a sampler's results are kept in. Neither end is 0.
 template <class T>
 struct Support {
   Lanes<T> low, high;
@@ -69,11 +69,25 @@ struct Support {
   TR_INLINE static Support positive(const Format& format) {
     return {T(format.tiny), T(format.largest)};
   }
-  // The dtype's values `first` to `last`; or, where the bounds are equal, that number.
-  TR_INLINE static Support between(Doubles low, Doubles high, Doubles first, Doubles last) {
-    return {convert<T>(select(low == high, low, first)),
-            convert<T>(select(low == high, low, last))};
+
+  TR_INLINE Lanes<T> keep(Lanes<T> x) const {
+#ifdef __CUDA_ARCH__  // half the instructions, and the same result unless two zeros meet
+    if constexpr (kIsFloat<T>) return ::fminf(::fmaxf(x, low), high);
+    else
+#endif
+      return clamp(x, low, high);
   }
+};
+
+// The same between the caller's bounds: the dtype's values `first` to `last`, or where the bounds
+// are equal, that number.
+template <class T>
+struct Bounds {
+  Lanes<T> low, high;
+
+  TR_INLINE Bounds(Doubles low, Doubles high, Doubles first, Doubles last)
+      : low(convert<T>(select(low == high, low, first))),
+        high(convert<T>(select(low == high, low, last))) {}
 
   TR_INLINE Lanes<T> keep(Lanes<T> x) const { return clamp(x, low, high); }
 };

@@ -39,8 +39,6 @@ TR_INLINE Lanes<T> with_sign_of(Lanes<T> sign, Same<Lanes<T>> magnitude) {
   return reinterpret<T>(reinterpret<U>(magnitude) | bit);
 }
 
-TR_INLINE Mask<double> is_finite(Doubles x) { return abs(x) < kInfinity; }
-
 // x as the kernel's type. What is too large for it becomes its largest number.
 template <class T>
 TR_INLINE Lanes<T> narrow(Doubles x) {
@@ -53,12 +51,13 @@ struct Reduced {
   Lanes<T> exponent, fraction;
 };
 
-template <class T>
+// Of x times 2^Scale.
+template <int Scale = 0, class T>
 TR_INLINE Reduced<T> reduce(Lanes<T> x) {
   using U = Unsigned<T>;
   constexpr U kRootHalf = U(kIsFloat<T> ? 0x3F3504F3 : 0x3FE6A09E667F3BCD);
   constexpr U kMantissa = (U{1} << kMantissaBits<T>)-1;
-  const auto shifted = reinterpret<U>(x) - kRootHalf;
+  const auto shifted = reinterpret<U>(x) - (kRootHalf - (U{Scale} << kMantissaBits<T>));
   const auto fraction = reinterpret<T>((shifted & kMantissa) + kRootHalf) - T(1);
   if constexpr (kIsFloat<T>) {
     return {convert<T>(reinterpret<int32_t>(shifted) >> 23), fraction};

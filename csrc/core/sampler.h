@@ -40,8 +40,20 @@ struct Attempt {
 };
 
 TR_INLINE Mask<double> is_probability(Doubles p) { return p >= 0.0 && p <= 1.0; }
-TR_INLINE Mask<double> is_scale(Doubles x) { return x >= 0.0 && x < kInfinity; }
-TR_INLINE Mask<double> is_positive(Doubles x) { return x > 0.0 && x < kInfinity; }
+
+// Whether a kernel of type T can hold the parameter, or the rate's reciprocal.
+template <class T>
+TR_INLINE Mask<double> is_finite(Doubles x) {
+  return abs(x) <= double{kLargest<T>};
+}
+template <class T>
+TR_INLINE Mask<double> is_scale(Doubles x) {
+  return x >= 0.0 && is_finite<T>(x);
+}
+template <class T>
+TR_INLINE Mask<double> is_rate(Doubles x) {
+  return x >= double{kSmallestNormal<T>} && x < kInfinity;
+}
 
 // The calls that drivers make, with the parameters and inputs in arrays.
 
@@ -81,13 +93,13 @@ constexpr DType kDTypeOf = kIsFloat<T>                 ? DType::kFloat32
 template <class... S>
 struct SamplerList {
   static constexpr int kCount = sizeof...(S);
-  static constexpr Signature kSignatures[] = {{S::kName, S::kInputs, S::kParams,
-                                               kDTypeOf<typename S::Value>,
-                                               kDTypeOf<typename S::Param>}...};
+  static constexpr Signature kSignatures[kCount] = {{S::kName, S::kInputs, S::kParams,
+                                                     kDTypeOf<typename S::Value>,
+                                                     kDTypeOf<typename S::Param>}...};
 
   // The array of Entry::of<S>() for every sampler.
   template <class Entry>
-  static constexpr Entry kTable[] = {Entry::template of<S>()...};
+  static constexpr Entry kTable[kCount] = {Entry::template of<S>()...};
 };
 
 }  // namespace torchrand::TR_TARGET

@@ -18,11 +18,15 @@
 #endif
 #if defined(__CUDA_ARCH__)
 #define TR_UNROLL _Pragma("unroll")
+#define TR_ROLLED _Pragma("unroll 1")
 #elif defined(__CUDACC__)
 #define TR_UNROLL
+#define TR_ROLLED
 #else
 #define TR_UNROLL _Pragma("GCC unroll 16")
+#define TR_ROLLED
 #endif
+#define TR_LAMBDA(...) (__VA_ARGS__) __attribute__((always_inline))
 #define TR_RARELY(condition) __builtin_expect(!!(condition), 0)
 
 namespace torchrand::TR_TARGET {
@@ -95,7 +99,13 @@ TR_INLINE T abs(T x) {
 
 // The whole product of the low 32 bits of each.
 TR_INLINE uint64_t multiply_words(uint64_t a, uint64_t b) {
+#ifdef __CUDA_ARCH__  // or the compiler multiplies 64 bits, and leaves an addition of zero behind
+  uint64_t product;
+  asm("mul.wide.u32 %0, %1, %2;" : "=l"(product) : "r"(uint32_t(a)), "r"(uint32_t(b)));
+  return product;
+#else
   return uint64_t{static_cast<uint32_t>(a)} * static_cast<uint32_t>(b);
+#endif
 }
 
 // The high 32 bits, in the low 32. Vector lanes leave anything above them.

@@ -26,28 +26,36 @@ struct Unit {
   TR_INLINE Lanes<T> complement() const { return select(edge < T(0), -edge, T(1) - edge); }
 };
 
-// The unit whose binary digits start with word j, and for double word j + 1. Within 2^-17 of an
-// end, where those have few digits left, rare word j supplies more.
+// The unit whose binary digits start with word j, and for double word j + 1.
 template <class T, class Column>
-TR_INLINE Unit<T> draw_unit(Column& column, int j = 0) {
+TR_INLINE Unit<T> coarse_unit(Column& column, int j) {
   const Words first = column.word(j);
   const auto from_edge = convert<T>(reinterpret<int32_t>(first));
   const auto from_centre = convert<T>(reinterpret<int32_t>(first ^ 0x80000000u));
   Lanes<T> rest = T(0.5);
   if constexpr (!kIsFloat<T>) rest = fma(to_double(column.word(j + 1)), 0x1p-32, 0x1p-33);
-  Unit<T> unit{fma(from_edge, T(0x1p-32), rest * T(0x1p-32)),
-               fma(from_centre, T(0x1p-31), rest * T(0x1p-31))};
+  return {fma(from_edge, T(0x1p-32), rest * T(0x1p-32)),
+          fma(from_centre, T(0x1p-31), rest * T(0x1p-31))};
+}
 
-  const auto near_end = abs(unit.edge) < T(0x1p-17);
-  if (TR_RARELY(any(near_end))) {
-    // Above one half, the distance to the end has the complement of u's digits.
-    const auto flip = reinterpret<uint32_t>(reinterpret<int32_t>(first) >> 31);
-    auto digits = to_double(column.rare(j) ^ flip) + 0.5;
-    if constexpr (!kIsFloat<T>) digits = fma(digits, 0x1p-32, to_double(column.word(j + 1) ^ flip));
-    const auto distance = fma(digits, 0x1p-32, to_double(first ^ flip)) * 0x1p-32;
-    unit.edge = select(near_end, with_sign_of(unit.edge, convert<T>(distance)), unit.edge);
-  }
-  return unit;
+// Within 2^-17 of an end those have few digits left, and rare word j supplies more.
+template <class T, class Column>
+TR_INLINE Lanes<T> refine(Column& column, int j, Lanes<T> edge) {
+  const auto near_end = abs(edge) < T(0x1p-17);
+  if (!TR_RARELY(any(near_end))) return edge;
+  // Above one half, the distance to the end has the complement of u's digits.
+  const Words first = column.word(j);
+  const auto flip = reinterpret<uint32_t>(reinterpret<int32_t>(first) >> 31);
+  auto digits = to_double(column.rare(j) ^ flip) + 0.5;
+  if constexpr (!kIsFloat<T>) digits = fma(digits, 0x1p-32, to_double(column.word(j + 1) ^ flip));
+  const auto distance = fma(digits, 0x1p-32, to_double(first ^ flip)) * 0x1p-32;
+  return select(near_end, with_sign_of(edge, convert<T>(distance)), edge);
+}
+
+template <class T, class Column>
+TR_INLINE Unit<T> draw_unit(Column& column, int j = 0) {
+  const auto u = coarse_unit<T>(column, j);
+  return {refine(column, j, u.edge), u.centre};
 }
 
 // log(u), which is never 0.
@@ -60,8 +68,8 @@ TR_INLINE Lanes<T> log(Unit<T> u) {
 
 template <class T, class Column>
 TR_INLINE Lanes<T> draw_normal(Column& column, int j = 0) {
-  const auto u = draw_unit<T>(column, j);
-  return probit(u.centre, abs(u.edge));
+  const auto u = coarse_unit<T>(column, j);
+  return probit(u.centre, abs(u.edge), [&] { return abs(refine(column, j, u.edge)); });
 }
 
 // True with probability exactly p: whether the number whose digits are the halfword and then the

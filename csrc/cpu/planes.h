@@ -48,10 +48,6 @@ class Planes {
   static constexpr int kHalfwords = kCommonWords, kRare = kHalfwords + 1, kSlots = kRare + 1;
   static constexpr int kSlack = 4 * kBatch + 64;
 
-  struct Place {
-    uint64_t seed, position;
-  };
-
   void forget() {
     for (auto& plane : plane_) plane = nullptr;
   }
@@ -61,11 +57,7 @@ class Planes {
       return tile_->at[operand] + row * tile_->rows.stride[operand] +
              column * tile_->columns.stride[operand];
     };
-    Key key = work_.key;
-    if (const auto* keys = static_cast<const uint64_t*>(work_.data[kKey])) {
-      key = {keys[at(kKey)], keys[at(kKey) + work_.key_gap]};
-    }
-    return {key.seed, key.offset + work_.start + uint64_t(at(kPosition))};
+    return place_at(work_, at(kKey), at(kPosition));
   }
 
   __attribute__((noinline)) void compute(int slot, int j) {

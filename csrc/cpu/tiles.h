@@ -3,8 +3,7 @@
 // transposed tensor wastes neither cache lines nor Philox blocks.
 #pragma once
 
-#include "core/scalar.h"
-#include "core/work.h"
+#include "core/axes.h"
 
 namespace torchrand::TR_TARGET {
 
@@ -20,14 +19,6 @@ struct Tile {
            (rows.size == 1 || rows.stride[operand] == columns.size);
   }
 };
-
-// Whether a step along the axis moves one position in the same stream; or stays at the same one.
-TR_INLINE bool runs_along(const Axis& axis) {
-  return axis.stride[kPosition] == 1 && axis.stride[kKey] == 0;
-}
-TR_INLINE bool repeats_along(const Axis& axis) {
-  return axis.size == 1 || (axis.stride[kPosition] == 0 && axis.stride[kKey] == 0);
-}
 
 class Tiling {
  public:

@@ -63,7 +63,6 @@ TR_INLINE Pack<R, N> each(Operation operation, const Pack<T, N>&... x) {
   else return Parts<R, N>{each<R>(operation, x.low...), each<R>(operation, x.high...)};
 }
 
-#define TR_LAMBDA(...) (__VA_ARGS__) __attribute__((always_inline))
 #define TR_ARITHMETIC(op)                                                  \
   friend TR_INLINE Pack operator op(const Pack& a, const Pack& b) {        \
     return each<T>([] TR_LAMBDA(auto x, auto y) { return x op y; }, a, b); \

@@ -13,11 +13,11 @@ struct Dropout : CoinSampler<T, 4, 1> {
 
   TR_INLINE static Mask<double> valid(const Format&, Doubles p, Doubles scale, Doubles shift,
                                       Doubles dropped) {
-    return is_probability(p) && is_finite(scale) && is_finite(shift) && dropped == dropped;
+    return is_probability(p) && is_finite<T>(scale) && is_finite<T>(shift) && dropped == dropped;
   }
 
   TR_INLINE Dropout(const Format&, Doubles p, Doubles scale, Doubles shift, Doubles dropped)
-      : coin(p), scale(narrow<T>(scale)), shift(narrow<T>(shift)), dropped(convert<T>(dropped)) {}
+      : coin(p), scale(convert<T>(scale)), shift(convert<T>(shift)), dropped(convert<T>(dropped)) {}
 
   TR_INLINE Lanes<T> sample(auto& column, Lanes<T> input) const {
     return select(coin.flip(column), dropped, fma(input, scale, shift));

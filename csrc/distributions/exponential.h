@@ -11,10 +11,10 @@ struct Exponential : Sampler<T, 1> {
   Lanes<T> factor;
   Support<T> support;
 
-  TR_INLINE static Mask<double> valid(const Format&, Doubles rate) { return is_positive(rate); }
+  TR_INLINE static Mask<double> valid(const Format&, Doubles rate) { return is_rate<T>(rate); }
 
   TR_INLINE Exponential(const Format& format, Doubles rate)
-      : factor(narrow<T>(-1.0 / rate)), support(Support<T>::positive(format)) {}
+      : factor(convert<T>(-1.0 / rate)), support(Support<T>::positive(format)) {}
 
   TR_INLINE Lanes<T> sample(auto& column) const {
     return support.keep(log(draw_unit<T>(column)) * factor);

@@ -11,12 +11,12 @@ struct LocationScale : Sampler<T, 2> {
   Support<T> support;
 
   TR_INLINE static Mask<double> valid(const Format&, Doubles location, Doubles scale) {
-    return is_finite(location) && is_scale(scale);
+    return is_finite<T>(location) && is_scale<T>(scale);
   }
 
   TR_INLINE LocationScale(const Format& format, Doubles location, Doubles scale)
-      : location(narrow<T>(location)),
-        scale(narrow<T>(scale)),
+      : location(convert<T>(location)),
+        scale(convert<T>(scale)),
         support(Support<T>::finite(format)) {}
 
   TR_INLINE Lanes<T> sample(auto& column) const {

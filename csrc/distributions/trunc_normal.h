@@ -12,7 +12,7 @@ namespace torchrand::TR_TARGET {
 template <class T>
 struct TruncNormal : Sampler<T, 4> {
   static constexpr char kName[] = "trunc_normal";
-  Support<T> support;
+  Bounds<T> support;
   Lanes<T> location, scale;
   Lanes<T> mass_below, mass, mass_above, middle;  // middle = mass_below - mass_above
 
@@ -23,20 +23,20 @@ struct TruncNormal : Sampler<T, 4> {
 
   TR_INLINE static Mask<double> valid(const Format& format, Doubles mean, Doubles std, Doubles a,
                                       Doubles b) {
-    return is_finite(mean) && is_scale(std) && a <= format.largest && b >= format.lowest &&
+    return is_finite<T>(mean) && is_scale<T>(std) && a <= format.largest && b >= format.lowest &&
            (a == b || format.at_least(a) <= b);
   }
 
   TR_INLINE TruncNormal(const Format& format, Doubles mean, Doubles std, Doubles a, Doubles b)
-      : support(Support<T>::between(a, b, format.at_least(a), format.at_most(b))) {
+      : support(a, b, format.at_least(a), format.at_most(b)) {
     // Past this the density is flat to 2^-60, and a larger std would only underflow the masses.
     std = min(std, max(abs(a - mean), abs(b - mean)) * 0x1p30);
     const auto spread = std > 0.0;
     const auto alpha = select(spread, (a - mean) / std, -1.0);
     const auto beta = select(spread, (b - mean) / std, 1.0);
     const auto left = normal_masses(-alpha), right = normal_masses(beta);
-    location = narrow<T>(mean);
-    scale = narrow<T>(std);
+    location = convert<T>(mean);
+    scale = convert<T>(std);
     const auto width = (b - a) / std, nearer = max(alpha, -beta);
     mass_below = convert<T>(select(alpha < 0.0, left.tail, 1.0 - left.tail));
     mass_above = convert<T>(select(beta > 0.0, right.tail, 1.0 - right.tail));

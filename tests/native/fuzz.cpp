@@ -1,0 +1,124 @@
+// Compares the target TR_CANDIDATE with the portable one, bit for bit, on seeded hostile draws.
+// Usage: fuzz CASES [SAMPLER]. It needs no torch, so it runs under sanitizers and emulators.
+#include <sys/mman.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "cpu/target.h"
+#include "random_case.h"
+
+// clang-format off
+namespace torchrand::portable { extern const Target kTarget; }
+namespace torchrand::TR_CANDIDATE { extern const Target kTarget; }
+// clang-format on
+
+namespace {
+
+using namespace torchrand;
+const Target &reference = portable::kTarget, &candidate = TR_CANDIDATE::kTarget;
+
+// In uneven pieces, as threads would take it.
+void in_pieces(int64_t count, int64_t, Task task, const void* context) {
+  task(count / 3, count, context);
+  if (count / 3) task(0, count / 3, context);
+}
+
+bool same_values(const std::vector<char>& a, const std::vector<char>& b, DType dtype) {
+  bool same = true;
+  portable::with_storage(dtype, [&]<class Stored>(Stored) {
+    for (size_t i = 0; i < a.size(); i += sizeof(Stored)) {
+      const auto is_nan = [&](const char* at) {
+        return std::isnan(portable::cast<double>(*reinterpret_cast<const Stored*>(at)));
+      };
+      same &= std::memcmp(&a[i], &b[i], sizeof(Stored)) == 0 || (is_nan(&a[i]) && is_nan(&b[i]));
+    }
+  });
+  return same;
+}
+
+// The CUDA driver cannot look ahead: it must throw, or mark an element with NaN.
+bool shows_invalid(RandomCase& draw, const Work& work) {
+  const std::vector<char> blank = draw.output();
+  bool shown = false;
+  try {
+    candidate.draw(work, in_pieces);
+    portable::with_storage(work.dtype[kOut], [&]<class Stored>(Stored) {
+      const auto* values = reinterpret_cast<const Stored*>(draw.output().data());
+      for (size_t i = 0; i < blank.size() / sizeof(Stored); ++i)
+        shown |= std::isnan(portable::cast<double>(values[i]));
+    });
+  } catch (const std::logic_error&) {
+    shown = true;
+  }
+  std::copy(blank.begin(), blank.end(), draw.output().begin());
+  return shown;
+}
+
+// Returns what went wrong, or null.
+const char* run_case(int sampler, uint64_t seed) {
+  const Signature& signature = reference.signatures[sampler];
+  RandomCase draw(sampler, signature, seed);
+  for (int attempt = 0; attempt < 10000; ++attempt) {
+    draw.choose_params(signature);
+    const Work work = describe(draw.request);
+    const int64_t invalid = reference.find_invalid(work, in_pieces);
+    if (candidate.find_invalid ? candidate.find_invalid(work, in_pieces) != invalid
+                               : invalid >= 0 && attempt == 0 && !shows_invalid(draw, work)) {
+      return "invalid parameters are judged differently";
+    }
+    if (invalid >= 0) continue;
+
+    const std::vector<char> blank = draw.output();
+    reference.draw(work, in_pieces);
+    const std::vector<char> expected = draw.output();
+    std::copy(blank.begin(), blank.end(), draw.output().begin());
+    candidate.draw(work, in_pieces);
+    return same_values(draw.output(), expected, work.dtype[kOut]) ? nullptr : "values differ";
+  }
+  return "no valid parameters were found";
+}
+
+// The end of a draw of more than 2^32 elements. Only the CUDA driver's stand-in skips the rest.
+bool far_end_is_right(int64_t stride) {
+  const int64_t size = (int64_t{1} << 33) + 21, last = 5000, start = size - last, one = 1;
+  char* far = static_cast<char*>(mmap(nullptr, size * stride, PROT_READ | PROT_WRITE,
+                                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  require(far != MAP_FAILED, "cannot reserve addresses");
+  Request request{};
+  request.sampler =
+      find_sampler({reference.signatures, size_t(reference.samplers)}, "bernoulli", false);
+  request.params[0].bits = portable::reinterpret<uint64_t>(0.5);
+  request.out = {far, DType::kBool, {&size, 1}, {&stride, 1}};
+  candidate.draw(describe(request), in_pieces);
+
+  std::vector<char> expected(last);
+  request.out = {expected.data(), DType::kBool, {&last, 1}, {&one, 1}};
+  request.whole = {&size, 1}, request.start = {&start, 1};
+  reference.draw(describe(request), in_pieces);
+  bool same = true;
+  for (int64_t i = 0; i < last; ++i) same &= far[(start + i) * stride] == expected[i];
+  munmap(far, size * stride);
+  return same;
+}
+
+}  // namespace
+
+int main(int count, char** arguments) {
+  const int cases = count > 1 ? std::atoi(arguments[1]) : 20;
+  int compared = 0;
+  for (int sampler = 0; sampler < reference.samplers; ++sampler) {
+    if (count > 2 && sampler != std::atoi(arguments[2])) continue;
+    for (int seed = 0; seed < cases; ++seed, ++compared) {
+      if (const char* fault = run_case(sampler, uint64_t(sampler) << 32 | seed)) {
+        std::printf("%s (sampler %d), case %d: %s\n", reference.signatures[sampler].name, sampler,
+                    seed, fault);
+        return 1;
+      }
+    }
+  }
+  if (!candidate.find_invalid && !(far_end_is_right(1) && far_end_is_right(2))) {
+    return std::puts("values differ past 2^32 elements"), 1;
+  }
+  std::printf("%s matches %s in %d cases\n", candidate.name, reference.name, compared);
+}

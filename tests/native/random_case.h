@@ -1,0 +1,142 @@
+// Seeded draws with hostile shapes, strides, keys and parameters. Every tensor has an allocation of
+// exactly its own size, so that the address sanitizer sees any stray access.
+#pragma once
+
+#include <cmath>
+#include <deque>
+#include <numeric>
+#include <random>
+
+#include "cpu/portable.h"
+#include "ops/layout.h"
+
+namespace torchrand {
+
+class RandomCase {
+ public:
+  Request request{};
+
+  RandomCase(int sampler, const Signature& signature, uint64_t seed) : random_(seed) {
+    request.sampler = sampler;
+    plain_ = chance(2);
+    auto& sizes = keep({});
+    for (int dims = below(4); dims > 0; --dims) sizes.push_back(pick({1, 2, 3, 4, 5, 8, 9}));
+    if (!chance(12)) {
+      const int at = plain_ ? int(sizes.size()) : below(int(sizes.size()) + 1);
+      const int64_t size =
+          sizes.size() > 1 ? pick({1, 7, 16, 33, 64}) : pick({24, 129, 1024, 4099});
+      sizes.insert(sizes.begin() + at, size);
+    }
+
+    const bool coin = std::string_view(signature.name) == "bernoulli";
+    DType dtype = signature.value;
+    if (dtype == DType::kFloat32)
+      dtype = pick({dtype, DType::kFloat16, DType::kBFloat16, coin ? DType::kBool : dtype});
+    request.out = tensor(sizes, dtype, [](auto) { return 0; });
+    for (int i = 0; i < signature.inputs; ++i) {
+      request.inputs[i] = tensor(i && !plain_ ? thinned(sizes) : sizes, dtype, [&](auto stored) {
+        return std::is_integral_v<decltype(stored)> ? 0 : chance(20) ? hostile() : ordinary();
+      });
+    }
+
+    const bool batched = !sizes.empty() && chance(4);
+    auto& keys =
+        keep({sizes.begin(), sizes.begin() + (batched ? 1 + below(int(sizes.size())) : 0)});
+    keys.push_back(2);
+    request.single_key = {random_(), offset()};
+    if (batched || chance(3))
+      request.key = tensor(keys, DType::kUInt64, [&](auto) { return offset(); });
+
+    if (chance(2)) {
+      auto &whole = keep(sizes), &start = keep(sizes);
+      for (size_t i = 0; i < sizes.size(); ++i) {
+        const int margin = pick({0, 0, 3, 8, 4000});
+        start[i] = chance(2) ? margin : below(margin + 1);
+        whole[i] = chance(4) ? 1 : sizes[i] + margin;
+      }
+      request.whole = whole, request.start = start;
+    }
+  }
+
+  // Each call gives other parameters, which may well be invalid.
+  void choose_params(const Signature& signature) {
+    const bool varying = chance(3), wild = chance(2);
+    for (int i = 0; i < signature.params; ++i) {
+      const double values[] = {wild && chance(2) ? hostile() : ordinary(), ordinary()};
+      const auto value = [&](auto stored) {
+        const double x = values[varying && chance(2)];
+        using Stored = decltype(stored);
+        if constexpr (std::is_same_v<Stored, int64_t>)
+          return std::abs(x) < 1e18 ? int64_t(x) : int64_t(random_());
+        else return std::is_same_v<Stored, double> ? x : 0;
+      };
+      View& param = request.params[i] = {};
+      if (varying && chance(2)) param = tensor(thinned(request.out.sizes), signature.param, value);
+      else if (signature.param == DType::kInt64) param.bits = value(int64_t{});
+      else param.bits = portable::reinterpret<uint64_t>(value(double{}));
+    }
+  }
+
+  // The output's whole allocation.
+  std::vector<char>& output() { return memory_.front(); }
+
+ private:
+  int below(int n) { return int(random_() % n); }
+  bool chance(int one_in) { return below(one_in) == 0; }
+  template <class T>
+  T pick(std::initializer_list<T> choices) {
+    return choices.begin()[below(int(choices.size()))];
+  }
+
+  double ordinary() {
+    return pick({-2.0, 0.0, 0.125, 0.3, 0.7, 1.0, 2.5, 4.0, 5.0, 7.0, 30.0, 100.0, 1e3});
+  }
+  double hostile() {
+    return pick({1.0, 1.0, -1.0}) *
+           pick({0.0, 5e-324, 1e-300, 1e-40, 1e-9, 1e-4, 1 - 1e-16, 65504.0, 1e8, 0x1p53, 1e16,
+                 3e38, 1e300, 1.7e308, HUGE_VAL, double{NAN}});
+  }
+  uint64_t offset() {
+    const uint64_t near = pick<uint64_t>({0, 0, random_(), uint64_t{1} << 34, uint64_t{1} << 35});
+    return (near - below(3000)) & (chance(4) ? ~uint64_t{0} : ~uint64_t{7});
+  }
+
+  std::vector<int64_t>& keep(std::vector<int64_t> extents) {
+    return extents_.emplace_back(std::move(extents));
+  }
+
+  // A shape that broadcasts to `sizes`.
+  Extents thinned(Extents sizes) {
+    auto& own = keep({sizes.begin() + (chance(2) ? 0 : below(int(sizes.size()) + 1)), sizes.end()});
+    for (auto& size : own) size = chance(3) ? 1 : size;
+    return own;
+  }
+
+  template <class Value>
+  View tensor(Extents sizes, DType dtype, Value value) {
+    std::vector<int> order(sizes.size());
+    std::iota(order.rbegin(), order.rend(), 0);
+    for (int i = 1; !plain_ && i < int(order.size()); ++i) std::swap(order[i], order[below(i + 1)]);
+    auto& strides = keep({sizes.begin(), sizes.end()});
+    const int skipped = plain_ ? 0 : below(2);
+    int64_t stride = 1, span = 1 + skipped;
+    for (const int dim : order) {
+      strides[dim] = stride = plain_ || !chance(4) ? stride : pick({2 * stride, stride + 1});
+      span += stride * (sizes[dim] - 1);
+      stride *= sizes[dim];
+    }
+    char* data = memory_.emplace_back(span * portable::size_of(dtype)).data();
+    portable::with_storage(dtype, [&]<class Stored>(Stored) {
+      for (int64_t i = 0; i < span; ++i)
+        reinterpret_cast<Stored*>(data)[i] = portable::cast<Stored>(value(Stored{}));
+    });
+    return {data + skipped * portable::size_of(dtype), dtype, sizes, strides};
+  }
+
+  std::mt19937_64 random_;
+  bool plain_;  // contiguous and aligned, as the fast paths want
+  std::deque<std::vector<int64_t>> extents_;
+  std::deque<std::vector<char>> memory_;
+};
+
+}  // namespace torchrand

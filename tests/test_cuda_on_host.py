@@ -1,0 +1,45 @@
+"""The CUDA kernels and their launch arithmetic, run on the host under the sanitizers."""
+
+import shutil
+
+import pytest
+from helpers import ROOT
+from native_build import SANITIZE, build, fuzz, target_object
+
+pytestmark = pytest.mark.xdist_group("sanitized")
+DRIVER = ["-c", "tests/native/cuda_on_host.cpp"]
+
+
+def against_the_cpu(driver, *arguments):
+    return fuzz("cuda_on_host", [driver, target_object("portable", SANITIZE)], SANITIZE, arguments)
+
+
+def test_it_gives_the_bits_of_the_cpu():
+    result = against_the_cpu(build("cuda.o", [*SANITIZE, *DRIVER]), 120)
+    assert "cuda_on_host matches portable" in result.stdout, result.stdout + result.stderr
+
+
+# file, right, wrong, what the run must say
+FAULTS = [
+    ("dense_kernel.h", "groups - first + kThreads - 1", "groups - first", "values differ"),
+    ("general_kernel.h", "group >= groups.count", "group > groups.count", "AddressSanitizer"),
+    ("driver.h", "work.start += skipped", "work.start += count", "values differ"),
+    (
+        "dense_kernel.h",
+        "index = first * D::kLength",
+        "index = uint32_t(first * D::kLength)",
+        "past 2^32",
+    ),
+]
+
+
+@pytest.mark.parametrize(("file", "right", "wrong", "report"), FAULTS)
+def test_it_catches_a_planted_fault(file, right, wrong, report, tmp_path):
+    shutil.copytree(ROOT / "csrc/cuda", tmp_path / "cuda")
+    path = tmp_path / "cuda" / file
+    assert path.read_text().count(right) == 1
+    path.write_text(path.read_text().replace(right, wrong))
+    bernoulli = 0
+    driver = build("faulty.o", [*SANITIZE, "-iquote", tmp_path, f"-DTR_ONLY={bernoulli}", *DRIVER])
+    result = against_the_cpu(driver, 120, bernoulli)
+    assert result.returncode != 0 and report in result.stdout + result.stderr
