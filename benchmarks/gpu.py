@@ -18,10 +18,13 @@ def curand(name: str, n: int) -> dict[str, Job]:
     with contextlib.suppress(ImportError):
         import cupy
 
-        state = cupy.random.RandomState(0, method=cupy.cuda.curand.CURAND_RNG_PSEUDO_PHILOX4_32_10)
-        draw = {"uniform": state.random_sample, "normal": state.standard_normal}.get(name)
-        if draw:
-            return {"cuRAND": partial(draw, n, dtype=cupy.float32)}
+        library = cupy.cuda.curand
+        if name in ("uniform", "normal"):
+            state = library.createGenerator(library.CURAND_RNG_PSEUDO_PHILOX4_32_10)
+            out = torch.empty(n, device="cuda")
+            if name == "uniform":
+                return {"cuRAND": lambda: library.generateUniform(state, out.data_ptr(), n)}
+            return {"cuRAND": lambda: library.generateNormal(state, out.data_ptr(), n, 0, 1)}
     return {}
 
 

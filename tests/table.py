@@ -101,15 +101,58 @@ FILLS = [
           (1e8, 1e-6), (1e7, 1e-7), (1e7, 0.5), (1e15, 1e-14)],
          [(-1, 0.5), (2.5, 0.5), (nan, 0.5), (inf, 0.5), (1e16, 0.5), (5, 1.5), (5, nan)],
          COUNTS, discrete=True),
+    Fill("cauchy", stats.cauchy, [(1.0, 2.0), (0.0, 1e-20)], [(nan, 1), (0, -1)]),
+    Fill("laplace", stats.laplace, [(1.0, 2.0), (0.0, 1e30)], [(inf, 1), (0, -1)]),
+    Fill("gumbel", stats.gumbel_r, [(1.0, 2.0), (0.0, 1e-20)], [(nan, 1), (0, -1)]),
+    Fill("gamma", lambda a, rate: stats.gamma(a, scale=1 / rate),
+         [(2.5, 2.0), (1.0, 1.0), (0.999, 1.0), (0.3, 5.0), (1e-2, 1e-10), (1e-4, 1.0), (30.0, 1.0),
+          (1e4, 1.0), (1e8, 1.0)],
+         [(0, 1), (-1, 1), (nan, 1), (inf, 1), (1e31, 1), (1, 0), (1, inf)]),
+    Fill("beta", stats.beta,
+         [(2.0, 5.0), (0.5, 0.5), (1.0, 1.0), (1e-3, 1e-3), (1e-4, 1e8), (0.1, 3.0), (1e8, 1e8),
+          (3.0, 1e6), (100.0, 2.0)],
+         [(0, 1), (1, 0), (nan, 1), (1, inf)]),
+    Fill("poisson", stats.poisson,
+         [(30.0,), (1e-3,), (0.5,), (9.99,), (10.0,), (14.05,), (105.0,), (1e4,), (1e9,)],
+         [(-1,), (nan,), (inf,), (1.1e16,)], COUNTS, discrete=True),
+    Fill("geometric", stats.geom, [(0.25,), (0.99,), (1e-3,), (1e-12,)],
+         [(0,), (1.5,), (nan,)], COUNTS, discrete=True),
+    Fill("randint", stats.randint,
+         [(-3, 50), (0, 2), (0, 3 * 2**26), (0, 3 * 2**30), (5, 2**32 + 5), (-(2**61), 2**62)],
+         [(5, 5), (6, 5)],
+         (torch.int64, torch.int32, torch.int16, torch.int8, torch.bfloat16), discrete=True),
 ]  # fmt: skip
 
 EFFECTS = [
     Effect("dropout", (0.3,)),
     Effect("alpha_dropout", (0.3,), options=(("training", True),)),
     Effect("affine_dropout", (0.3,), options=(("scale", 2.0), ("shift", 0.5), ("fill", -1.0))),
+    Effect("dropout_add", (0.3,), inputs=2, writes=False),
+    Effect("merge", (0.3,), inputs=2, writes=False),
+    Effect("gaussian_dropout", (0.3,), writes=False),
+    Effect("gaussian_noise", (0.3,), writes=False),
 ]
 
-DRAWS = [*FILLS, *EFFECTS]
+
+class Rounding(Effect):
+    """Rounds to float8, whose values every wider dtype holds, and then converts back."""
+
+    def on(self, x, **keywords):
+        return super().on(x * 1.1, **keywords).to(x.dtype)
+
+
+class Adding(Effect):
+    def on(self, x, **keywords):
+        small = torch.finfo(x.dtype).eps / 3
+        return tr.stochastic_add_(x.clone(), 1.0, alpha=small, **keywords)
+
+
+ROUNDINGS = [
+    Rounding("stochastic_round", (torch.float8_e5m2,), writes=False),
+    Adding("stochastic_add_", (), writes=False, dtypes=(torch.float32, *FLOATING[2:])),
+]
+
+DRAWS = [*FILLS, *EFFECTS, *ROUNDINGS]
 
 
 def each(rows):

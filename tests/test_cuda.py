@@ -81,6 +81,7 @@ def test_capture_refuses_what_it_would_freeze():
 
 def test_it_runs_on_the_current_stream():
     x, side = torch.zeros(2**20, device="cuda"), torch.cuda.Stream()
+    tr.dropout(x.fill_(0), key=KEY)  # loading a kernel would synchronise
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
         torch.cuda._sleep(200_000_000)

@@ -22,7 +22,7 @@ def test_it_gives_the_bits_of_the_cpu():
 # file, right, wrong, what the run must say
 FAULTS = [
     ("dense_kernel.h", "groups - first + kThreads - 1", "groups - first", "values differ"),
-    ("general_kernel.h", "group >= groups.count", "group > groups.count", "AddressSanitizer"),
+    ("group.h", "size - index, N)", "size - index + 1, N)", "AddressSanitizer"),
     ("driver.h", "work.start += skipped", "work.start += count", "values differ"),
     (
         "dense_kernel.h",

@@ -13,14 +13,14 @@ import torchrand as tr
 
 FIVE_SIGMA = 5.7e-7
 HALVES = [torch.float16, torch.bfloat16]
-QUANTILES = [1e-4, 1e-3, *np.linspace(0.01, 0.99, 50), 1 - 1e-3, 1 - 1e-4]
+QUANTILES = [5e-5, 1e-3, *np.linspace(0.01, 0.99, 50), 1 - 1e-3, 1 - 1e-4]
 
 
 @each_params(FILLS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_goodness_of_fit(draw, params, dtype):
     if draw.discrete:
-        dtype = torch.float64 if dtype is torch.float64 and dtype in draw.dtypes else torch.int64
+        dtype = dtype if dtype is torch.float64 and dtype in draw.dtypes else torch.int64
     law, n = draw.law(*params), 500_000
     x = draw.function(*params, n, dtype=dtype, key=KEY).double().numpy()
     edges = law.ppf(QUANTILES)
@@ -30,7 +30,7 @@ def test_goodness_of_fit(draw, params, dtype):
             dtype
         )
         edges = (edges.double() / 2 + edges.nextafter(edges + math.inf).double() / 2).numpy()
-        edges = edges[edges < law.support()[1] - 4 * limits.eps]
+        edges = edges[edges < law.support()[1] * (1 - 4 * limits.eps * np.sign(law.support()[1]))]
     edges = np.unique(edges[law.cdf(edges) < 1 - 1e-5])
     counts = np.bincount(np.searchsorted(edges, x), minlength=len(edges) + 1)
     assert stats.chisquare(counts, n * np.diff([0, *law.cdf(edges), 1])).pvalue > FIVE_SIGMA
@@ -122,6 +122,7 @@ MOMENTS = [
     (tr.trunc_normal, (0, 1, 1, math.inf), 1.52514, 0.199098),
     (tr.trunc_normal, (0, 1, 5.5, 1e6), 5.67141, 0.027862),
     (tr.exponential, (2,), 0.5, 0.25),
+    (tr.gamma, (2, 2), 1, 0.5),
     (tr.binomial, (20, 0.2), 4, 1.78885**2),
     (tr.binomial, (1e8, 1e-6), 100, 100),
 ]
@@ -159,3 +160,35 @@ def test_a_narrow_uniform_is_the_real_one_rounded():
     counts = tr.uniform(2**24, 2**24 + 6, 60_000, key=KEY).unique(return_counts=True)[1]
     for count, share in zip(counts, (1 / 6, 1 / 3, 1 / 2), strict=True):
         assert_rate(count, 60_000, share)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.int64])
+def test_poisson_at_its_largest_rate(dtype):
+    x = tr.poisson(1e16, 10**6, dtype=dtype, key=KEY) - 10**16
+    assert_moments(x, 0, 1e16)
+    assert_mean(x % 2, 0 if dtype.is_floating_point else 0.5)
+
+
+def test_counts_at_the_ends():
+    assert not tr.poisson(0, 999).any() and (tr.geometric(1, 999) == 1).all()
+    assert tr.poisson(127, 999, dtype=torch.int8).max() == 127
+    assert (tr.geometric(1e-30, 99, dtype=torch.int16) == 32767).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_tiny_beta_is_seldom_in_the_middle(dtype):
+    x = tr.beta(0.001, 0.001, 4 * 10**6, dtype=dtype, key=KEY)
+    assert_rate(((x > 0.4) & (x < 0.6)).sum(), x.numel(), 0.000405)
+
+
+@pytest.mark.parametrize(
+    "a", [(1.0, 2.0, 5.0), (1e-4, 2e-4, 1e-4), (1e8, 1e8, 2e8), (0.01, 1e3, 1.0)]
+)
+def test_dirichlet_has_beta_marginals(a):
+    x = tr.dirichlet(torch.tensor(a, dtype=torch.float64), 200_000, key=KEY)
+    assert (x > 0).all() and ((x.sum(-1) - 1).abs() < 1e-15).all()
+    for i, own in enumerate(a):
+        law = stats.beta(own, sum(a) - own)
+        assert_mean(x[:, i], law.mean(), law.std())
+        for edge in (law.mean(), law.mean() / 2):
+            assert_rate((x[:, i] < edge).sum(), len(x), law.cdf(edge))

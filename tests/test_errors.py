@@ -1,7 +1,6 @@
 """Bad input gets a clear error, after which nothing was written and no generator moved."""
 
 import contextlib
-import inspect
 import math
 
 import pytest
@@ -25,7 +24,9 @@ def refused(error, match):
 
 @each_params(FILLS, "bad")
 def test_bad_parameters(draw, params):
-    names = "|".join(list(inspect.signature(draw.function).parameters)[: len(params)])
+    names = "|".join(
+        a.name for a in getattr(torch.ops.torchrand, draw.name).default._schema.arguments
+    )
     message = rf"torchrand\.{draw.name}_?: ({names}) .*got "
     out, fill = torch.zeros(3000, dtype=draw.dtypes[0]), getattr(tr, draw.name + "_")
     with refused(ValueError, message):

@@ -1,9 +1,13 @@
 """The examples run. Each checks its own claims, and exits with an error if one fails."""
 
+import pytest
 from helpers import python
 
 
-def test_train():
-    result = python("examples/train.py")
-    assert result.returncode == 0, result.stderr
-    assert "identical" in result.stdout
+@pytest.mark.parametrize(
+    ("name", "says"),
+    [("train", "identical"), ("vae", "bound rose"), ("token_sampling", "same text")],
+)
+def test_example(name, says):
+    result = python(f"examples/{name}.py")
+    assert result.returncode == 0 and says in result.stdout, result.stdout + result.stderr

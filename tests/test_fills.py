@@ -52,7 +52,9 @@ def test_torchs_keywords():
     assert_same(like, expected)
 
 
-@each(FILLS)
+@each(
+    [fill for fill in FILLS if fill.name != "randint"]
+)  # whose bounds are positional, as in torch
 def test_the_twin_has_the_same_parameters(draw):
     new, twin = (inspect.signature(getattr(tr, draw.name + end)).parameters for end in ("", "_"))
     assert list(twin) == ["tensor", *[n for n in new if n not in ("size", "dtype", "device")]]
@@ -69,11 +71,11 @@ def test_a_parameter_may_be_the_tensor_being_filled():
 @each_dtype(FILLS)
 def test_a_fill_allocates_only_its_result(draw, dtype):
     out = torch.empty(300, 200, dtype=dtype).T
-    first = torch.full(out.shape, draw.params[0][0], dtype=draw.dtypes[2])
+    first = torch.full(out.shape, draw.params[0][0], dtype=draw.dtypes[0])
     assert allocations(lambda: draw(out.shape, dtype)) == [out.nbytes]
-    assert allocations(lambda: draw.function(first, *draw.params[0][1:], dtype=dtype)) == [
-        out.nbytes
-    ]
+    assert allocations(
+        lambda: draw.function(first, *draw.params[0][1:], out.shape, dtype=dtype)
+    ) == [out.nbytes]
     assert allocations(lambda: draw.over(out)) == []
 
 

@@ -136,3 +136,9 @@ def test_inference_mode_leaves_it_usable():
         tr.rand(8, generator=g)
     tr.dropout(torch.ones(8, requires_grad=True), generator=g).sum().backward()
     assert g.get_offset() == 16
+
+
+def test_a_generator_stored_on_a_missing_gpu_opens_on_the_cpu():
+    g = tr.Generator(0)
+    g.__setstate__({"format": 1, "seed": 5, "offset": 8, "device": "cuda:99"})
+    assert_same(g.get_state(), tr.key(5, 8))

@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from helpers import KEY, assert_same
+from helpers import KEY, assert_mean, assert_same
 from table import EFFECTS, FILLS, each
 from torch.autograd import gradcheck, gradgradcheck
 
@@ -59,7 +59,7 @@ def test_parameters(draw, device):
 @pytest.mark.parametrize(
     "bounds", [(6.0, 7.0), (-30.0, -29.0), (1.0, 1.01), (-math.inf, 0.5), (8.0, math.inf)]
 )
-def test_trunc_normal_in_its_tails(bounds):
+def test_trunc_normal_in_its_tails(bounds, device):
     finite = [torch.tensor(b) for b in bounds if math.isfinite(b)]
 
     def draw(mean, std, *ends):
@@ -67,7 +67,7 @@ def test_trunc_normal_in_its_tails(bounds):
         b = ends[-1] if math.isfinite(bounds[1]) else bounds[1]
         return tr.trunc_normal(mean, std, a, b, 20, key=KEY)
 
-    check(draw, torch.tensor(0.1), torch.tensor(0.9), *finite)
+    check(draw, torch.tensor(0.1, device=device), torch.tensor(0.9), *finite)
 
 
 @each(INVERTED)
@@ -173,3 +173,55 @@ def test_a_leaf_that_is_a_view_is_filled_as_a_parameter():
 def test_an_operator_does_not_take_small_tensors_for_numbers():
     mean = torch.zeros(1, requires_grad=True)
     assert torch.ops.torchrand.normal(KEY, [2], mean, torch.ones(1)).requires_grad
+
+
+@each([fill for fill in FILLS if not fill.discrete])
+def test_numbers_mix_with_tensors_on_another_device(draw):
+    first = torch.full((3,), draw.params[0][0], device="meta")
+
+    def function(x):
+        return draw.function(x, *draw.params[0][1:], key=KEY)
+
+    assert torch.func.jvp(function, (first,), (first,))[1].is_meta
+    assert torch.func.grad(lambda x: function(x).sum())(first).is_meta
+
+
+def mean_gradients(function, params, statistic):
+    params = [torch.full((200_000,), p, dtype=torch.float64, requires_grad=True) for p in params]
+    return torch.autograd.grad(statistic(function(*params, key=KEY)).sum(), params)
+
+
+@pytest.mark.parametrize("a", [1e-4, 0.05, 0.9, 2.5, 1e3, 1e8])
+def test_gamma_has_the_gradients_of_its_moments(a):
+    by_a, by_rate = mean_gradients(tr.gamma, (a, 2.0), lambda x: x)
+    assert_mean(by_a, 1 / 2)
+    assert_mean(by_rate, -a / 4)
+    assert_mean(mean_gradients(tr.gamma, (a, 1.0), lambda x: x * x)[0], 2 * a + 1)
+
+
+@pytest.mark.parametrize(("a", "b"), [(2.0, 5.0), (1e-3, 1e-3), (0.5, 3.0), (3.0, 1e6), (1e8, 1e8)])
+def test_beta_and_dirichlet_have_the_gradients_of_their_means(a, b):
+    def first_of_dirichlet(a, b, key):
+        return tr.dirichlet(torch.stack([a, b], -1), key=key)[:, 0]
+
+    for function in (tr.beta, first_of_dirichlet):
+        by_a, by_b = mean_gradients(function, (a, b), lambda x: x)
+        assert_mean(by_a, b / (a + b) ** 2)
+        assert_mean(by_b, -a / (a + b) ** 2)
+
+
+@pytest.mark.parametrize("function", [tr.gamma, tr.beta])
+def test_implicit_gradients_agree_between_modes_and_dtypes(function):
+    a = torch.tensor([0.3, 2.0, 50.0]).repeat(20_000).requires_grad_()
+    x = function(a, 2.0, key=KEY)
+    (grad,) = torch.autograd.grad(x.sum(), a, create_graph=True)
+    forward = torch.func.jvp(lambda a: function(a, 2.0, key=KEY), (a,), (torch.ones_like(a),))[1]
+    torch.testing.assert_close(forward, grad)
+    assert_mean(grad[1::3], 1 / 2 if function is tr.gamma else 2 / 16)
+    with pytest.raises(NotImplementedError):
+        grad.sum().backward()
+
+
+@pytest.mark.parametrize("dim", [0, -1])
+def test_gumbel_softmax(dim, device):
+    check(lambda x: tr.gumbel_softmax(x, 0.7, dim=dim, key=KEY), torch.randn(3, 4, device=device))

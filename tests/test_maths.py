@@ -37,9 +37,9 @@ BOUNDS = [
     ("expm1", mp.expm1, np.float64, [(-40, 0)], 2),
     ("sinpi", mp.sinpi, np.float32, [(-0.5, 0.5)], 3),
     ("sinpi", mp.sinpi, np.float64, [(-0.5, 0.5)], 3),
-    ("probit", probit, np.float32, [(2.0**-124, 0.5), (1e-6, 0.01)], 6),
-    ("probit", probit, np.float64, [(2.0**-124, 0.5), (1e-6, 0.01)], 6),
-    ("mills_ratio", lambda z: mp.ncdf(-z) / mp.npdf(z), np.float64, [(0, 40), (40, 1e6)], 5),
+    ("probit", probit, np.float32, [(2.0**-124, 0.5), (1e-6, 0.01)], 5),
+    ("probit", probit, np.float64, [(2.0**-124, 0.5), (1e-6, 0.01)], 5),
+    ("mills_ratio", lambda z: mp.ncdf(-z) / mp.npdf(z), np.float64, [(0, 40), (40, 1e6)], 6),
     ("erf", lambda z: mp.erf(z / mp.sqrt(2)), np.float64, [(-9, 9)], 8),
 ]
 

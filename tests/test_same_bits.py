@@ -144,7 +144,7 @@ def test_empty_and_zero_dimensional(draw, dtype, device):
 def test_positions_pass_2_to_the_32(draw, device):
     far = draw((1, 50), device=device, key=KEY, window=tr.Window((3, 2**32), (2, 5)))[0]
     assert_same(far, draw((50,), key=KEY + torch.tensor([0, 2**33 + 5])))
-    assert not torch.equal(far, draw((55,), key=KEY)[5:])
+    assert not torch.equal(far.cpu(), draw((55,), key=KEY)[5:])
 
 
 @pytest.mark.skipif(

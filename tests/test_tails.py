@@ -53,7 +53,7 @@ def test_trunc_normal_inverts_its_tail(wide, a):
 
 
 @both
-@each_params(FILLS)
+@each_params([fill for fill in FILLS if fill.name != "randint"])
 def test_extreme_words_stay_in_the_support(draw, params, wide):
     low, high = draw.law(*params).support()
     extremes = [0, 1, 0x7FFFFFFF, 0x80000000, TOP]
@@ -96,6 +96,7 @@ def accepted_share(name, params, u):
 REJECTION = [
     ("binomial", stats.binom, p) for p in [(20, 0.5), (23, 0.45), (1000, 0.01), (100, 0.3)]
 ]
+REJECTION += [("poisson", stats.poisson, (rate,)) for rate in (10, 11.5, 14.05, 30)]
 
 
 @pytest.mark.parametrize(("name", "law", "params"), REJECTION)

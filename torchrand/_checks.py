@@ -7,7 +7,7 @@ import numbers
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -43,6 +43,7 @@ class Rule:
     needs: str
     holds: Callable[[float], bool]
     in_float32: Rule | None = None
+    schema_type: ClassVar[str] = "float"
 
     def check(
         self, function: str, name: str, value: object, dtype: torch.dtype = torch.float64
@@ -153,6 +154,23 @@ def check_tensor(function: str, name: str, tensor: object, dtypes: Sequence[torc
         check_dtype(function, f"the dtype of {name}", tensor.dtype, dtypes)
     if not tensor.is_cpu:
         as_device(function, f"the device of {name}", tensor.device)
+
+
+def check_rows(function: str, name: str, tensor: Any, dtypes: Sequence[torch.dtype]) -> Tensor:
+    """That a tensor has a last dimension, with something in it."""
+    check_tensor(function, name, tensor, dtypes)
+    if tensor.dim() == 0 or tensor.shape[-1] == 0:
+        raise bad_value(
+            function, name, "have a last dimension that is not empty", tuple(tensor.shape)
+        )
+    return tensor
+
+
+def as_dim(function: str, dim: object, rank: int) -> int:
+    index = as_integer(function, "dim", dim)
+    if not -rank <= index < rank:
+        raise bad_value(function, "dim", f"be one of the input's {rank} dimensions", index)
+    return index % rank
 
 
 def check_broadcasts(function: str, name: str, own: Sequence[int], shape: Sequence[int]) -> None:

@@ -131,7 +131,7 @@ def _trunc_normal_slope(draw: Draw, name: str, *params: Tensor) -> Tensor:
     the interval that is nearest the mean.
     """
     mean, std, a, b = (param.double() for param in params)
-    origin, std = mean.clamp(a, b).detach(), std + 1e-100
+    origin, std = mean.maximum(a).minimum(b).detach(), std + 1e-100
     # Past 1e4 deviations the terms cancel. The law is exponential there, so it can be moved in.
     shrink = (1e4 * std / (mean - origin).abs()).clamp(1e-100, 1).detach()
     centre = (mean - origin) * shrink / std
@@ -200,3 +200,66 @@ def exponential(
 
 
 exponential_ = in_place(exponential)
+
+
+CAUCHY = _location_scale("cauchy", "median", "sigma")
+
+
+def cauchy(
+    median: Param = 0.0,
+    sigma: Param = 1.0,
+    size: Size | None = None,
+    *,
+    dtype: torch.dtype | None = None,
+    device: Device | None = None,
+    generator: Source | None = None,
+    key: Tensor | None = None,
+    window: Window | None = None,
+) -> Tensor:
+    """Cauchy: the density is proportional to 1 / (1 + ((x - median) / sigma)^2)."""
+    return CAUCHY.draw((median, sigma), size, dtype, device, generator, key, window)
+
+
+cauchy_ = in_place(cauchy)
+
+
+LAPLACE = _location_scale("laplace", "loc", "scale")
+
+
+def laplace(
+    loc: Param = 0.0,
+    scale: Param = 1.0,
+    size: Size | None = None,
+    *,
+    dtype: torch.dtype | None = None,
+    device: Device | None = None,
+    generator: Source | None = None,
+    key: Tensor | None = None,
+    window: Window | None = None,
+) -> Tensor:
+    """Laplace: the density is proportional to exp(-|x - loc| / scale)."""
+    return LAPLACE.draw((loc, scale), size, dtype, device, generator, key, window)
+
+
+laplace_ = in_place(laplace)
+
+
+GUMBEL = _location_scale("gumbel", "loc", "scale")
+
+
+def gumbel(
+    loc: Param = 0.0,
+    scale: Param = 1.0,
+    size: Size | None = None,
+    *,
+    dtype: torch.dtype | None = None,
+    device: Device | None = None,
+    generator: Source | None = None,
+    key: Tensor | None = None,
+    window: Window | None = None,
+) -> Tensor:
+    """Gumbel: the distribution function is exp(-exp(-(x - loc) / scale))."""
+    return GUMBEL.draw((loc, scale), size, dtype, device, generator, key, window)
+
+
+gumbel_ = in_place(gumbel)

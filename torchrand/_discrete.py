@@ -85,3 +85,45 @@ def binomial(
 
 
 binomial_ = in_place(binomial)
+
+
+_MEAN = Rule("be in [0, 1e16]", lambda x: 0 <= x <= 1e16)
+POISSON = Law("poisson", {"rate": _MEAN}, check=_check_fits("rate"), dtypes=_COUNTS)
+
+
+def poisson(
+    rate: Param,
+    size: Size | None = None,
+    *,
+    dtype: torch.dtype | None = None,
+    device: Device | None = None,
+    generator: Source | None = None,
+    key: Tensor | None = None,
+    window: Window | None = None,
+) -> Tensor:
+    """Poisson with mean `rate`. The time does not grow with the rate."""
+    return POISSON.draw((rate,), size, dtype, device, generator, key, window)
+
+
+poisson_ = in_place(poisson)
+
+
+_CHANCE = Rule("be in [1e-300, 1]", lambda x: 1e-300 <= x <= 1)
+GEOMETRIC = Law("geometric", {"p": _CHANCE}, dtypes=_COUNTS)
+
+
+def geometric(
+    p: Param,
+    size: Size | None = None,
+    *,
+    dtype: torch.dtype | None = None,
+    device: Device | None = None,
+    generator: Source | None = None,
+    key: Tensor | None = None,
+    window: Window | None = None,
+) -> Tensor:
+    """The number of the first success, from 1, in trials of probability `p`."""
+    return GEOMETRIC.draw((p,), size, dtype, device, generator, key, window)
+
+
+geometric_ = in_place(geometric)

@@ -169,6 +169,7 @@ class _Structured:
 _DROPOUT1D = _Structured("dropout1d", DROPOUT, {2: 1, 3: 2}, 0)
 _DROPOUT2D = _Structured("dropout2d", DROPOUT, {}, 2)
 _DROPOUT3D = _Structured("dropout3d", DROPOUT, {5: 2}, 1)
+_DROP_PATH = _Structured("drop_path", DROPOUT, {}, 1)
 _FEATURE_ALPHA_DROPOUT = _Structured("feature_alpha_dropout", ALPHA_DROPOUT, {}, 2)
 
 
@@ -230,3 +231,16 @@ def feature_alpha_dropout(
 ) -> Tensor:
     """Alpha dropout of whole channels of (N, C, ...)."""
     return _FEATURE_ALPHA_DROPOUT.apply(input, p, training, inplace, out, generator, key, window)
+
+
+def drop_path(
+    input: Tensor,
+    p: float = 0.5,
+    training: bool = True,
+    *,
+    generator: Source | None = None,
+    key: Tensor | None = None,
+    window: Window | None = None,
+) -> Tensor:
+    """Dropout of whole samples, along the first dimension: stochastic depth."""
+    return _DROP_PATH.apply(input, p, training, False, None, generator, key, window)

@@ -14,11 +14,18 @@ from ._operator import WINDOW, Operator, Partial, Writer, pad_mask
 from ._source import check_source, take_key
 
 
+def _promoted(inputs: Sequence[Tensor], _: object) -> torch.dtype:
+    if len(inputs) == 1 or inputs[1].dim() == 0 < inputs[0].dim():
+        return inputs[0].dtype
+    return torch.promote_types(inputs[0].dtype, inputs[1].dtype)
+
+
 class Effect:
     """An elementwise function of tensors and the stream, such as a dropout.
 
     `rules` names its numbers, with any defaults, as a schema does. `constants` turns them into the
-    parameters of the C++ `sampler`. The operators are `name`, `name_` and `name_out`.
+    parameters of the C++ `sampler`. `dtype(inputs, numbers)` is the result's. The operators are
+    `name`, `name_` and `name_out`.
     """
 
     def __init__(
@@ -30,19 +37,24 @@ class Effect:
         constants: Callable[..., Sequence[float]],
         partial: Partial,
         others: Sequence[str] = (),
+        dtype: Callable[[Sequence[Tensor], Sequence[Any]], torch.dtype] = _promoted,
+        input_dtypes: Sequence[torch.dtype] = _checks.FLOATING,
     ) -> None:
+        self.dtype, self.input_dtypes = dtype, input_dtypes
         self.name, self.sampler, self.constants = name, sampler, constants
         self.inputs = ("input", *others)
         self.rules = {text.partition("=")[0]: rule for text, rule in rules.items()}
         rest = "".join(f"Tensor {other}, " for other in others) + "Tensor key, "
         rest += (
-            "".join(f"float {text}, " for text in rules) + "SymInt[]? mask_shape=None, " + WINDOW
+            "".join(f"{rule.schema_type} {text}, " for text, rule in rules.items())
+            + "SymInt[]? mask_shape=None, "
+            + WINDOW
         )
         self.pure = Operator(
             name,
             f"Tensor input, {rest}",
             check=lambda *args: self._check_raw(None, *args),
-            allocate=lambda input, *_: torch.empty_like(input),
+            allocate=self._allocate,
             run=self._run,
             partial=partial,
         )
@@ -72,9 +84,15 @@ class Effect:
         rows = _rows(self.name, inputs[0].shape, mask, whole, start)
         _keys.check_batch(self.name, _keys.as_key(self.name, "key", key), rows)
         if out is not None:
-            _checks.check_out(self.name, out, inputs[0].shape, inputs[0].dtype, inputs[0].device)
+            _checks.check_out(
+                self.name, out, inputs[0].shape, self.dtype(inputs, numbers), inputs[0].device
+            )
             _checks.check_broadcasts(self.name, "input", inputs[0].shape, out.shape)
             _memory.check_writable(self.name, out, inputs)
+
+    def _allocate(self, *args: Any) -> Tensor:
+        count = len(self.inputs)
+        return torch.empty_like(args[0], dtype=self.dtype(args[:count], args[count + 1 :]))
 
     def _run(self, out: Tensor, *args: Any) -> None:
         count = len(self.inputs)
@@ -98,9 +116,9 @@ class Effect:
         self, function: str, inputs: Sequence[Tensor], numbers: Sequence[Any]
     ) -> list[float]:
         input = inputs[0]
-        _checks.check_tensor(function, "input", input, _checks.FLOATING)
+        _checks.check_tensor(function, "input", input, self.input_dtypes)
         for i in range(1, len(inputs)):
-            _checks.check_tensor(function, self.inputs[i], inputs[i], _checks.FLOATING)
+            _checks.check_tensor(function, self.inputs[i], inputs[i], self.input_dtypes)
             _checks.check_on(function, self.inputs[i], inputs[i], input.device)
             _checks.check_broadcasts(function, self.inputs[i], inputs[i].shape, input.shape)
         return self._check_numbers(function, numbers, input.dtype)
@@ -143,7 +161,7 @@ class Effect:
         rows = _rows(function, shape, mask, whole, start)
         target = input if inplace else out
         if target is not None:
-            _checks.check_out(function, target, shape, input.dtype, input.device)
+            _checks.check_out(function, target, shape, self.dtype(inputs, numbers), input.device)
             _memory.check_not_leaf(function, target)
             _memory.check_writable(function, target, inputs)
         if not training and out is not None:
@@ -164,7 +182,7 @@ class Effect:
 
 def _resized(out: Tensor, input: Tensor) -> Tensor:
     # Not resize_, which could grow a view into the input.
-    return out if out.shape == input.shape else out.set_(torch.empty_like(input))  # type: ignore[arg-type]
+    return out if out.shape == input.shape else out.set_(torch.empty_like(input, dtype=out.dtype))  # type: ignore[call-overload]
 
 
 def _rows(function: str, shape: Sequence[int], mask: Any, whole: Any, start: Any) -> Sequence[int]:

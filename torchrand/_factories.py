@@ -63,7 +63,7 @@ def create(
     if out.shape == shape:
         law.draw(params, Into(out), None, None, *source, function)
     else:
-        out.set_(law.draw(params, shape, chosen, out.device, *source, function))  # type: ignore[arg-type]
+        out.set_(law.draw(params, shape, chosen, out.device, *source, function))  # type: ignore[call-overload]
     return out.requires_grad_() if requires_grad else out
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _checks, _keys
+from . import _checks, _gpu, _keys
 from ._checks import Device
 
 # One lock for all: it is held for two small tensor operations, and a Generator stays picklable.
@@ -83,7 +83,7 @@ class Generator:
             shape = tuple(state.shape)
             raise _checks.bad_value("Generator.set_state", "state", "have shape (2,)", shape)
         with _lock:
-            self._state.copy_(state)
+            self._state.copy_(_gpu.moved("Generator.set_state", state, self.device))
         return self
 
     def reserve(self, n: int) -> Tensor:
@@ -114,7 +114,12 @@ class Generator:
     def __setstate__(self, stored: dict[str, Any]) -> None:
         if stored["format"] != 1:
             raise ValueError(f"this Generator has format {stored['format']}: upgrade torchrand")
-        self._adopt(_keys.key(stored["seed"], stored["offset"], device=stored["device"]))
+        device = torch.device(stored["device"])
+        if device.type == "cuda" and (
+            _gpu.problem or (device.index or 0) >= torch.cuda.device_count()
+        ):
+            device = torch.device("cpu")  # which draws the same values
+        self._adopt(_keys.key(stored["seed"], stored["offset"], device=device))
 
     def __repr__(self) -> str:
         where = "" if self._state.is_cpu else f", device='{self.device}'"

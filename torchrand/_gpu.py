@@ -6,6 +6,7 @@ import json
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 
 def _load() -> tuple[str | None, str | None]:
@@ -42,5 +43,15 @@ def is_capturing(device: torch.device) -> bool:
 def frozen_error(function: str) -> RuntimeError:
     return RuntimeError(
         f"torchrand.{function}: a CUDA graph would freeze a key or generator that is on the CPU, "
-        "and repeat its values. Move it to the GPU first: generator.to('cuda') or key.cuda()"
+        "and repeat its values. Move it to the GPU first: generator.to('cuda') or key.cuda(). "
+        "A compiled model needs such a generator, since its default key is drawn on the CPU"
     )
+
+
+def moved(function: str, tensor: Tensor, device: torch.device) -> Tensor:
+    """The tensor on `device`. A copy from the CPU does not wait, and is refused under capture."""
+    if tensor.is_cpu and is_capturing(device):
+        raise frozen_error(function)
+    # Pinned memory would be read later, after the caller may have changed it.
+    staged = tensor.is_cpu and device.type == "cuda" and not torch.compiler.is_compiling()
+    return tensor.to(device, non_blocking=staged and not tensor.is_pinned())

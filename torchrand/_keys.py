@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _checks, _native
+from . import _checks, _gpu, _native
 from ._checks import Device
 from ._operator import Operator
 
@@ -107,5 +107,5 @@ def fold_in(key: Tensor, data: Integers) -> Tensor:
     """An independent key for each value of `data`, which broadcasts with the key's batch."""
     key = as_key("fold_in", "key", key)
     if isinstance(data, Tensor) and key.is_cpu:
-        key = key.to(data.device)
+        key = _gpu.moved("fold_in", key, data.device)
     return _children("fold_in", key, _as_int64("fold_in", "data", data, key.device), _TAG_FOLD_IN)

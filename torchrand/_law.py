@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec
 import torch
 from torch import Tensor
 
-from . import _checks, _keys, _memory, _native, _window
+from . import _checks, _gpu, _keys, _memory, _native, _window
 from ._checks import Rule
 from ._operator import WINDOW, Operator, Writer
 from ._source import take_key
@@ -38,6 +38,7 @@ class Law:
     """
 
     number_type, param_dtype = "float", torch.float64
+    param_dtypes: Sequence[torch.dtype] = _checks.REAL
 
     def __init__(
         self,
@@ -98,7 +99,7 @@ class Law:
         *params, dtype, device, _, _ = rest
         tensors = [param for param in params if isinstance(param, Tensor)]
         device = device or _device_of([*tensors, key])
-        return torch.empty(size, dtype=dtype or self._dtype_of(tensors), device=device)
+        return torch.empty(size, dtype=dtype or self.dtype_of(tensors), device=device)
 
     def _run(self, out: Tensor, key: Tensor, size: Sequence[int], *rest: Any) -> None:
         *params, _, _, whole, start = rest
@@ -106,7 +107,7 @@ class Law:
             drawn = _native.draw(self.name, out, key, (), params, whole, start)
         else:
             # Only a number of the kernel's own type can go to another device by value.
-            tensors = [t if t.dim() else t.to(self.param_dtype) for t in self._as_tensors(params)]
+            tensors = [t if t.dim() else t.to(self.param_dtype) for t in self.as_tensors(params)]
             drawn = _native.draw(self.name, out, key, tensors, (), whole, start)
         if not drawn:
             self._check_values(self.name, params, out.dtype)
@@ -117,7 +118,7 @@ class Law:
             return None
         params = [arguments[each] for each in self.rules]
         # A half-precision result is the float32 one, rounded, and its gradients sum in float32.
-        drawn = arguments["dtype"] or self._dtype_of(params)
+        drawn = arguments["dtype"] or self.dtype_of(params)
         dtype = torch.promote_types(drawn, torch.float32)
         window = arguments["window_shape"], arguments["window_start"]
 
@@ -152,7 +153,7 @@ class Law:
         for name, tensor in tensors.items():
             _checks.check_broadcasts(function, name, tensor.shape, shape)
 
-        dtype = self._dtype_of(list(tensors.values())) if dtype is None else dtype
+        dtype = self.dtype_of(list(tensors.values())) if dtype is None else dtype
         _checks.check_dtype(function, "dtype", dtype, self.dtypes)
         if device is None:
             device = _device_of(list(tensors.values()) or [torch.empty(0)])
@@ -184,8 +185,10 @@ class Law:
         if any([isinstance(param, Tensor) for param in params]):
             pure, writer = self.from_tensors
             params = [
-                tensor if tensor.is_cpu and tensor.dim() == 0 else tensor.to(device)
-                for tensor in self._as_tensors(params)
+                tensor
+                if tensor.is_cpu and tensor.dim() == 0
+                else _gpu.moved(self.name, tensor, device)
+                for tensor in self.as_tensors(params)
             ]
         if target is None:
             return pure(key, shape, *params, dtype, device, *window)
@@ -195,19 +198,16 @@ class Law:
     def _tensors(self, function: str, params: Sequence[Any]) -> dict[str, Tensor]:
         named = {n: p for n, p in zip(self.rules, params, strict=True) if isinstance(p, Tensor)}
         for name, tensor in named.items():
-            _checks.check_tensor(function, name, tensor, self.param_dtypes())
+            _checks.check_tensor(function, name, tensor, self.param_dtypes)
         return named
 
-    def param_dtypes(self) -> Sequence[torch.dtype]:
-        return _checks.REAL
-
-    def _as_tensors(self, params: Sequence[Param]) -> list[Tensor]:
+    def as_tensors(self, params: Sequence[Param]) -> list[Tensor]:
         return [
             p if isinstance(p, Tensor) else torch.full((), p, dtype=self.param_dtype, device="cpu")
             for p in params
         ]
 
-    def _dtype_of(self, tensors: Sequence[Tensor]) -> torch.dtype:
+    def dtype_of(self, tensors: Sequence[Tensor]) -> torch.dtype:
         """torch's promotion of the floating tensors, else the default."""
         if self.default_dtype is not None:
             return self.default_dtype
@@ -229,7 +229,7 @@ class Law:
             if self.check_together and not torch.compiler.is_dynamo_compiling():
                 self.check_together(function, dtype, *checked)
         elif all([tensor.is_cpu and _memory.is_concrete(tensor) for tensor in tensors]):
-            tensors = self._as_tensors(checked)
+            tensors = self.as_tensors(checked)
             index = _native.find_invalid(self.name, tensors, dtype)
             if index >= 0:
                 found = [t.reshape(-1)[index].item() for t in torch.broadcast_tensors(*tensors)]

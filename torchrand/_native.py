@@ -68,14 +68,18 @@ def draw(
     """Runs a sampler into `out`. If the parameters are invalid, writes nothing and gives False."""
     if out.is_meta:
         return True
-    if not out.is_cpu:
-        if key.is_cpu and _gpu.is_capturing(out.device):
-            raise _gpu.frozen_error(sampler)
-        if not key.is_cpu or key.numel() > 2:  # a single key goes to the kernel by value
-            key = key.to(out.device, non_blocking=key.is_cpu and not key.is_pinned())
-    elif not key.is_cpu:
-        key = key.cpu()
+    # A single CPU key goes to a CUDA kernel by value.
+    if not (
+        key.is_cpu and (out.is_cpu or (key.numel() == 2 and not _gpu.is_capturing(out.device)))
+    ):
+        key = _gpu.moved(sampler, key, out.device)
     return _draw(sampler, out, key, tensors, numbers, whole or (), start or ())
+
+
+def exp_(x: Tensor) -> Tensor:
+    """exp of a float64 tensor, in place, with the same bits on every device."""
+    draw("exp", x, torch.zeros(2, dtype=torch.int64, device=x.device), [x])
+    return x
 
 
 def find_invalid(sampler: str, params: Sequence[Tensor], dtype: torch.dtype) -> int:

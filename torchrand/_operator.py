@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from . import _private
 from ._memory import is_parameter
@@ -260,13 +261,14 @@ class _Derivatives(_private.SingleLevelFunction):
             ctx.mark_dirty(result)
         else:
             result = compute(*arguments)
+        ctx.set_materialize_grads(False)
         saved = [args[i] for i in operator.saves]
         ctx.save_for_backward(*saved)
         if _private.in_forward_mode():
             ctx.save_for_forward(*saved)
         for i in operator.tensors:
             arguments[i] = None
-        ctx.call = operator, arguments, result.shape, result.dtype
+        ctx.call = operator, arguments, result.shape, result.dtype, result.device
         return result
 
     @staticmethod
@@ -275,19 +277,22 @@ class _Derivatives(_private.SingleLevelFunction):
         operator, arguments = _restore(ctx)
         needed, results = ctx.needs_input_grad, [None] * (len(arguments) + 2)
         for i in operator.tensors:
-            if needed[i]:
+            if needed[i] and grads[0] is not None:
                 results[i] = _times_derivative(operator, i, grads[0], arguments)
         return tuple(results)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Tensor | None:
         operator, arguments = _restore(ctx)
-        shape, dtype = ctx.call[2:]
+        shape, dtype, device = ctx.call[2:]
         if not dtype.is_floating_point:
             return None
         with _private.forward_grad(_private.transforming()):  # for an outer jvp
+            for name in operator.saved_names:  # whose tangents at this level are not wanted again
+                if isinstance(arguments.get(name), Tensor) and arguments[name].is_floating_point():
+                    arguments[name] = unpack_dual(arguments[name]).primal
             terms = [
-                _times_derivative(operator, i, tangents[i].expand(shape), arguments)
+                _times_derivative(operator, i, tangents[i].to(device).expand(shape), arguments)
                 for i in operator.tensors
                 if tangents[i] is not None and tangents[i].is_floating_point()
             ]

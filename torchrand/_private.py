@@ -34,3 +34,13 @@ def base_of(tensor: torch.Tensor) -> torch.Tensor:
 def default_arguments(operator: torch._ops.OpOverload) -> dict[str, object]:
     """An operator's arguments in order, each with its default or None."""
     return {argument.name: argument.default_value for argument in operator._schema.arguments}
+
+
+def standard_gamma_grad(concentration: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    """The derivative of a standard gamma's quantile by its concentration, within 0.2%."""
+    return torch._standard_gamma_grad(concentration, x)
+
+
+def assert_async(holds: torch.Tensor, message: str) -> None:
+    """A RuntimeError on the CPU; on CUDA a device assertion, with no synchronisation."""
+    torch._assert_async(holds, message)

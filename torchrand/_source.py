@@ -32,7 +32,8 @@ def check_generator(function: str, generator: object) -> None:
 def _stack(keys: list[Tensor]) -> Tensor:
     if not keys:
         return torch.empty(0, 2, dtype=torch.int64, device="cpu")
-    return torch.stack([each.to(keys[0].device) for each in keys])
+    device = ([each for each in keys if not each.is_cpu] or keys)[0].device
+    return torch.stack([_gpu.moved("draw_key", each, device) for each in keys])
 
 
 def draw_key(generator: Source | None = None) -> Tensor:
@@ -66,6 +67,14 @@ def check_source(function: str, generator: Any, key: Any, rows: Sequence[int] | 
             needs = f"list one generator for each row of the shape {tuple(rows or ())}"
             raise _checks.bad_value(function, "generator", needs, len(generator))
     return key
+
+
+def batch_of(function: str, generator: Any, key: Any) -> tuple[int, ...]:
+    """The batch shape of a source, for draws that take it from there."""
+    key = check_source(function, generator, key, None)
+    if key is not None:
+        return tuple(key.shape[:-1])
+    return (len(generator),) if isinstance(generator, list | tuple) else ()
 
 
 def _reserve(generator: Generator | torch.Generator, shape: Sequence[int]) -> Tensor:

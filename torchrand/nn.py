@@ -1,4 +1,4 @@
-"""Dropout layers. Each is its torch.nn namesake, with a keyword-only `generator`."""
+"""Dropout and noise layers, with a keyword-only `generator`. Each subclasses any namesake."""
 
 from __future__ import annotations
 
@@ -9,10 +9,20 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from . import _checks, _dropout
+from . import _checks, _dropout, _noise
 from ._source import Source, check_generator
 
-__all__ = ["AlphaDropout", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "FeatureAlphaDropout"]
+__all__ = [
+    "AlphaDropout",
+    "DropPath",
+    "Dropout",
+    "Dropout1d",
+    "Dropout2d",
+    "Dropout3d",
+    "FeatureAlphaDropout",
+    "GaussianDropout",
+    "GaussianNoise",
+]
 
 
 @torch.fx.wrap  # one node to torch.fx.symbolic_trace, as a stock layer is
@@ -98,3 +108,48 @@ class FeatureAlphaDropout(_Dropout, torch.nn.FeatureAlphaDropout):
 
     _function = _dropout.feature_alpha_dropout
     _heeds_inplace = False  # as in torch
+
+
+class DropPath(_Drawing):
+    """Zeroes whole samples with probability `p`: stochastic depth."""
+
+    def __init__(self, p: float = 0.5, *, generator: Source | None = None) -> None:
+        super().__init__()
+        self.p = _checks.PROBABILITY.check("nn.DropPath", "p", p)
+        self._use(generator)
+
+    def _draw(self, input: Tensor) -> Tensor:
+        return _dropout.drop_path(input, self.p, self.training, generator=self.generator)
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}"
+
+
+class GaussianDropout(_Drawing):
+    """Multiplies by N(1, sqrt(p / (1 - p))) while training."""
+
+    def __init__(self, p: float = 0.5, *, generator: Source | None = None) -> None:
+        super().__init__()
+        self.p = _noise.BELOW_ONE.check("nn.GaussianDropout", "p", p)
+        self._use(generator)
+
+    def _draw(self, input: Tensor) -> Tensor:
+        return _noise.gaussian_dropout(input, self.p, self.training, generator=self.generator)
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}"
+
+
+class GaussianNoise(_Drawing):
+    """Adds N(0, std) while training."""
+
+    def __init__(self, std: float, *, generator: Source | None = None) -> None:
+        super().__init__()
+        self.std = _checks.NON_NEGATIVE.check("nn.GaussianNoise", "std", std)
+        self._use(generator)
+
+    def _draw(self, input: Tensor) -> Tensor:
+        return _noise.gaussian_noise(input, self.std, self.training, generator=self.generator)
+
+    def extra_repr(self) -> str:
+        return f"std={self.std}"

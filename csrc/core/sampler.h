@@ -19,6 +19,7 @@ struct Sampler {
   using Param = double;
   static constexpr int kParams = Params, kInputs = Inputs;
   static constexpr bool kRejects = false;
+  static constexpr bool kRaces = false;  // only the Leaders among its values are kept
 
   // What a GPU thread computes ahead, and shares between its elements.
   static constexpr int kWords = kUnitWords<T>;
@@ -95,7 +96,7 @@ struct SamplerList {
   static constexpr int kCount = sizeof...(S);
   static constexpr Signature kSignatures[kCount] = {{S::kName, S::kInputs, S::kParams,
                                                      kDTypeOf<typename S::Value>,
-                                                     kDTypeOf<typename S::Param>}...};
+                                                     kDTypeOf<typename S::Param>, S::kRaces}...};
 
   // The array of Entry::of<S>() for every sampler.
   template <class Entry>

@@ -50,6 +50,11 @@ struct Key {
   uint64_t seed, offset;
 };
 
+// The highest score, and the first class that has it.
+struct Leader {
+  double score, index;
+};
+
 struct Work {
   int sampler;  // an index into Samplers
   int axes;     // at least 2; the one with the output's smallest stride is first
@@ -58,6 +63,10 @@ struct Work {
   DType dtype[kOperands];
   int64_t key_gap;  // elements from a key's seed to its offset
   uint64_t start;   // the first element's position, less the key's offset
+
+  // In a race, the first axis is the classes, along which the output's stride is 0. For each row
+  // the output has this many Leaders, one for each segment of the classes.
+  int64_t segments;
 
   // An operand with no data has one value for all elements, which is held here.
   Key key;
@@ -69,6 +78,7 @@ struct Signature {
   const char* name;
   int inputs, params;
   DType value, param;
+  bool races;
 };
 
 }  // namespace torchrand

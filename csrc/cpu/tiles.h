@@ -4,10 +4,9 @@
 #pragma once
 
 #include "core/axes.h"
+#include "cpu/target.h"
 
 namespace torchrand::TR_TARGET {
-
-constexpr int kTile = 1024;
 
 struct Tile {
   Axis columns, rows;

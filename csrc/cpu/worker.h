@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/float_mode.h"
+#include "core/leaders.h"
 #include "cpu/kernel.h"
 
 namespace torchrand::TR_TARGET {
@@ -41,6 +42,7 @@ class Worker {
   }
 
   void draw(const Tile& tile) {
+    if (signature_.races) return race(tile);
     compute(tile, usable_in_place(tile, kOut));
     if (buffers_.out == values_) write_tile(work_, tile, signature_.value, values_);
   }
@@ -85,6 +87,19 @@ class Worker {
     if (rejected == 0) return;
     if (size_of(signature_.value) == 4) retry<uint32_t>(rejected);
     else retry<uint64_t>(rejected);
+  }
+
+  // A tile's columns are one segment.
+  void race(const Tile& tile) {
+    compute(tile, nullptr);
+    const int64_t first = tile.at[kPosition] % work_.axis[0].size;
+    const Cell* scores = values_;
+    for (int row = 0; row < tile.rows.size; ++row) {
+      Leader leader = no_leader();
+      for (int i = 0; i < tile.columns.size; ++i)
+        challenge(leader, reinterpret<double>(*scores++), first + i);
+      leaders_at(work_, tile.at[kOut] + row * tile.rows.stride[kOut])[first / kTile] = leader;
+    }
   }
 
   // Gathers the rejected elements, so that their further attempts fill whole lanes.

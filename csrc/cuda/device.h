@@ -14,6 +14,7 @@
 #include "core/one_lane.h"
 
 #define TR_KERNEL __global__ __launch_bounds__(kThreads)
+#define TR_LARGE_KERNEL __global__ __launch_bounds__(kThreads, 1)  // free to use every register
 #define TR_BY_VALUE const __grid_constant__
 
 namespace torchrand::cuda {

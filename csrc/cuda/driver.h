@@ -7,6 +7,7 @@
 #include "core/float_mode.h"
 #include "cuda/dense_kernel.h"
 #include "cuda/general_kernel.h"
+#include "cuda/race_kernel.h"
 #include "distributions/all.h"
 
 namespace torchrand::TR_TARGET {
@@ -68,7 +69,7 @@ bool launch_dense(const Work& work, const Samplings<S>& samplings, void* stream)
     return true;
   }
   // Masks shared along an axis are common, and stock's are a plain multiply: worth a kernel.
-  if constexpr (S::kFlips && S::kInputs == 1 && std::is_same_v<In, Out>) {
+  if constexpr (S::kFlips && S::kInputs == 1 && S::kParams > 0 && std::is_same_v<In, Out>) {
     if (left == 0 && (runs_along(first) || repeats_along(first))) {
       run(dense_kernel<S, In, Out, false>, Groups::along(work, 0, D::kLength).count);
       return true;
@@ -89,6 +90,9 @@ bool launch_any_dense(const Work& work, const Samplings<S>& samplings, void* str
       if (take(Bool{}, Bool{})) return true;
     }
   }
+  if constexpr (S::kFlips && S::kParams == 0 && kIsFloat<T>) {  // stochastic rounding
+    if (take(T{}, BFloat16{}) || take(T{}, Float16{})) return true;
+  }
   return take(T{}, T{});
 }
 
@@ -106,11 +110,14 @@ bool draw_with(const Work& work, void* stream) {
     if (!is_valid<S>(samplings.format, params)) return false;
     new (&samplings.constant) S(construct<S>(samplings.format, params));
   }
-  // A rejection sampler is bound by its arithmetic, whatever the layout.
-  if constexpr (!S::kRejects) {
-    if (!samplings.varying && launch_any_dense(work, samplings, stream)) return true;
+  if constexpr (S::kRaces) {
+    const int64_t threads = Groups::along(work, 0, 1).count / work.axis[0].size * work.segments;
+    launch(race_kernel<S>, blocks_for(threads, kThreads), stream, work, samplings, threads);
+  } else if constexpr (S::kRejects || S::kWords > 2) {  // bound by arithmetic, whatever the layout
+    launch_general(work, samplings, stream);
+  } else if (samplings.varying || !launch_any_dense(work, samplings, stream)) {
+    launch_general(work, samplings, stream);
   }
-  launch_general(work, samplings, stream);
   return true;
 }
 

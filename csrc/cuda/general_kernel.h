@@ -98,8 +98,8 @@ TR_INLINE void for_each_element(const Work& work, int axis, Location location, V
 }
 
 template <class S>
-TR_KERNEL void general_kernel(TR_BY_VALUE Work work, TR_BY_VALUE Samplings<S> samplings,
-                              Groups groups) {
+TR_LARGE_KERNEL void general_kernel(TR_BY_VALUE Work work, TR_BY_VALUE Samplings<S> samplings,
+                                    Groups groups) {
   const int64_t group = block_index() * kThreads + thread_index();
   if (group >= groups.count) return;
   const auto first = Location::of<kBlockElements<S>>(work, groups.axis, group);

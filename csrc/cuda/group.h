@@ -127,7 +127,7 @@ struct Location {
     Location found;
     for (int i = 0; i < work.axes; ++i) {
       const uint64_t steps = Groups{axis, N, 0}.steps(work, i);
-      const uint64_t outer = i + 1 < work.axes ? group / steps : 0;
+      const uint64_t outer = group < steps ? 0 : group / steps;
       int64_t index = group - outer * steps;
       if (i == axis) index *= N, found.size = int(min(work.axis[i].size - index, N));
       found.move(work.axis[i], index);

@@ -55,9 +55,7 @@ struct Binomial : Sampler<double, 2> {
       k = {mode + j, j == proposal.offset && log(proposal.height) <= log_ratio(j)};
     }
     if (any(small)) {
-      const auto found = search_count(column, small, none, (n + 1.0) * odds, odds, n);
-      k = {select(small, found.value, k.value),
-           (small && found.accepted) || (!small && k.accepted)};
+      k = either(small, search_count(column, small, none, (n + 1.0) * odds, odds, n), k);
     }
     return {min(select(mirrored, n - k.value, k.value), largest), k.accepted};
   }

@@ -26,6 +26,10 @@ TR_INLINE Attempt<double> search_count(auto& column, Mask<double> wanted, Double
   return {min(count, last), !open && count <= last};
 }
 
+TR_INLINE Attempt<double> either(Mask<double> first, Attempt<double> a, Attempt<double> b) {
+  return {select(first, a.value, b.value), (first && a.accepted) || (!first && b.accepted)};
+}
+
 // A proposal, as its distance from the floor of the mean, and a height under the hat there.
 struct Proposal {
   Doubles offset, height;

@@ -70,6 +70,8 @@ bool draw(std::string name, Tensor out, Tensor key, std::vector<Tensor> tensors,
           std::vector<double> numbers, std::vector<int64_t> whole, std::vector<int64_t> start) {
   const Request request = request_of(samplers(), name, out, key, tensors, numbers, whole, start);
   const Work work = describe(request);
+  require(!work.segments || work.segments == (work.axis[0].size + kTile - 1) / kTile,
+          "malformed race");
   if (first_invalid(request.sampler, request.out.dtype, request.params) >= 0) return false;
   if (out.numel() == 0) return true;
   advise_huge_pages(work, out.element_size());

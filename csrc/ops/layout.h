@@ -32,6 +32,8 @@ struct Request {
   // The shape of the whole draw, in which a 1 serves a whole axis, and where `out` starts in it.
   // Empty means out's own shape, and 0.
   Extents whole, start;
+  int64_t segments = 0;
+  std::vector<int64_t> race_strides;
 };
 
 inline void require(bool holds, const char* what) {
@@ -83,6 +85,26 @@ inline void set_axes(Work& work, std::vector<Axis>& axes) {
   while (work.axes < 2) work.axis[work.axes++] = {1, {}};
 }
 
+// Turns a request whose output is contiguous Leaders, of shape (*rows, segments, 2), into a race
+// over the input's (*rows, classes).
+inline void make_race(Request& request) {
+  View& out = request.out;
+  std::vector<int64_t>& strides = request.race_strides;
+  const Extents shape = request.inputs[0].sizes;
+  const int rows = int(shape.size()) - 1;
+  require(rows >= 0 && int(out.sizes.size()) == rows + 2 && out.dtype == DType::kFloat64 &&
+              std::equal(shape.begin(), shape.end() - 1, out.sizes.begin()) && shape.back() > 0 &&
+              out.sizes[rows] > 0 && out.sizes.back() == 2 && request.whole.empty() &&
+              request.start.empty() && int(request.key.sizes.size()) <= rows + 1,
+          "malformed race");
+  request.segments = out.sizes[rows];
+  strides.assign(rows + 1, 0);
+  for (int64_t dim = rows - 1, stride = 2 * request.segments; dim >= 0; stride *= shape[dim--]) {
+    strides[dim] = stride;
+  }
+  out.sizes = shape, out.strides = strides;
+}
+
 inline Work describe(const Request& request) {
   Work work;
   const View* views[kOperands] = {&request.out, &request.key};
@@ -97,6 +119,7 @@ inline Work describe(const Request& request) {
   work.key = request.single_key;
   work.key_gap = request.key.data ? request.key.strides.back() : 0;
   work.start = 0;
+  work.segments = request.segments;
 
   const Extents sizes = request.out.sizes, whole = request.whole.empty() ? sizes : request.whole;
   const int dims = int(sizes.size()), batch = std::max(int(request.key.sizes.size()) - 1, 0);
@@ -126,7 +149,7 @@ inline Work describe(const Request& request) {
       require(!__builtin_mul_overflow(positions, whole[dim], &positions),
               "the draw has 2^63 elements or more");
     }
-    if (axis.size != 1) axes.push_back(axis);
+    if (axis.size != 1 || (work.segments && dim == dims - 1)) axes.push_back(axis);
   }
   set_axes(work, axes);
   return work;

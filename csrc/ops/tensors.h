@@ -101,6 +101,10 @@ inline Request request_of(std::span<const Signature> samplers, const std::string
     keys.data = nullptr;
   }
   require(!keys.data || same_device(out, key), "the keys are not on the result's device");
+  if (signature.races) {
+    require(out.is_contiguous(), "malformed race");
+    make_race(request);
+  }
   return request;
 }
 

@@ -37,7 +37,20 @@ bool same_values(const std::vector<char>& a, const std::vector<char>& b, DType d
   return same;
 }
 
-// The CUDA driver cannot look ahead: it must throw, or mark an element with NaN.
+// Drivers cut a race into segments differently, so only each row's winner is compared.
+std::vector<char> outcome(std::vector<char> output, const Work& work) {
+  auto* leaders = reinterpret_cast<Leader*>(output.data());
+  for (size_t i = 0; work.segments && i < output.size() / sizeof(Leader); ++i) {
+    Leader &best = leaders[i - i % work.segments], &own = leaders[i];
+    if (own.score > best.score || (own.score == best.score && own.index < best.index)) best = own;
+    if (std::isinf(best.score)) best.index = 0;  // a bad row, which has no winner
+    if (&own != &best) own = {};
+  }
+  return output;
+}
+
+// The CUDA driver cannot look ahead: it must throw, or mark an element with NaN, or a race with
+// +inf.
 bool shows_invalid(RandomCase& draw, const Work& work) {
   const std::vector<char> blank = draw.output();
   bool shown = false;
@@ -45,8 +58,10 @@ bool shows_invalid(RandomCase& draw, const Work& work) {
     candidate.draw(work, in_pieces);
     portable::with_storage(work.dtype[kOut], [&]<class Stored>(Stored) {
       const auto* values = reinterpret_cast<const Stored*>(draw.output().data());
-      for (size_t i = 0; i < blank.size() / sizeof(Stored); ++i)
-        shown |= std::isnan(portable::cast<double>(values[i]));
+      for (size_t i = 0; i < blank.size() / sizeof(Stored); ++i) {
+        const double x = portable::cast<double>(values[i]);
+        shown |= work.segments ? x == HUGE_VAL : std::isnan(x);
+      }
     });
   } catch (const std::logic_error&) {
     shown = true;
@@ -71,10 +86,11 @@ const char* run_case(int sampler, uint64_t seed) {
 
     const std::vector<char> blank = draw.output();
     reference.draw(work, in_pieces);
-    const std::vector<char> expected = draw.output();
+    const std::vector<char> expected = outcome(draw.output(), work);
     std::copy(blank.begin(), blank.end(), draw.output().begin());
     candidate.draw(work, in_pieces);
-    return same_values(draw.output(), expected, work.dtype[kOut]) ? nullptr : "values differ";
+    return same_values(outcome(draw.output(), work), expected, work.dtype[kOut]) ? nullptr
+                                                                                 : "values differ";
   }
   return "no valid parameters were found";
 }

@@ -8,6 +8,7 @@
 #include "core/one_lane.h"
 
 #define TR_KERNEL
+#define TR_LARGE_KERNEL
 #define TR_BY_VALUE const
 
 namespace torchrand::cuda_on_host {

@@ -6,8 +6,10 @@
 #include <deque>
 #include <numeric>
 #include <random>
+#include <utility>
 
 #include "cpu/portable.h"
+#include "cpu/target.h"
 #include "ops/layout.h"
 
 namespace torchrand {
@@ -21,7 +23,7 @@ class RandomCase {
     plain_ = chance(2);
     auto& sizes = keep({});
     for (int dims = below(4); dims > 0; --dims) sizes.push_back(pick({1, 2, 3, 4, 5, 8, 9}));
-    if (!chance(12)) {
+    if (signature.races || !chance(12)) {
       const int at = plain_ ? int(sizes.size()) : below(int(sizes.size()) + 1);
       const int64_t size =
           sizes.size() > 1 ? pick({1, 7, 16, 33, 64}) : pick({24, 129, 1024, 4099});
@@ -32,22 +34,30 @@ class RandomCase {
     DType dtype = signature.value;
     if (dtype == DType::kFloat32)
       dtype = pick({dtype, DType::kFloat16, DType::kBFloat16, coin ? DType::kBool : dtype});
-    request.out = tensor(sizes, dtype, [](auto) { return 0; });
+    auto& stored = keep(sizes);
+    if (signature.races) stored.back() = (sizes.back() + kTile - 1) / kTile, stored.push_back(2);
+    const bool plain = std::exchange(plain_, plain_ || signature.races);
+    request.out = tensor(stored, dtype, [](auto) { return 0; });
+    plain_ = plain;
+    if (std::string_view(signature.name) == "stochastic_round" && chance(2))
+      dtype = signature.value;
     for (int i = 0; i < signature.inputs; ++i) {
       request.inputs[i] = tensor(i && !plain_ ? thinned(sizes) : sizes, dtype, [&](auto stored) {
         return std::is_integral_v<decltype(stored)> ? 0 : chance(20) ? hostile() : ordinary();
       });
     }
 
-    const bool batched = !sizes.empty() && chance(4);
-    auto& keys =
-        keep({sizes.begin(), sizes.begin() + (batched ? 1 + below(int(sizes.size())) : 0)});
+    const int rows = int(sizes.size()) - signature.races;
+    const bool batched = rows > 0 && chance(4);
+    auto& keys = keep({sizes.begin(), sizes.begin() + (batched ? 1 + below(rows) : 0)});
     keys.push_back(2);
     request.single_key = {random_(), offset()};
     if (batched || chance(3))
       request.key = tensor(keys, DType::kUInt64, [&](auto) { return offset(); });
 
-    if (chance(2)) {
+    if (signature.races) {
+      make_race(request);
+    } else if (chance(2)) {
       auto &whole = keep(sizes), &start = keep(sizes);
       for (size_t i = 0; i < sizes.size(); ++i) {
         const int margin = pick({0, 0, 3, 8, 4000});

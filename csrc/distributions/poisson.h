@@ -1,0 +1,59 @@
+// Poisson, in a time that does not grow with the rate: PTRS from Hoermann, "The transformed
+// rejection method for generating Poisson random variables", 1993. Counts are held as distances
+// from the rate's floor, since above 2^53 a double would skip the odd ones.
+#pragma once
+
+#include "distributions/counts.h"
+
+namespace torchrand::TR_TARGET {
+
+struct Poisson : Sampler<int64_t, 1> {
+  static constexpr char kName[] = "poisson";
+  static constexpr bool kRejects = true;
+  static constexpr int kWords = 3;
+
+  Doubles rate, whole, room, none;  // room is how far above `whole` the dtype reaches
+  Lanes<int64_t> origin;
+  Mask<double> small;
+  Hat hat;
+  Doubles reciprocal, excess;
+
+  TR_INLINE static Mask<double> valid(const Format& format, Doubles rate) {
+    return rate >= 0.0 && rate <= min(format.largest, 1e16);
+  }
+
+  TR_INLINE Poisson(const Format& format, Doubles rate)
+      : rate(rate),
+        whole(floor(rate)),
+        room(format.largest - whole),
+        none(0.0),
+        origin(convert<int64_t>(whole) - reinterpret<int64_t>(kRounder<double>)),
+        small(rate < kRejectionMean) {
+    if (any(small)) none = exp(-min(rate, kRejectionMean));
+    const auto b = fma(sqrt(rate), 2.53, 0.931);
+    // The paper's hat dips under the law by up to 0.6% for some rates, so this one is 1% taller.
+    hat = {fma(b, 0.02483, -0.059), b, rate - whole + 0.43, 1.01 * (1.1239 + 1.1328 / (b - 3.4))};
+    reciprocal = 1.0 / max(rate, 1.0);
+    excess = 1.0 - (rate - whole);
+  }
+
+  TR_INLINE Attempt<int64_t> sample(auto& column) const {
+    Attempt<double> j{0.0, small};
+    if (any(!small)) {
+      const auto proposal = hat.propose(column);
+      j.value = clamp(proposal.offset, -whole, 0x1p50);
+      // Stirling's formula at k + 1, arranged so that nothing of the size of the rate cancels.
+      const auto k = whole + j.value, next = k + 1.0, gap = j.value + excess;
+      const auto bound = gap - k * log1p(gap * reciprocal) - stirling_error(next);
+      const auto square = proposal.height * proposal.height * (next * 6.283185307179586477);
+      j.accepted = j.value == proposal.offset && log(square) <= bound + bound;
+    }
+    if (any(small)) {
+      const auto found = search_count(column, small, none, rate, 0.0, 64.0);
+      j = either(small, {found.value - whole, found.accepted}, j);
+    }
+    return {origin + reinterpret<int64_t>(min(j.value, room) + kRounder<double>), j.accepted};
+  }
+};
+
+}  // namespace torchrand::TR_TARGET

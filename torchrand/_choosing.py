@@ -1,0 +1,113 @@
+"""The operator behind categorical and multinomial.
+
+No reduction here depends on its order: one sample is the winner of a race, and many come from
+prefix sums of integers.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from . import _checks, _keys, _native, _private
+from ._operator import Operator
+from ._softmax import ticket_scale
+
+LOGITS, WEIGHTS, WITHOUT_REPLACEMENT = range(3)
+_BAD_ROW = "torchrand: a row has NaN, infinite, negative or too few weights, or a bad temperature"
+
+
+def _race(input: Tensor, key: Tensor, temperature: Tensor, mode: int) -> Tensor:
+    """One pass, which keeps a (score, class) for each segment of a row."""
+    span = 1024 if input.is_cpu else 128  # a CPU tile, or a GPU thread's share
+    shape = *input.shape[:-1], -(-input.shape[-1] // span), 2
+    leaders = input.new_empty(shape, dtype=torch.float64)
+    sampler, params = ("logit_race", [temperature]) if mode == LOGITS else ("weight_race", [])
+    if not _native.draw(sampler, leaders, key, [input, *params]):
+        raise ValueError(_BAD_ROW)
+    scores, classes = leaders.unbind(-1)
+    best = scores.amax(-1, keepdim=True)
+    _private.assert_async(best.isfinite().all(), _BAD_ROW)
+    return classes.masked_fill_(scores != best, math.inf).amin(-1, keepdim=True)
+
+
+def _best_scores(weights: Tensor, key: Tensor, samples: int) -> Tensor:
+    scores = weights.new_empty(weights.shape, dtype=torch.float64)
+    _native.draw("weight_score", scores, key, [weights])
+    chosen = scores.topk(samples, sorted=False).indices.sort().values
+    best, order = scores.gather(-1, chosen).sort(descending=True, stable=True)  # ties: first class
+    _private.assert_async(best.isfinite().all(), _BAD_ROW)
+    return chosen.gather(-1, order)
+
+
+def _lottery(out: Tensor, input: Tensor, key: Tensor, shares: Callable[[Tensor], Tensor]) -> None:
+    """Each class holds tickets in proportion to its share. A few classes are counted at a time."""
+    classes, samples = input.shape[-1], out.shape[-1]
+    pieces = input.split(
+        max(classes // 32, min(samples, classes), 2**14 * classes // input.numel(), 1), -1
+    )
+
+    def tickets(piece: Tensor) -> Tensor:
+        return shares(piece).mul_(ticket_scale(classes)).long()
+
+    total = sum(tickets(piece).sum(-1, keepdim=True) for piece in pieces)
+    assert isinstance(total, Tensor)
+    drawn = torch.empty_like(out)
+    _native.draw("randint", drawn, key, [torch.zeros_like(total), total])
+    out.zero_()
+    for piece in pieces:
+        ends = tickets(piece).cumsum_(-1).contiguous()
+        out += torch.searchsorted(ends, drawn, right=True)
+        drawn -= ends[..., -1:]
+
+
+def _with_replacement(
+    out: Tensor, input: Tensor, key: Tensor, temperature: Tensor, mode: int
+) -> None:
+    top = input.amax(-1, keepdim=True).double()
+    if mode == WEIGHTS:
+        _private.assert_async((top.isfinite() & (top > 0)).all() & (input.amin() >= 0), _BAD_ROW)
+        return _lottery(out, input, key, lambda piece: piece / top)
+    temperature = temperature.to(input.device, non_blocking=True)
+    _private.assert_async(
+        (top.isfinite() & temperature.isfinite() & (temperature >= 0)).all(), _BAD_ROW
+    )
+    divisor = temperature.masked_fill(temperature == 0, 1)
+    _lottery(out, input, key, lambda piece: _native.exp_((piece - top).div_(divisor)))
+    torch.where(temperature == 0, input.argmax(-1, keepdim=True), out, out=out)
+
+
+def _run(
+    out: Tensor, input: Tensor, key: Tensor, temperature: Tensor, samples: int, mode: int
+) -> None:
+    if out.numel() == 0 or out.is_meta:
+        return
+    if samples == 1:
+        out.copy_(_race(input, key, temperature, mode))
+    elif mode == WITHOUT_REPLACEMENT:
+        out.copy_(_best_scores(input, key, samples))
+    else:
+        _with_replacement(out, input, key, temperature, mode)
+
+
+def _check(input: Tensor, key: Tensor, temperature: Tensor, samples: int, mode: int) -> None:
+    _checks.check_rows("categorical", "input", input, _checks.REAL)
+    _keys.check_batch("categorical", _keys.as_key("categorical", "key", key), input.shape[:-1])
+    _checks.check_tensor("categorical", "temperature", temperature, (torch.float64,))
+    _checks.check_broadcasts(
+        "categorical", "temperature", temperature.shape, (*input.shape[:-1], 1)
+    )
+
+
+choose = Operator(
+    "_choose",
+    "Tensor input, Tensor key, Tensor temperature, SymInt samples, int mode",
+    check=_check,
+    allocate=lambda input, _, __, samples, ___: input.new_empty(
+        (*input.shape[:-1], samples), dtype=torch.int64
+    ),
+    run=_run,
+)
