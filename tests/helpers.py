@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -91,3 +92,29 @@ def python(*arguments, cwd=ROOT, **environment):
     env = {**os.environ, "PYTHONPATH": str(cwd), **environment}
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=900)
+
+
+def with_gradient(function, x):
+    """function(x), and the gradient of a weighted sum of it."""
+    x = x.detach().requires_grad_()
+    y = function(x)
+    (y * torch.linspace(1, 2, y.numel()).view(y.shape)).sum().backward()
+    return y.detach(), x.grad
+
+
+def assert_alike(actual, expected):
+    """Pairs from with_gradient: the same values, and gradients that differ by rounding at most."""
+    assert_same(actual[0], expected[0])
+    torch.testing.assert_close(actual[1], expected[1])
+
+
+STOCK_DRAW = re.compile(
+    r"aten::.*(rand|uniform|normal|bernoulli|dropout|poisson|nomial|exponential|gamma$|dirichlet|attention)"
+)
+
+
+def stock_draws(function):
+    """The random kernels of stock PyTorch that the profiler sees while `function` runs."""
+    with torch.profiler.profile() as profile:
+        function()
+    return sorted({event.name for event in profile.events() if STOCK_DRAW.match(event.name)})

@@ -138,7 +138,7 @@ class Rounding(Effect):
     """Rounds to float8, whose values every wider dtype holds, and then converts back."""
 
     def on(self, x, **keywords):
-        return super().on(x * 1.1, **keywords).to(x.dtype)
+        return super().on(x + 0.1, **keywords).to(x.dtype)
 
 
 class Adding(Effect):
@@ -167,3 +167,50 @@ def each_dtype(rows):
 def each_params(rows, field="params"):
     cases = [pytest.param(r, p, id=f"{r.name}{p}") for r in rows for p in getattr(r, field)]
     return pytest.mark.parametrize(("draw", "params"), cases)
+
+
+# Every function that draws, as f(x, **source) of a positive (4, 6) float tensor. A fill gets x as
+# a parameter where its first can be any positive number.
+EVERYTHING = {
+    **{f.name: lambda x, f=f, **s: x * f(x.shape, device=x.device, **s) for f in FILLS},
+    **{
+        f.name + "_": lambda x, f=f, **s: x * f.over((x * 0).to(f.dtypes[0]), **s)
+        for f in FILLS[::3]
+    },
+    **{
+        f"{f.name}-tensor": lambda x, f=f, **s: f.function(x, *f.params[0][1:], **s)
+        for f in FILLS
+        if f.name in ("normal", "trunc_normal", "exponential", "gamma", "beta")
+    },
+    **{e.name: e.on for e in [*EFFECTS, *ROUNDINGS]},
+    "dropout-inplace": lambda x, **s: tr.dropout(x * x, inplace=True, **s),
+    "dropout-out": lambda x, **s: tr.dropout(x, out=x * 0, mask_shape=(x.shape[1],), **s),
+    "dropout1d": tr.dropout1d,
+    "drop_path": tr.drop_path,
+    "rand": lambda x, **s: x * tr.rand(*x.shape, **s),
+    "randn_like": lambda x, **s: x * tr.randn_like(x, **s),
+    "bits": lambda x, **s: x * tr.bits(x.shape, **s),
+    "init": lambda x, **s: x * tr.init.kaiming_uniform_(x.detach() * 0, **s),
+    "dirichlet": tr.dirichlet,
+    "gumbel_softmax": lambda x, **s: tr.gumbel_softmax(x, hard=True, **s),
+    "categorical": lambda x, **s: x.gather(1, tr.categorical(x, 3, temperature=x[:, 0], **s)),
+    "multinomial": lambda x, **s: x.gather(1, tr.multinomial(x, 1, **s)),
+    "randperm": lambda x, **s: x * tr.randperm(x.shape[1], **s),
+    "shuffle": lambda x, **s: tr.shuffle(x, 1, **s),
+    "choice": lambda x, **s: tr.choice(x, 9, **s),
+    "random_crop": lambda x, **s: tr.random_crop(x, (2, 2), **s),
+}  # fmt: skip
+each_function = pytest.mark.parametrize("function", EVERYTHING.values(), ids=EVERYTHING)
+each_source = pytest.mark.parametrize("kind", ["default", "generator", "key"])
+
+
+def source(kind):
+    """Keywords for a source of this kind, which starts from the same point each time."""
+    torch.manual_seed(3)
+    return {"default": {}, "generator": {"generator": tr.Generator(3)}, "key": {"key": tr.key(3)}}[
+        kind
+    ]
+
+
+def positive(*shape):
+    return tr.uniform(0.5, 2, shape or (4, 6), key=tr.key(0)).requires_grad_()

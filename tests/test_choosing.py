@@ -112,6 +112,7 @@ def test_equal_logits_are_equally_likely_however_large(dtype):
     for logit, temperature in [(torch.finfo(dtype).min, 1.0), (5.0, 1e-30)]:
         logits = torch.full((60_000, 3), logit, dtype=dtype)
         assert_frequencies(tr.categorical(logits, temperature=temperature, key=KEY), [1 / 3] * 3)
+        assert_frequencies(tr.gumbel_softmax(logits, hard=True, key=KEY).argmax(-1), [1 / 3] * 3)
 
 
 @pytest.mark.parametrize("samples", [1, 50])
@@ -158,8 +159,18 @@ def test_more_than_2_to_the_24_classes(device):
 
 @pytest.mark.parametrize("samples", [None, 10])
 def test_categorical_has_no_temporary_of_the_logits_size(samples):
-    logits = torch.randn(8, 131_072).bfloat16()
-    assert max(allocations(lambda: tr.categorical(logits, samples))) <= logits.nbytes / 8
+    for shape in [(32, 131_072), (65_536, 64)]:
+        logits, out = torch.randn(shape).bfloat16(), shape[0] * (samples or 1) * 8
+        sizes = allocations(lambda logits=logits: tr.categorical(logits, samples))
+        assert max(size for size in sizes if size != out) <= logits.nbytes / 8
+
+
+@pytest.mark.parametrize(("samples", "replacement"), [(1, False), (3, True), (3, False)])
+def test_many_short_rows_follow_the_stream(samples, replacement):
+    weights, at = torch.rand(50_000, 8), 45_000
+    later = tr.key(1, at * (samples if replacement else 8))
+    whole = tr.multinomial(weights, samples, replacement, key=tr.key(1))
+    assert_same(whole[at:], tr.multinomial(weights[at:], samples, replacement, key=later))
 
 
 @pytest.mark.parametrize("samples", [1, 2])
@@ -244,6 +255,7 @@ def test_shuffle_and_choice_take_slices():
     keys = tr.split(KEY, 3)
     assert_same(tr.choice(x, 5, key=keys)[2], tr.choice(x, 5, key=keys[2]))
     assert (torch.autograd.grad(tr.shuffle(x).sum(), x)[0] == 1).all()
+    assert_same(tr.shuffle(x.to(torch.uint16), key=KEY).float(), tr.shuffle(x, key=KEY))
     huge = torch.zeros(1).expand(2**40)
     assert tr.choice(huge, 5, replacement=False).shape == (5,)
 

@@ -225,3 +225,10 @@ def test_implicit_gradients_agree_between_modes_and_dtypes(function):
 @pytest.mark.parametrize("dim", [0, -1])
 def test_gumbel_softmax(dim, device):
     check(lambda x: tr.gumbel_softmax(x, 0.7, dim=dim, key=KEY), torch.randn(3, 4, device=device))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_logarithms_of_tiny_gammas_have_finite_gradients(dtype):
+    a = torch.full((5000, 3), 0.005, dtype=dtype, requires_grad=True)
+    for x in (tr.gamma(a), tr.beta(a, 1.0), tr.dirichlet(a)):
+        assert torch.autograd.grad(x.log().sum(), a)[0].isfinite().all()

@@ -35,6 +35,7 @@ def test_each_is_its_definition():
 
 
 def test_dtypes_promote_as_in_an_addition():
+    assert tr.merge(torch.ones(()), torch.ones(3).half()).dtype == torch.float16
     x, residual = torch.randn(99).bfloat16().requires_grad_(), torch.randn(99)
     y = tr.dropout_add(x, residual, key=KEY)
     assert_same(y, residual + tr.dropout(x.float(), key=KEY))

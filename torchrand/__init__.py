@@ -2,6 +2,7 @@
 
 from . import init, nn
 from ._categorical import categorical, gumbel_softmax, multinomial
+from ._checkpoint import checkpoint
 from ._continuous import (
     cauchy,
     cauchy_,
@@ -49,6 +50,8 @@ from ._integers import randint, randint_, randint_like
 from ._keys import fold_in, key, split
 from ._native import info
 from ._noise import dropout_add, gaussian_dropout, gaussian_noise, merge
+from ._override import override
+from ._patch import patch
 from ._permute import choice, random_crop, randperm, shuffle
 from ._rounding import stochastic_add_, stochastic_round
 from ._source import draw_key
@@ -72,6 +75,7 @@ __all__ = [
     "categorical",
     "cauchy",
     "cauchy_",
+    "checkpoint",
     "choice",
     "dirichlet",
     "draw_key",
@@ -106,6 +110,8 @@ __all__ = [
     "nn",
     "normal",
     "normal_",
+    "override",
+    "patch",
     "poisson",
     "poisson_",
     "rand",

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _checks, _memory, _window
+from . import _checks, _dtensor, _memory
 from ._checks import Rule
-from ._choosing import LOGITS, WEIGHTS, WITHOUT_REPLACEMENT, choose
+from ._choosing import LOGITS, WEIGHTS, WITHOUT_REPLACEMENT, choose, covered
 from ._continuous import GUMBEL
 from ._operator import define_composite
 from ._softmax import softmax
@@ -71,11 +71,6 @@ def _temperatures(temperature: Any, logits: Tensor) -> Tensor:
     return temperature.detach().to(logits.device, torch.float64).unsqueeze(-1)
 
 
-def covered(shape: Any, samples: int, replacement: bool) -> tuple[int, ...]:
-    """The shape whose positions a choice uses: a position for each class, or for each sample."""
-    return (*shape[:-1], samples if replacement and samples != 1 else shape[-1])
-
-
 def choose_by_weight(weights: Tensor, key: Tensor, samples: int, replacement: bool) -> Tensor:
     unused = torch.ones((), dtype=torch.float64, device="cpu")
     return choose(
@@ -97,7 +92,7 @@ def categorical(
     (*rows, classes) gives (*rows,) or (*rows, num_samples). A logit of -inf is never chosen.
     `temperature` may be a tensor with one for each row; 0 gives the argmax.
     """
-    _window.refuse("categorical", window)
+    _dtensor.refuse("categorical", window, logits, temperature)
     _checks.check_rows("categorical", "logits", logits, _checks.FLOATING)
     samples = (
         1 if num_samples is None else _checks.as_count("categorical", "num_samples", num_samples)
@@ -120,7 +115,7 @@ def multinomial(
     window: Window | None = None,
 ) -> Tensor:
     """`num_samples` classes for each row of `input`, in proportion to its weights."""
-    _window.refuse("multinomial", window)
+    _dtensor.refuse("multinomial", window, input)
     _checks.check_rows("multinomial", "input", input, _checks.FLOATING)
     _checks.check_flag("multinomial", "replacement", replacement)
     samples = _checks.as_count("multinomial", "num_samples", num_samples)
@@ -142,7 +137,7 @@ def gumbel_softmax(
 ) -> Tensor:
     """softmax((logits + Gumbel noise) / tau). With `hard`, one-hot values and that gradient."""
     function = "gumbel_softmax"
-    _window.refuse(function, window)
+    _dtensor.refuse(function, window, logits)
     _checks.check_tensor(function, "logits", logits, _checks.FLOATING)
     _checks.check_flag(function, "hard", hard)
     tau, dim = _TAU.check(function, "tau", tau), _checks.as_dim(function, dim, logits.dim())
@@ -151,7 +146,10 @@ def gumbel_softmax(
     noise = GUMBEL.draw(
         (0.0, 1.0), logits.shape, dtype, logits.device, generator, key, None, function
     )
-    scores = (logits.double() + noise).movedim(dim, -1)
+    top = (
+        logits.detach().amax(dim, keepdim=True) if logits.numel() else 0
+    )  # which could absorb the noise
+    scores = (logits.double() - top).add(noise).movedim(dim, -1)
     soft = softmax(scores, tau, logits.dtype, False)
     if hard and soft.numel():
         winner = torch.arange(soft.shape[-1], device=soft.device) == scores.argmax(-1, keepdim=True)

@@ -7,7 +7,7 @@ prefix sums of integers.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from ._operator import Operator
 from ._softmax import ticket_scale
 
 LOGITS, WEIGHTS, WITHOUT_REPLACEMENT = range(3)
+_PIECE = 2**17  # elements
 _BAD_ROW = "torchrand: a row has NaN, infinite, negative or too few weights, or a bad temperature"
 
 
@@ -29,9 +30,13 @@ def _race(input: Tensor, key: Tensor, temperature: Tensor, mode: int) -> Tensor:
     if not _native.draw(sampler, leaders, key, [input, *params]):
         raise ValueError(_BAD_ROW)
     scores, classes = leaders.unbind(-1)
-    best = scores.amax(-1, keepdim=True)
+    best = scores if shape[-2] == 1 else scores.amax(-1, keepdim=True)
     _private.assert_async(best.isfinite().all(), _BAD_ROW)
-    return classes.masked_fill_(scores != best, math.inf).amin(-1, keepdim=True)
+    return (
+        classes
+        if best is scores
+        else classes.masked_fill_(scores != best, math.inf).amin(-1, keepdim=True)
+    )
 
 
 def _best_scores(weights: Tensor, key: Tensor, samples: int) -> Tensor:
@@ -47,21 +52,23 @@ def _lottery(out: Tensor, input: Tensor, key: Tensor, shares: Callable[[Tensor],
     """Each class holds tickets in proportion to its share. A few classes are counted at a time."""
     classes, samples = input.shape[-1], out.shape[-1]
     pieces = input.split(
-        max(classes // 32, min(samples, classes), 2**14 * classes // input.numel(), 1), -1
+        max(classes // 32, min(samples, classes), _PIECE * classes // input.numel(), 1), -1
     )
 
-    def tickets(piece: Tensor) -> Tensor:
-        return shares(piece).mul_(ticket_scale(classes)).long()
+    def ends_of(piece: Tensor) -> Tensor:
+        return shares(piece).mul_(ticket_scale(classes)).long().cumsum_(-1).contiguous()
 
-    total = sum(tickets(piece).sum(-1, keepdim=True) for piece in pieces)
-    assert isinstance(total, Tensor)
+    ends = ends_of(pieces[0])
+    total = ends[..., -1:].clone()
+    for piece in pieces[1:]:
+        total += ends_of(piece)[..., -1:]
     drawn = torch.empty_like(out)
-    _native.draw("randint", drawn, key, [torch.zeros_like(total), total])
-    out.zero_()
-    for piece in pieces:
-        ends = tickets(piece).cumsum_(-1).contiguous()
-        out += torch.searchsorted(ends, drawn, right=True)
+    _native.draw("randint", drawn, key, [torch.zeros((), dtype=torch.int64, device="cpu"), total])
+    out.copy_(torch.searchsorted(ends, drawn, right=True))
+    for piece in pieces[1:]:
         drawn -= ends[..., -1:]
+        ends = ends_of(piece)
+        out += torch.searchsorted(ends, drawn, right=True)
 
 
 def _with_replacement(
@@ -80,12 +87,45 @@ def _with_replacement(
     torch.where(temperature == 0, input.argmax(-1, keepdim=True), out, out=out)
 
 
+def covered(shape: Sequence[int], samples: int, replacement: bool) -> tuple[int, ...]:
+    """The shape whose positions a choice uses: a position for each class, or for each sample."""
+    return (*shape[:-1], samples if replacement and samples != 1 else shape[-1])
+
+
+def _in_pieces(
+    out: Tensor, input: Tensor, key: Tensor, temperature: Tensor, samples: int, mode: int
+) -> None:
+    """Short rows need more working memory than they hold, so a few go at a time."""
+    step = max(_PIECE * len(input) // input.numel(), 1)
+    positions = math.prod(covered(input.shape[1:], samples, mode != WITHOUT_REPLACEMENT))
+    temperature = temperature.expand(*input.shape[:-1], 1) if temperature.dim() else temperature
+    for at in range(0, len(input), step):
+        rows = slice(at, at + step)
+        own = key[rows] if key.dim() > 1 else key + key.new_tensor([0, at * positions])
+        _run(
+            out[rows],
+            input[rows],
+            own,
+            temperature[rows] if temperature.dim() else temperature,
+            samples,
+            mode,
+        )
+
+
 def _run(
     out: Tensor, input: Tensor, key: Tensor, temperature: Tensor, samples: int, mode: int
 ) -> None:
     if out.numel() == 0 or out.is_meta:
         return
-    if samples == 1:
+    if (
+        input.is_cpu
+        and input.dim() > 1
+        and len(input) > 1
+        and input.shape[-1] < 1024
+        and input.numel() > _PIECE
+    ):
+        _in_pieces(out, input, key, temperature, samples, mode)
+    elif samples == 1:
         out.copy_(_race(input, key, temperature, mode))
     elif mode == WITHOUT_REPLACEMENT:
         out.copy_(_best_scores(input, key, samples))

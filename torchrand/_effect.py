@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _checks, _keys, _memory, _native, _window
+from . import _checks, _dtensor, _keys, _memory, _native, _window
 from ._checks import Rule
 from ._operator import WINDOW, Operator, Partial, Writer, pad_mask
 from ._source import check_source, take_key
@@ -160,6 +160,12 @@ class Effect:
         whole, start = _window.unpack(function, window)
         rows = _rows(function, shape, mask, whole, start)
         target = input if inplace else out
+        sharded = _dtensor.leader(function, target, inputs)
+        if sharded is not None and training:
+            block = _dtensor.Block(function, sharded)
+            return self._apply_block(
+                block, target, inputs, numbers, block.source(generator, key, window, rows), mask
+            )
         if target is not None:
             _checks.check_out(function, target, shape, self.dtype(inputs, numbers), input.device)
             _memory.check_not_leaf(function, target)
@@ -178,6 +184,27 @@ class Effect:
         else:
             self.into(_resized(target, input), *args)
         return target
+
+    def _apply_block(
+        self,
+        block: _dtensor.Block,
+        target: Any,
+        inputs: Sequence[Tensor],
+        numbers: Any,
+        source: Any,
+        mask: Any,
+    ) -> Tensor:
+        function = block.function
+        if block.tensor.shape != inputs[0].shape:
+            raise _checks.bad_type(function, "input", "a DTensor of the result's shape", inputs[0])
+        local = [block.local(name, inputs[i]) for i, name in enumerate(self.inputs)]
+        if target is not None and not _dtensor.is_recorded([target, *inputs]):
+            self.apply(
+                local, numbers, source, out=target.to_local(), mask_shape=mask, function=function
+            )
+            return block.written()
+        result = block.wrap(self.apply(local, numbers, source, mask_shape=mask, function=function))
+        return result if target is None else target.copy_(result)
 
 
 def _resized(out: Tensor, input: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from . import _checks, _private, _window
+from . import _checks, _dtensor, _private
 from ._checks import NOT_NAN, RATE, Device, Rule, Size
 from ._law import Law, Param, in_place
 from ._operator import Operator, define_composite
@@ -139,7 +139,7 @@ def dirichlet(
     window: Window | None = None,
 ) -> Tensor:
     """Dirichlet over the last dimension of `concentration`. `size` is the batch shape."""
-    _window.refuse("dirichlet", window)
+    _dtensor.refuse("dirichlet", window, concentration)
     if isinstance(concentration, list | tuple):
         numbers = [_checks.as_number("dirichlet", "concentration", x) for x in concentration]
         concentration = torch.tensor(numbers, dtype=torch.float64)

@@ -2,18 +2,45 @@
 
 from __future__ import annotations
 
+import contextlib
 import secrets
 import threading
+import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from . import _checks, _gpu, _keys
+from . import _checks, _gpu, _keys, _private, _replay, _tracing
 from ._checks import Device
 
 # One lock for all: it is held for two small tensor operations, and a Generator stays picklable.
-_lock = threading.Lock()
+_lock = threading.RLock()
+_alive: weakref.WeakSet[Generator] = weakref.WeakSet()
+
+
+def _worker_seed() -> int | None:
+    """What differs between DataLoader workers, and between epochs."""
+    worker = torch.utils.data.get_worker_info()
+    return None if worker is None else worker.seed
+
+
+def _before_compiled_use(state: Tensor, _: Tensor) -> None:
+    """Compiled code has only the state, from which its Generator is found if that matters."""
+    owners = []
+    if _replay.is_watching() or _worker_seed() is not None:
+        owners = [each for each in list(_alive) if each._state.data_ptr() == state.data_ptr()]
+    if any(each._worker != _worker_seed() for each in owners):
+        raise RuntimeError(
+            "torchrand: this Generator was copied into a DataLoader worker: seed it there"
+        )
+    _replay.before_use(owners[0] if owners else None)
+
+
+_guard = _tracing.define(
+    "_guard(Tensor state, Tensor anchor) -> ()", _before_compiled_use, lambda *_: None, keep=True
+)
 
 
 class Generator:
@@ -35,7 +62,23 @@ class Generator:
     def _adopt(self, state: Tensor) -> Generator:
         with torch.inference_mode(False):  # or the state could not advance outside that mode
             self._state = state.clone()
+        self._worker = _worker_seed()  # in which it was last seeded
+        _alive.add(self)
         return self
+
+    @contextlib.contextmanager
+    def _using(self) -> Iterator[None]:
+        with _lock:
+            _replay.before_use(self)
+            yield
+
+    def _store(self, state: Tensor) -> None:
+        """A compiled backward may still need the old tensor, but a CUDA graph needs its address."""
+        if self._state.is_cpu and not state.is_inference() and not _private.is_special(state):
+            self._state = state
+        else:
+            with _private.no_transforms():
+                self._state.copy_(state)
 
     @staticmethod
     def _of(state: Tensor) -> Generator:
@@ -60,21 +103,25 @@ class Generator:
 
     def initial_seed(self) -> int:
         """The seed, in [0, 2**64)."""
-        return int(self._state[0]) % 2**64
+        return int(self.get_state()[0]) % 2**64
 
     def get_offset(self) -> int:
         """The next position, in [0, 2**64)."""
-        return int(self._state[1]) % 2**64
+        return int(self.get_state()[1]) % 2**64
 
     def set_offset(self, offset: int) -> Generator:
         offset = _keys.signed("Generator.set_offset", "offset", offset)
         with _lock:
-            self._state[1].fill_(offset)
-        return self
+            state = self.get_state()
+            state[1].fill_(offset)
+            return self.set_state(state)
 
     def get_state(self) -> Tensor:
         """A copy of the state, which is a key."""
-        with _lock:
+        if torch.compiler.is_dynamo_compiling():
+            _guard(self._state, _tracing.anchor())
+            return self._state.clone()
+        with self._using():
             return self._state.clone()
 
     def set_state(self, state: Tensor) -> Generator:
@@ -82,18 +129,30 @@ class Generator:
         if state.dim() != 1:
             shape = tuple(state.shape)
             raise _checks.bad_value("Generator.set_state", "state", "have shape (2,)", shape)
-        with _lock:
-            self._state.copy_(_gpu.moved("Generator.set_state", state, self.device))
+        with self._using():
+            state = _gpu.moved("Generator.set_state", state, self.device)
+            self._store(_private.unwrapped(state.clone()))
+            self._worker = _worker_seed()
         return self
 
     def reserve(self, n: int) -> Tensor:
         """The key for the next `n` elements. The offset grows by `n` rounded up to 8."""
         step = (_checks.as_count("Generator.reserve", "n", n) + 7) // 8 * 8
+        if torch.compiler.is_exporting():
+            raise RuntimeError("torchrand: an exported program cannot move a Generator: pass a key")
+        if torch.compiler.is_dynamo_compiling():
+            if not _private.transforming():
+                _guard(self._state, _tracing.anchor())
+            key, self._state = _tracing.advance(self._state, step)  # a write would reach backward
+            return key
         if torch.jit.is_tracing():
             raise RuntimeError("torchrand: jit.trace would freeze a Generator: use torch.export")
-        with _lock:
-            key = self._state.clone()
-            self._state[1].add_(step)
+        with self._using():
+            worker = _worker_seed()
+            if worker not in (None, self._worker):  # every worker got the same copy
+                self.set_state(_keys.fold_in(self._state, worker or 0))
+            key, following = _tracing.advance(self._state, step)
+            self._store(following)
         return key
 
     def split(self, num: int = 2) -> list[Generator]:
@@ -120,6 +179,7 @@ class Generator:
         ):
             device = torch.device("cpu")  # which draws the same values
         self._adopt(_keys.key(stored["seed"], stored["offset"], device=device))
+        self._worker = None
 
     def __repr__(self) -> str:
         where = "" if self._state.is_cpu else f", device='{self.device}'"

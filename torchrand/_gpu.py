@@ -36,6 +36,7 @@ def is_capturing(device: torch.device) -> bool:
     return (
         device.type == "cuda"
         and not torch.compiler.is_compiling()
+        and torch.cuda.is_initialized()
         and torch.cuda.is_current_stream_capturing()
     )
 

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec
 import torch
 from torch import Tensor
 
-from . import _checks, _gpu, _keys, _memory, _native, _window
+from . import _checks, _dtensor, _gpu, _keys, _memory, _native, _window
 from ._checks import Rule
 from ._operator import WINDOW, Operator, Writer
 from ._source import take_key
@@ -161,6 +161,12 @@ class Law:
         for name, tensor in tensors.items():
             if tensor.is_meta:
                 _checks.check_on(function, name, tensor, device)
+        sharded = _dtensor.leader(function, target, params)
+        if sharded is not None:
+            block = _dtensor.Block(function, sharded)
+            return self._draw_block(
+                block, target is not None, params, shape, dtype, (generator, key, window)
+            )
         whole, start = _window.unpack(function, window)
         _window.check_inside(function, shape, whole, start)
         params = self._check_values(function, params, dtype)
@@ -169,6 +175,33 @@ class Law:
 
         key = take_key(function, generator, key, shape, whole or shape, device)
         return self.call(target, key, shape, params, dtype, device, (whole, start))
+
+    def _draw_block(
+        self,
+        block: _dtensor.Block,
+        fills: bool,
+        params: Sequence[Any],
+        shape: Any,
+        dtype: Any,
+        source: Any,
+    ) -> Tensor:
+        function, tensor = block.function, block.tensor
+        if tensor.shape != shape:
+            raise _checks.bad_value(function, "size", "be a DTensor parameter's shape", shape)
+        generator, key, window = block.source(*source, shape)
+        with torch.set_grad_enabled(
+            torch.is_grad_enabled() and not (fills and _memory.is_parameter(tensor))
+        ):
+            params = [block.local(name, params[i]) for i, name in enumerate(self.rules)]
+            if fills and not _dtensor.is_recorded([tensor, *params]):
+                self.draw(
+                    params, Into(tensor.to_local()), None, None, generator, key, window, function
+                )
+                return block.written()
+            local = self.draw(
+                params, block.size, dtype, tensor.device, generator, key, window, function
+            )
+            return tensor.copy_(block.wrap(local)) if fills else block.wrap(local)
 
     def call(
         self,

@@ -21,6 +21,7 @@ def _expanded(function: str, input: Tensor, name: str, other: Tensor) -> Tensor:
     """`input`, at the shape to which it and `other` broadcast."""
     _checks.check_tensor(function, "input", input, _checks.FLOATING)
     _checks.check_tensor(function, name, other, _checks.FLOATING)
+    input = input.to(other.dtype) if input.dim() == 0 < other.dim() else input
     shape = _checks.broadcast(function, {"input": input.shape, name: other.shape})
     return input if input.shape == shape else input.expand(shape)
 

@@ -8,14 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _checks, _keys, _native, _window
-from ._categorical import check_weights, choose_by_weight, covered
+from . import _checks, _dtensor, _keys, _memory, _native
+from ._categorical import check_weights, choose_by_weight
 from ._checks import Device, Size
+from ._choosing import covered
 from ._integers import RANDINT, exact_range
 from ._operator import Operator, define_composite
 from ._source import Source, batch_of, take_key
 from ._window import Window
 
+_UNINDEXED = (torch.uint16, torch.uint32, torch.uint64, *_checks.FLOAT8)  # torch cannot gather them
+_SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _SORTED = 256  # up to here the network of csrc/distributions/permutation.h would be too small
 
 
@@ -53,7 +56,7 @@ def randperm(
     window: Window | None = None,
 ) -> Tensor:
     """A permutation of 0 to n - 1; with batched keys, one for each."""
-    _window.refuse("randperm", window)
+    _dtensor.refuse("randperm", window)
     n, dtype = _checks.as_count("randperm", "n", n), torch.int64 if dtype is None else dtype
     _checks.check_dtype("randperm", "dtype", dtype, (*_checks.INTEGER, *_checks.FLOATING))
     most = min(exact_range(dtype)[1] + 1, 2**45 - 1)
@@ -79,6 +82,8 @@ def _along(function: str, input: Tensor, dim: object, rows: Sequence[int]) -> tu
 
 
 def _take(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    if input.dtype in _UNINDEXED:
+        return _take(input.view(_SIGNED[input.element_size()]), dim, index).view(input.dtype)
     if index.dim() == 1:
         return input.index_select(dim, index)
     shape = [*input.shape[:dim], index.shape[-1], *input.shape[dim + 1 :]]
@@ -125,12 +130,12 @@ def _choose(
     *source: Any,
 ) -> Tensor:
     generator, key, window = source
-    _window.refuse(function, window)
+    _dtensor.refuse(function, window, input)
     batch = len(rows := batch_of(function, generator, key))
     input, dim = _along(function, input, dim, rows)
     rows, n, device = input.shape[:batch], input.shape[dim], input.device
     samples = n if samples is None else samples
-    if samples > n and not (replacement and n > 0):
+    if not (replacement and n > 0) and samples > n:
         raise _checks.bad_value(
             function, "num_samples", f"be at most the {n} slices there are", samples
         )
@@ -169,7 +174,7 @@ def random_crop(
 ) -> Tensor:
     """A copy of a random block of `size` from the trailing dimensions. A key gives one offset."""
     function = "random_crop"
-    _window.refuse(function, window)
+    _dtensor.refuse(function, window, input)
     _checks.check_tensor(
         function, "input", input, (input.dtype,) if isinstance(input, Tensor) else ()
     )
@@ -181,16 +186,30 @@ def random_crop(
     rows, device = input.shape[:batch], input.device
     key = take_key(function, generator, key, rows, (*rows, len(crop)), device)
 
+    spans = [input.shape[kept + i] - n + 1 for i, n in enumerate(crop)]
+    offsets = [
+        RANDINT.call(
+            None,
+            key,
+            (*rows, 1),
+            (0, span),
+            torch.int64,
+            device,
+            ((*rows, len(crop)), (*[0] * batch, i)),
+        )
+        for i, span in enumerate(spans)
+    ]
+    if not batch and all([offset.is_cpu and _memory.is_concrete(offset) for offset in offsets]):
+        block = [slice(at := int(offset), at + n) for offset, n in zip(offsets, crop, strict=True)]
+        return input[(..., *block)].clone(memory_format=torch.contiguous_format)
+
     index = []
     for dim, length in enumerate((*input.shape[:kept], *crop)):
         steps = torch.arange(length, device=device).reshape(length, *[1] * (input.dim() - dim - 1))
         if dim >= kept:
-            place = (*rows, len(crop)), (*[0] * batch, dim - kept)
-            bounds = 0, input.shape[dim] - length + 1
-            offset = RANDINT.call(None, key, (*rows, 1), bounds, torch.int64, device, place)
-            steps = steps + offset.reshape(*rows, *[1] * (input.dim() - batch))
+            steps = steps + offsets[dim - kept].reshape([*rows, *[1] * (input.dim() - batch)])
         index.append(steps)
-    return input[tuple(index)] if index else input.clone()
+    return input[tuple(index)]
 
 
 define_composite(

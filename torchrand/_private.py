@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+import importlib
+import inspect
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import torch
 import torch.autograd.forward_ad as forward_ad
+import torch.utils.checkpoint
 from torch._functorch.utils import enable_single_level_autograd_function
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 # An autograd Function that serves one level of torch.func, as a kernel at the Autograd key must.
 SingleLevelFunction: Any = torch.autograd.function._SingleLevelFunction
@@ -37,10 +45,117 @@ def default_arguments(operator: torch._ops.OpOverload) -> dict[str, object]:
 
 
 def standard_gamma_grad(concentration: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
-    """The derivative of a standard gamma's quantile by its concentration, within 0.2%."""
+    """The derivative of a standard gamma's quantile by its concentration, approximately."""
     return torch._standard_gamma_grad(concentration, x)
 
 
 def assert_async(holds: torch.Tensor, message: str) -> None:
     """A RuntimeError on the CPU; on CUDA a device assertion, with no synchronisation."""
     torch._assert_async(holds, message)
+
+
+def dispatch_modes() -> int:
+    return torch._C._len_torch_dispatch_stack()
+
+
+no_dispatch_modes = torch.utils._python_dispatch._disable_current_modes
+no_transforms = torch._C._DisableFuncTorch
+function_modes = torch.overrides._get_current_function_mode_stack
+safe_softmax = torch.ops.aten._safe_softmax  # 0, not NaN, for a row that is all masked
+
+
+def at_trace_time(function: F) -> F:
+    """torch.compiler.assume_constant_result, without the seconds that importing Dynamo takes."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
+    """A tensor that is not batched, without the wrappers of torch.func's derivatives."""
+    for level in range(torch._C._functorch.get_dynamic_layer_stack_depth(), 0, -1):
+        tensor = torch._C._functorch._unwrap_for_grad(tensor, level)
+    return tensor
+
+
+@at_trace_time
+def compiler_recomputes() -> bool:
+    return torch._functorch.config.activation_memory_budget < 1
+
+
+@at_trace_time
+def allow_writes_in_compiled_checkpoint(allowed: bool) -> bool:
+    """Sets whether the checkpoint that Dynamo meets next may rebind attributes. Gives the last."""
+    config = torch._dynamo.config
+    before = config.skip_fwd_side_effects_in_bwd_under_checkpoint
+    config.skip_fwd_side_effects_in_bwd_under_checkpoint = allowed
+    return before
+
+
+@functools.cache
+def keep_order_in_inductor(operator: object) -> None:
+    """Inductor reorders calls as it fuses, side effects or not. This one's go first, in order."""
+    scheduler: Any = importlib.import_module("torch._inductor.scheduler").Scheduler
+    finish = scheduler.compute_last_usage  # which follows the last pass that reorders
+
+    def calls(step: Any) -> bool:  # directly, or through the operator that saves torch's state
+        seen = getattr(step.node, "op_overload", None), *getattr(step.node, "constant_args", ())
+        return any(each is operator for each in seen)
+
+    def in_order(self: Any) -> None:
+        needed = {
+            name
+            for step in self.nodes
+            if calls(step)
+            for name in (step.get_name(), *step.ancestors)
+        }
+        self.nodes.sort(
+            key=lambda step: (
+                step.min_order if needed.intersection(step.get_operation_names()) else math.inf
+            )
+        )
+        finish(self)
+
+    scheduler.compute_last_usage = in_order
+
+
+def recomputing() -> bool:
+    """Whether torch's checkpoint is running a function again, however deep the call."""
+    frame = inspect.currentframe() if torch._C._current_graph_task_id() != -1 else None
+    while frame is not None:
+        code = frame.f_code
+        if code.co_filename == torch.utils.checkpoint.__file__ and code.co_name in (
+            "recompute_fn",
+            "backward",
+        ):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def on_checkpoint(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+    """From now on, torch's checkpoint recomputes wrap(function). It offers no hook for that."""
+    module: Any = torch.utils.checkpoint
+    steps, apply = module._checkpoint_without_reentrant_generator, module.CheckpointFunction.apply
+    module._checkpoint_without_reentrant_generator = lambda f, *a, **k: steps(wrap(f), *a, **k)
+    module.CheckpointFunction.apply = staticmethod(lambda f, *a: apply(wrap(f), *a))
+
+
+def show_modes_under_dynamo(functions: Iterable[Any]) -> None:
+    """Dynamo passes some calls, such as torch.rand_like, by a mode that eager would ask."""
+    importlib.import_module("torch._dynamo.variables.torch").get_overridable_functions().update(
+        functions
+    )
+
+
+def is_traced_region(function: object) -> bool:
+    """Whether it is a checkpoint, cond or the like, which Dynamo hands to a mode as one call."""
+    return isinstance(function, torch._ops.HigherOrderOperator)
+
+
+def sharding_split(placement: object) -> int:
+    """FSDP2's strided shard splits what the later mesh dimensions leave: into how many, or 1."""
+    return getattr(placement, "split_factor", 1)
+
+
+# What torch.distributions calls.
+standard_gamma, sample_dirichlet = torch._standard_gamma, torch._sample_dirichlet

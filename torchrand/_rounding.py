@@ -73,7 +73,7 @@ def stochastic_add_(
     """tensor += alpha * other, rounded stochastically, with no temporary."""
     if isinstance(tensor, Tensor) and (not isinstance(other, Tensor) or other.dim() == 0):
         if not isinstance(other, Tensor):
-            number = _checks.as_number("stochastic_add_", "other", other)
+            number = _checks.NOT_NAN.check("stochastic_add_", "other", other)
             other = torch.full((), number, dtype=torch.float64, device=tensor.device)
         other = other.to(tensor.device)
     inputs: Any = tensor, other

@@ -27,8 +27,8 @@ def _run(out: Tensor, input: Tensor, tau: float, dtype: torch.dtype, positive: b
     shares *= ticket_scale(input.shape[-1])
     total = shares.round().long().sum(-1, keepdim=True)
     out.copy_(shares.div_(total).to(torch.promote_types(dtype, torch.float32)))
-    if positive:
-        out.clamp_(min=torch.finfo(dtype).smallest_normal * torch.finfo(dtype).eps)
+    if positive:  # as gamma_support in csrc/distributions/gamma.h
+        out.clamp_(min=2.0**-24 if dtype is torch.float16 else torch.finfo(dtype).smallest_normal)
 
 
 def _partial(_: str, v: Tensor, arguments: dict[str, Any]) -> Tensor:

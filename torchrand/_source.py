@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _checks, _gpu, _keys
+from . import _checks, _gpu, _keys, _tracing
 from ._checks import Device
 from ._generator import Generator
 
@@ -17,9 +17,9 @@ Source = Generator | torch.Generator | Sequence[Generator | torch.Generator]
 
 
 def _from_torch(generator: torch.Generator | None, device: Device = "cpu") -> Tensor:
-    device = device if generator is None else generator.device
-    # Offsets that are multiples of 8 keep a draw aligned to Philox's blocks.
-    return torch.randint(-(2**63), 2**63 - 1, (2,), generator=generator, device=device) & -8
+    if generator is None and torch.compiler.is_compiling():
+        return _tracing.compiled_default_key()
+    return _tracing.random_key(generator, device if generator is None else generator.device)
 
 
 def check_generator(function: str, generator: object) -> None:
@@ -42,7 +42,7 @@ def draw_key(generator: Source | None = None) -> Tensor:
     A torchrand.Generator advances by 8. A list of generators gives a key for each.
     """
     if generator is None:
-        capturing = torch.cuda.is_initialized() and _gpu.is_capturing(torch.device("cuda"))
+        capturing = _gpu.is_capturing(torch.device("cuda"))
         return _from_torch(None, "cuda" if capturing else "cpu")
     check_generator("draw_key", generator)
     if isinstance(generator, Generator):

@@ -38,8 +38,3 @@ def check_inside(function: str, block: Sequence[int], shape: Any, start: Any) ->
     if not fits or any([s < 0 or s + block[i] > shape[i] for i, s in enumerate(start)]):
         needs = f"hold a block of shape {tuple(block)}"
         raise _checks.bad_value(function, "window", needs, f"shape {shape} and start {start}")
-
-
-def refuse(function: str, window: object) -> None:
-    if window is not None:
-        raise _checks.bad_value(function, "window", "be None: this draw is not elementwise", window)

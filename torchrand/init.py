@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _checks, _memory, _window
+from . import _checks, _dtensor, _memory, _window
 from ._continuous import NORMAL, TRUNC_NORMAL, UNIFORM
 from ._keys import split
 from ._law import Into, Law
@@ -64,7 +64,8 @@ def _kaiming_std(
     name: str, tensor: Tensor, a: float, mode: str, nonlinearity: Any, window: object
 ) -> float:
     fans = _fans(name, tensor, window)
-    if mode.lower() not in fans:
+    a = _checks.FINITE.check(f"init.{name}", "a", a)
+    if str(mode).lower() not in fans:
         raise _checks.bad_value(f"init.{name}", "mode", "be 'fan_in' or 'fan_out'", repr(mode))
     return torch.nn.init.calculate_gain(nonlinearity, a) / math.sqrt(fans[mode.lower()])
 
@@ -168,9 +169,19 @@ def kaiming_normal_(
 
 def _whole_key(name: str, tensor: Tensor, generator: Any, key: Any, window: object) -> Tensor:
     """One key, for an initialiser whose elements depend on each other."""
-    _window.refuse(f"init.{name}", window)
+    _dtensor.refuse(f"init.{name}", window)
     _memory.check_writable(f"init.{name}", tensor, ())
     return take_key(f"init.{name}", generator, key, (), tensor.shape, tensor.device)
+
+
+def _write(name: str, tensor: Tensor, whole: Tensor) -> Tensor:
+    """Every rank has computed the whole, and keeps its block of a DTensor."""
+    with torch.no_grad():
+        if not _dtensor.is_dtensor(tensor):
+            return tensor.copy_(whole)
+        block = _dtensor.Block(f"init.{name}", tensor)
+        block.tensor.to_local().copy_(block.local("values", whole))
+        return block.written()
 
 
 def orthogonal_(
@@ -195,8 +206,7 @@ def orthogonal_(
     matrix = NORMAL.call(None, key, (rows, columns), (0.0, 1.0), dtype, tensor.device)
     q, r = torch.linalg.qr(matrix.T if rows < columns else matrix)
     q = torch.where(r.diagonal() < 0, -q, q) * gain  # the signs make it uniform (Mezzadri, 2007)
-    with torch.no_grad():
-        return tensor.copy_((q.T if rows < columns else q).reshape(shape))
+    return _write("orthogonal_", tensor, (q.T if rows < columns else q).reshape(shape))
 
 
 def sparse_(
@@ -215,5 +225,4 @@ def sparse_(
     key = _whole_key("sparse_", tensor, generator, key, window)
     values = NORMAL.call(None, key, (rows, columns), (0.0, std), tensor.dtype, tensor.device)
     ranks = randperm(rows, device=tensor.device, key=split(key, columns))
-    with torch.no_grad():
-        return tensor.copy_(values.masked_fill_(zeros > ranks.T, 0))
+    return _write("sparse_", tensor, values.masked_fill_(zeros > ranks.T, 0))

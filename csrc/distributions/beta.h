@@ -30,7 +30,7 @@ struct Beta : GammaSampler<T, 2, 2> {
 
   TR_INLINE Beta(const Format& format, Doubles a, Doubles b)
       : pair{StandardGamma<T>(a), StandardGamma<T>(b)},
-        support{T(format.tiny), T(1 - format.epsilon / 2)} {}
+        support(gamma_support<T>(format, 1 - format.epsilon / 2)) {}
 
   TR_INLINE Attempt<T> sample(auto& column) const {
     const auto [x, y] = pair.draw(column);

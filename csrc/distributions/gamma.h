@@ -8,6 +8,13 @@ namespace torchrand::TR_TARGET {
 
 TR_INLINE Mask<double> is_concentration(Doubles x) { return x >= 1e-30 && x <= 1e30; }
 
+// Small concentrations often give the least value, and the logarithm of a subnormal has no finite
+// derivative: the least is a normal number.
+template <class T>
+TR_INLINE Support<T> gamma_support(const Format& format, double largest) {
+  return {T(max(format.tiny, double{kSmallestNormal<T>})), T(largest)};
+}
+
 // base * exp(boost), kept apart because the product underflows for small concentrations.
 template <class T>
 struct GammaDraw {
@@ -71,7 +78,7 @@ struct Gamma : GammaSampler<T, 2, 1> {
   TR_INLINE Gamma(const Format& format, Doubles concentration, Doubles rate)
       : standard(concentration),
         scale(convert<T>(1.0 / rate)),
-        support(Support<T>::positive(format)) {}
+        support(gamma_support<T>(format, format.largest)) {}
 
   TR_INLINE Attempt<T> sample(auto& column) const {
     const auto g = standard.draw(column);

@@ -5,7 +5,7 @@
 
 namespace torchrand::TR_TARGET {
 
-// residual + dropout(input), rounded as the two steps would be.
+// residual + dropout(input), rounded as the two steps would be in T.
 template <class T>
 struct DropoutAdd : CoinSampler<T, 2, 2> {
   static constexpr char kName[] = "dropout_add";

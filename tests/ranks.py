@@ -1,0 +1,210 @@
+"""What each process of test_distributed.py runs: `ranks.py FOLDER SCENARIO...`."""
+
+import copy
+import sys
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from helpers import KEY, allocations, assert_same
+from table import DRAWS, EFFECTS, FILLS
+from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.debug import CommDebugMode
+from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
+
+import torchrand as tr
+
+FOLDER = Path(sys.argv[1])
+
+
+def layouts():
+    line, grid = init_device_mesh("cpu", (4,)), init_device_mesh("cpu", (2, 2))
+    yield from ((line, [p]) for p in (Shard(0), Shard(1), Replicate()))
+    for placements in ([Shard(0), Shard(1)], [Replicate(), Shard(1)], [Shard(0), Shard(0)]):
+        yield grid, placements
+
+
+def silently(function):
+    with CommDebugMode() as mode:
+        result = function()
+    assert mode.get_total_counts() == 0
+    return result
+
+
+def draws():
+    for mesh, placements in layouts():
+        for shape in [(8, 12), (5, 7), (1, 3)]:  # even, uneven, and with empty shards
+            for draw in DRAWS:
+                expected = draw(shape, draw.dtypes[0], key=tr.key(3))
+                x, g = (
+                    distribute_tensor(torch.zeros_like(expected), mesh, placements),
+                    tr.Generator(3),
+                )
+                assert silently(lambda d=draw, x=x, g=g: d.over(x, generator=g)) is x
+                assert_same(x.full_tensor(), expected)
+                assert g.get_offset() == -(-expected.numel() // 8) * 8
+            whole, keys = torch.zeros(shape), tr.split(KEY, shape[0])
+            x = distribute_tensor(whole, mesh, placements)
+            for function in [
+                tr.randn_like,
+                partial(tr.rand_like, key=keys),
+                lambda x, keys=keys: tr.drop_path(x + 1, key=keys),
+                lambda x: tr.dropout(x + 1, mask_shape=x.shape[1:]),
+                lambda x: tr.normal(x + 1, torch.arange(float(x.shape[1]))),
+                tr.init.kaiming_normal_,
+                lambda x: tr.init.sparse_(x, 0.3),
+                tr.init.orthogonal_,
+            ]:
+                torch.manual_seed(1)
+                actual = silently(lambda f=function, x=x: f(x))
+                torch.manual_seed(1)
+                assert actual.placements == x.placements
+                assert_same(actual.full_tensor(), function(whole))
+    mesh, placements = next(layouts())
+    x = distribute_tensor(torch.zeros(400, 100), mesh, placements)
+    assert allocations(lambda: tr.dropout(x)) == [400 * 100]
+
+
+def gradients():
+    functions = [lambda x, _, e=e: e.on(x, key=KEY) for e in EFFECTS]
+    functions += [
+        lambda x, row: tr.dropout(x * 2, inplace=True, key=KEY),
+        lambda x, row: tr.dropout_add(x, row, key=KEY),
+        lambda x, row: tr.normal(x, row, key=KEY),
+        lambda x, row: tr.normal_(x * 2, row, key=KEY),
+    ]
+    whole = [tr.rand(5, 7, key=tr.key(1)), tr.rand(7, key=tr.key(2))]
+    for mesh, placements in layouts():
+        for function in functions:
+            plain = [x.clone().requires_grad_() for x in whole]
+            kinds = placements, [Replicate()] * mesh.ndim
+            spread = [
+                distribute_tensor(x, mesh, p)
+                for x, p in zip(copy.deepcopy(plain), kinds, strict=True)
+            ]
+            function(*plain).square().sum().backward()
+            function(*spread).full_tensor().square().sum().backward()
+            for x, y in zip(spread, plain, strict=True):
+                torch.testing.assert_close(None if x.grad is None else x.grad.full_tensor(), y.grad)
+
+
+def compiled():
+    mesh, placements = next(layouts())
+    whole, g = tr.rand(8, 7, key=KEY), tr.Generator(3)
+    step = torch.compile(lambda x: tr.dropout(x, generator=g), fullgraph=True, backend="aot_eager")
+    actual = step(distribute_tensor(whole, mesh, placements))
+    assert_same(actual.full_tensor(), tr.dropout(whole, key=tr.key(3)))
+
+
+def refusals():
+    mesh, g = init_device_mesh("cpu", (4,)), tr.Generator(0)
+    rows, columns = (distribute_tensor(torch.ones(8, 8), mesh, [Shard(d)]) for d in (0, 1))
+    summed = DTensor.from_local(torch.ones(8, 8), mesh, [Partial()])
+    for match, call in [
+        ("placements", lambda: FILLS[0].over(summed, generator=g)),
+        ("placements", lambda: tr.dropout(summed, generator=g)),
+        ("residual", lambda: tr.dropout_add(rows, columns, generator=g)),
+        ("window", lambda: tr.dropout(rows, generator=g, window=tr.Window((8, 8), (0, 0)))),
+        ("DTensor", lambda: tr.normal_(torch.ones(8, 8), rows, generator=g)),
+        ("DTensor", lambda: tr.normal(rows, torch.ones(8, requires_grad=True), generator=g)),
+        ("full_tensor", lambda: tr.categorical(rows, generator=g)),
+        ("full_tensor", lambda: tr.shuffle(rows, generator=g)),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=match):
+            call()
+    assert g.get_offset() == 0
+
+
+def initialised(mesh, generator, tensor_mesh=None):
+    with torch.device("meta"):
+        model = nn.Sequential(nn.Linear(7, 12), nn.Linear(12, 5))
+    if tensor_mesh is not None:
+        parallelize_module(model[0], tensor_mesh, ColwiseParallel())
+    if mesh is not None:
+        fully_shard(model, mesh=mesh)
+    model.to_empty(device="cpu")
+    with tr.override(generator):
+        for layer in model:
+            layer.reset_parameters()
+    return model
+
+
+def fsdp():
+    expected = initialised(None, tr.Generator(1))
+    grid = init_device_mesh("cpu", (2, 2), mesh_dim_names=("data", "tensor"))
+    for mesh, tensor_mesh in [
+        (init_device_mesh("cpu", (4,)), None),
+        (grid, None),
+        (grid["data"], grid["tensor"]),
+    ]:
+        model = initialised(mesh, tr.Generator(1), tensor_mesh)
+        for actual, weight in zip(model.parameters(), expected.parameters(), strict=True):
+            assert_same(actual.full_tensor(), weight)
+
+
+def steps(weight, generator, count):
+    """Noisy training of a sharded weight, with no sum whose order could depend on the ranks."""
+    for _ in range(count):
+        grad = tr.dropout(weight.float() - 1, 0.2, generator=generator)
+        tr.stochastic_add_(
+            weight,
+            tr.gaussian_noise(grad, 0.1, generator=generator),
+            alpha=-0.01,
+            generator=generator,
+        )
+
+
+def start(generator):
+    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+    return tr.normal_(
+        distribute_tensor(torch.empty(11, 6).bfloat16(), mesh, [Shard(0)]), generator=generator
+    )
+
+
+def save():
+    weight = start(g := tr.Generator(2))
+    steps(weight, g, 3)
+    dcp.save({"weight": weight, "generator": g.get_state()}, checkpoint_id=FOLDER / "run")
+
+
+def resume():
+    state = {"weight": start(g := tr.Generator(99)), "generator": g.get_state()}
+    dcp.load(state, checkpoint_id=FOLDER / "run")
+    steps(state["weight"], g.set_state(state["generator"]), 3)
+    expected = tr.randn(11, 6, dtype=torch.bfloat16, generator=g.manual_seed(2))
+    steps(expected, g, 6)
+    assert_same(state["weight"].full_tensor(), expected)
+
+
+def ddp():
+    def network(rank):
+        torch.manual_seed(0)
+        return nn.Sequential(
+            nn.Linear(4, 30), tr.nn.Dropout(generator=tr.Generator(1).fold_in(rank))
+        )
+
+    model, alone = (
+        nn.parallel.DistributedDataParallel(network(dist.get_rank())),
+        [network(r) for r in range(4)],
+    )
+    for _ in range(2):
+        for each in (model, *alone):
+            each(torch.ones(3, 4)).sum().backward()
+    grads = torch.stack([each[0].bias.grad for each in alone])
+    assert len(grads.unique(dim=0)) == 4
+    torch.testing.assert_close(model.module[0].bias.grad, grads.mean(0))
+
+
+if __name__ == "__main__":
+    dist.init_process_group("gloo")
+    for name in sys.argv[2:]:
+        globals()[name]()
+        dist.barrier()
+        (FOLDER / f"{name}-{dist.get_rank()}").touch()
+    dist.destroy_process_group()

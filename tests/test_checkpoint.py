@@ -1,0 +1,124 @@
+"""Activation checkpointing gives the plain run's values and gradients, or names the cure."""
+
+from functools import partial
+
+import pytest
+import torch
+from helpers import assert_alike, with_gradient
+from table import each_source, positive, source
+from test_compile import assert_as_eager, everything, fresh_compiler, network, two_steps  # noqa: F401
+from torch.utils.checkpoint import (
+    CheckpointPolicy,
+    checkpoint,
+    create_selective_checkpoint_contexts,
+)
+
+import torchrand as tr
+
+
+def save_products(context, operator, *args, **kwargs):
+    saved = operator in (torch.ops.aten.mul.Tensor, torch.ops.torchrand.uniform.default)
+    return CheckpointPolicy.MUST_SAVE if saved else CheckpointPolicy.PREFER_RECOMPUTE
+
+
+SELECTIVE = partial(create_selective_checkpoint_contexts, save_products)
+MODES = {
+    "reentrant": {"use_reentrant": True},
+    "plain": {"use_reentrant": False},
+    "selective": {"use_reentrant": False, "context_fn": SELECTIVE},
+}
+each_mode = pytest.mark.parametrize("options", MODES.values(), ids=MODES)
+
+
+def region(kind, options, ours=False):
+    """A Generator needs torchrand's checkpoint. The other sources need nothing."""
+    chosen = tr.checkpoint if ours or kind == "generator" else checkpoint
+    return lambda function: lambda x: chosen(function, x, **options)
+
+
+@each_source
+@each_mode
+@pytest.mark.parametrize("ours", [False, True])
+def test_eager(kind, options, ours):
+    assert_as_eager(
+        network if "context_fn" in options else everything, kind, region(kind, options, ours)
+    )
+
+
+@each_source
+@each_mode
+def test_inside_compiled_code(kind, options):
+    def wrap(function):
+        twice = region(kind, options)(function)
+        return torch.compile(lambda x: twice(twice(x)), fullgraph=True)
+
+    expected = two_steps(network, kind, lambda function: lambda x: function(function(x)))
+    for pair in zip(two_steps(network, kind, wrap), expected, strict=True):
+        assert_alike(*pair)
+
+
+@each_source
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_around_compiled_code(kind, reentrant):
+    around = region(kind, {"use_reentrant": reentrant})
+    assert_as_eager(network, kind, lambda f: around(torch.compile(f, fullgraph=True)))
+
+
+@pytest.mark.parametrize("outer", [False, True])
+@pytest.mark.parametrize("inner", [False, True])
+def test_nested_with_several_generators(outer, inner):
+    def run(wrap):
+        g, h = tr.Generator(1), tr.Generator(2)
+
+        def body(x):
+            x = network(x, generator=g.fold_in(1)) * tr.rand_like(x, key=h.get_state())
+            return wrap(partial(network, generator=g), network(x, generator=h), use_reentrant=inner)
+
+        def model(x):
+            return network(
+                wrap(body, wrap(body, x, use_reentrant=outer), use_reentrant=outer), generator=g
+            )
+
+        return with_gradient(model, positive()), g.get_offset(), h.get_offset()
+
+    actual, expected = run(tr.checkpoint), run(lambda function, x, use_reentrant: function(x))
+    assert_alike(actual[0], expected[0])
+    assert actual[1:] == expected[1:]
+
+
+def test_backward_twice():
+    x = positive()
+    y = tr.checkpoint(network, x, **source("generator")).sum()
+    assert torch.equal(*(torch.autograd.grad(y, x, retain_graph=True)[0] for _ in range(2)))
+
+
+@each_mode
+@pytest.mark.parametrize(
+    "inside",
+    [
+        lambda f: f,
+        lambda f: lambda x: tr.checkpoint(f, x).sin(),
+        partial(torch.compile, backend="aot_eager"),
+    ],
+    ids=["eager", "nested", "compiled"],
+)
+def test_torchs_checkpoint_refuses_a_generator(options, inside):
+    with pytest.raises(RuntimeError, match=r"Use torchrand\.checkpoint"):
+        two_steps(network, "generator", lambda f: lambda x: checkpoint(inside(f), x, **options))
+
+
+def test_torchs_compiled_checkpoint_refuses_a_generator():
+    def wrap(f):
+        return lambda x: checkpoint(f, x, use_reentrant=False)
+
+    with pytest.raises(Exception, match=r"[Ss]ide effect|Mutating"):
+        two_steps(network, "generator", lambda f: torch.compile(wrap(f), fullgraph=True))
+    with pytest.raises(RuntimeError, match=r"Use torchrand\.checkpoint"):
+        two_steps(network, "generator", lambda f: torch.compile(wrap(f), backend="aot_eager"))
+
+
+def test_a_generator_may_draw_in_a_gradient_hook():
+    x, g = positive(), tr.Generator(0)
+    x.register_hook(lambda grad: tr.gaussian_noise(grad, 0.1, generator=g))
+    checkpoint(torch.sin, x, use_reentrant=False).sum().backward()
+    assert g.get_offset() == 24

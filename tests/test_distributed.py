@@ -1,0 +1,44 @@
+"""Four gloo processes on loopback. The scenarios are in ranks.py."""
+
+import socket
+
+import pytest
+from helpers import python
+
+pytestmark = pytest.mark.xdist_group("ranks")
+SCENARIOS = ["draws", "gradients", "refusals", "fsdp", "resume", "ddp", "compiled"]
+
+
+def torchrun(processes, *arguments):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    where = ["--master-addr=127.0.0.1", f"--master-port={port}", f"--nproc-per-node={processes}"]
+    return python(
+        "-m",
+        "torch.distributed.run",
+        *where,
+        *arguments,
+        GLOO_SOCKET_IFNAME="lo",
+        OMP_NUM_THREADS="1",
+    )
+
+
+@pytest.fixture(scope="module")
+def outcome(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    runs = (
+        torchrun(2, "tests/ranks.py", folder, "save"),
+        torchrun(4, "tests/ranks.py", folder, *SCENARIOS),
+    )
+    return folder, "".join(run.stderr for run in runs)
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_scenario(scenario, outcome):
+    folder, errors = outcome
+    assert len(list(folder.glob(f"{scenario}-*"))) == 4, errors
+
+
+def test_the_sharded_initialisation_example():
+    result = torchrun(4, "examples/sharded_init.py")
+    assert result.returncode == 0 and "equal" in result.stdout, result.stdout + result.stderr

@@ -1,0 +1,95 @@
+"""Each private name of torch that torchrand/_private.py uses still means what it did.
+
+Names that are not here fail loudly in the tests of their features.
+"""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
+
+import torchrand as tr
+from torchrand import _private
+
+
+def test_no_other_module_uses_one():
+    for path in Path(tr.__file__).parent.glob("*.py"):
+        if path.name != "_private.py":
+            assert not re.findall(r"\btorch(?:\.\w+)*\._[a-zA-Z]\w*", path.read_text()), path.name
+
+
+class Watching(TorchDispatchMode):
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        return func(*args, **kwargs or {})
+
+
+def inside_vmap(question):
+    answers = []
+    torch.func.vmap(lambda x: answers.append(question(x)) or x)(torch.ones(2))
+    return answers[0]
+
+
+@pytest.mark.parametrize(
+    ("question", "context"),
+    [
+        (_private.profiling, torch.profiler.profile),
+        (_private.in_forward_mode, torch.autograd.forward_ad.dual_level),
+        (_private.dispatch_modes, Watching),
+        (lambda: _private.is_special(torch.ones(1)), Watching),
+        (_private.function_modes, tr.override),
+        (
+            _private.compiler_recomputes,
+            lambda: torch._functorch.config.patch(activation_memory_budget=0.5),
+        ),
+    ],
+)
+def test_a_state_is_seen(question, context):
+    assert not question()
+    with context():
+        assert question()
+
+
+def test_transforms_and_tracing_are_seen():
+    assert inside_vmap(lambda _: _private.transforming()) and not _private.transforming()
+    assert inside_vmap(_private.is_special)
+    seen = []
+    torch.jit.trace(lambda x: seen.append(_private.jit_tracing()) or x + 1, torch.ones(1))
+    assert seen[0] and not _private.jit_tracing()
+    torch.func.grad(lambda x: seen.append(_private.unwrapped(x * 3)) or x)(torch.ones(()))
+    assert not _private.is_special(seen[-1]) and seen[-1] == 3
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_recomputation_is_seen(reentrant):
+    seen, x = [], torch.ones(1, requires_grad=True)
+    checkpoint(
+        lambda x: seen.append(_private.recomputing()) or x.sin(), x, use_reentrant=reentrant
+    ).backward()
+    assert seen == [False, True]
+
+
+def test_a_function_runs_at_trace_time_only():
+    calls = []
+
+    @_private.at_trace_time
+    def once():
+        calls.append(1)
+        return 2
+
+    compiled = torch.compile(lambda x: x * once(), fullgraph=True, backend="eager")
+    assert compiled(torch.ones(())) == compiled(torch.ones(())) == 2 and calls == [1]
+
+
+def test_modes_and_autograd_can_be_stepped_below():
+    x = torch.ones(3, requires_grad=True)
+    with _private.below_autograd():
+        assert not x.sin().requires_grad
+    with Watching(), _private.no_dispatch_modes():
+        assert not _private.dispatch_modes()
+    assert _private.base_of(x[1:]) is x
+    assert not _private.safe_softmax(torch.full((2,), -torch.inf), 0).any()
+    with pytest.raises(RuntimeError, match="untrue"):
+        _private.assert_async(torch.tensor(False), "untrue")

@@ -1,0 +1,85 @@
+"""Serves a model's stock random calls with torchrand, within its forward."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+from typing import Any
+
+import torch
+
+from . import _checks
+from ._override import Serving, prepare_torch, serving
+from ._source import Source
+
+
+class PatchedForward:
+    """Stands as a module's `forward`. Every submodule has one, since any may be called alone.
+
+    A hook would do less: torch.compile does not notice one being added.
+    """
+
+    def __init__(self, module: torch.nn.Module, mode: Serving, own: Any) -> None:
+        self.module, self.mode, self.own = module, mode, own  # `own` is an instance's own forward
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        forward = self._original()
+        if self.mode.is_innermost():
+            return forward(*args, **kwargs)
+        with self.mode:
+            return forward(*args, **kwargs)
+
+    def _original(self) -> Any:
+        return (
+            self.own
+            if self.own is not None
+            else functools.partial(type(self.module).forward, self.module)
+        )
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self._original())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> PatchedForward:
+        # The copy shares the generator, as a torchrand.nn layer's does.
+        module, own = copy.deepcopy((self.module, self.own), memo)
+        return memo.get(id(self)) or PatchedForward(module, self.mode, own)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"format": 1, "module": self.module, "own": self.own, "mode": self.mode}
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        self.module, self.own, self.mode = stored["module"], stored["own"], stored["mode"]
+        prepare_torch()
+
+
+class Patch:
+    """What torchrand.patch returns."""
+
+    def __init__(self, model: torch.nn.Module, mode: Serving) -> None:
+        self._changes = []
+        for module in model.modules():
+            before = vars(module).get("forward")
+            own = before.own if isinstance(before, PatchedForward) else before
+            after = vars(module)["forward"] = PatchedForward(module, mode, own)
+            self._changes.append((module, before, after))
+
+    def undo(self) -> None:
+        """Puts the model back as it was. Patches are undone newest first."""
+        if any(vars(module).get("forward") is not after for module, _, after in self._changes):
+            raise RuntimeError("torchrand.patch: a forward was replaced since: undo that first")
+        while self._changes:
+            module, before, _ = self._changes.pop()
+            del vars(module)["forward"]
+            if before is not None:
+                vars(module)["forward"] = before
+
+
+def patch(
+    model: torch.nn.Module, generator: Source | None = None, *, attention: bool = False
+) -> Patch:
+    """torchrand.override, within the forward of `model` and of each submodule, until `undo()`."""
+    if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
+        raise _checks.bad_type("patch", "model", "a torch.nn.Module that is not scripted", model)
+    return Patch(model, serving("patch", generator, attention))

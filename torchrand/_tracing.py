@@ -1,0 +1,128 @@
+"""The operators through which compiled code and torch.func get their keys.
+
+docs/architecture.md says what goes wrong with the simpler ways.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+from torch import Tensor
+
+from . import _private
+from ._native import library, ops
+
+
+def define(
+    schema: str,
+    kernel: Callable[..., Any],
+    fake: Callable[..., Any],
+    *tags: Any,
+    keep: bool = False,
+) -> Any:
+    """With `keep`, the compiler neither drops a call whose result is unused nor reorders them."""
+    name = library.define(schema, tags=tags)
+    overload = getattr(ops, name).default
+    library.impl(name, kernel, "CompositeExplicitAutograd")
+    torch.library.register_fake(overload, fake, lib=library)
+    if keep:
+        torch.fx.node.has_side_effect(overload)
+    return overload
+
+
+def anchor() -> Tensor:
+    """A fresh tensor, which keeps the compiler from merging two calls that look alike."""
+    return torch.empty(0, device="cpu")
+
+
+def random_key(generator: torch.Generator | None, device: Any, rows: Sequence[int] = ()) -> Tensor:
+    # Not torch.randint, which torchrand.override would serve. Offsets that are multiples of 8 keep
+    # a draw aligned to Philox's blocks.
+    if generator is None:
+        return torch.ops.aten.randint.low(-(2**63), 2**63 - 1, (*rows, 2), device=device) & -8
+    return (
+        torch.ops.aten.randint.low_generator(
+            -(2**63), 2**63 - 1, (*rows, 2), generator=generator, device=device
+        )
+        & -8
+    )
+
+
+def _fake_key(anchor: Tensor) -> Tensor:
+    if "torch._inductor" in sys.modules:  # so it may be compiling this
+        _private.keep_order_in_inductor(_draw_key)
+    return anchor.new_empty((*anchor.shape[:-1], 2), dtype=torch.int64)
+
+
+_draw_key: Any = define(
+    "_draw_key(Tensor anchor) -> Tensor",
+    lambda anchor: random_key(None, "cpu", anchor.shape[:-1]),
+    _fake_key,
+    torch.Tag.nondeterministic_seeded,
+    keep=True,
+)
+_pin = define("_pin(Tensor key) -> ()", lambda _: None, lambda _: None, keep=True)
+
+
+def _anchored_key() -> Tensor:
+    return _draw_key(anchor())
+
+
+def compiled_default_key() -> Tensor:
+    """The key that eager code would draw at this point."""
+    if _private.transforming():
+        return _draw_key(_probe())
+    if _private.compiler_recomputes() and not torch.compiler.is_exporting():
+        # In a checkpoint, the compiler restores torch's generator if it draws this again.
+        key = torch.utils.checkpoint.checkpoint(_anchored_key, use_reentrant=False)
+    else:
+        key = _anchored_key()
+    _pin(key)
+    return key
+
+
+def _probe() -> Tensor:
+    """Under vmap it raises for randomness="error", and is batched only for "different"."""
+    return torch.ops.aten.rand.default((0,), device="cpu")
+
+
+def _draw_keys(info: Any, dims: Any, probe: Tensor) -> tuple[Tensor, int]:
+    return _draw_key(probe.movedim(dims[0], 0)), 0
+
+
+torch.library.register_vmap(_draw_key, _draw_keys, lib=library)
+
+
+def _advance_kernel(state: Tensor, step: int, _: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    following = state.clone()
+    following[1].add_(step)
+    return state.clone(), following
+
+
+def _advance_rows(info: Any, dims: Any, state: Tensor, step: int, probe: Tensor) -> Any:
+    """Rows take their turns in order, as they would in a loop."""
+    key, following = _advance(state, step * info.batch_size, probe.select(dims[2], 0))
+    offsets = torch.arange(info.batch_size, device=state.device) * step
+    return (key + torch.stack([torch.zeros_like(offsets), offsets], -1), following), (0, None)
+
+
+_advance = define(
+    "_advance(Tensor state, SymInt step, Tensor? probe=None) -> (Tensor, Tensor)",
+    _advance_kernel,
+    lambda state, *_: (torch.empty_like(state), torch.empty_like(state)),
+)
+torch.library.register_vmap(_advance, _advance_rows, lib=library)
+
+
+def advance(state: Tensor, step: int) -> tuple[Tensor, Tensor]:
+    """A Generator's key and its next state, as a pure function."""
+    if _private.transforming():
+        key, following = _advance(state, step, _probe())
+        return key, _private.unwrapped(following)
+    if torch.compiler.is_compiling() or _private.dispatch_modes():
+        return _advance(state, step)
+    return _advance_kernel(state, step)
