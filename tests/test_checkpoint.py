@@ -1,5 +1,6 @@
 """Activation checkpointing gives the plain run's values and gradients, or names the cure."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -122,3 +123,44 @@ def test_a_generator_may_draw_in_a_gradient_hook():
     x.register_hook(lambda grad: tr.gaussian_noise(grad, 0.1, generator=g))
     checkpoint(torch.sin, x, use_reentrant=False).sum().backward()
     assert g.get_offset() == 24
+
+
+def uses_one_mask(function):
+    y, grad = with_gradient(function, torch.ones(2, 32))
+    return torch.equal(y == 0, grad == 0)
+
+
+def test_torch_generators_vmap_inner_backward_and_graph_breaks():
+    g, stock = tr.Generator(1), torch.Generator()
+    drop = partial(tr.dropout, generator=g)
+
+    def after_an_inner_backward(x):
+        return drop(torch.autograd.grad((x * x).sum(), x, create_graph=True)[0])
+
+    def with_a_graph_break(x):
+        x = drop(x)
+        torch._dynamo.graph_break()
+        return drop(x)
+
+    quick = partial(torch.compile, backend="aot_eager")
+    mapped = quick(torch.func.vmap(drop, randomness="different"))
+    for function in (partial(tr.dropout, generator=stock), mapped):
+        assert uses_one_mask(partial(tr.checkpoint, function))
+        with pytest.raises(RuntimeError, match=r"Use torchrand\.checkpoint"):
+            uses_one_mask(partial(checkpoint, function, use_reentrant=False))
+    assert uses_one_mask(partial(tr.checkpoint, after_an_inner_backward))
+    assert uses_one_mask(quick(lambda x: tr.checkpoint(with_a_graph_break, x)))
+    assert not torch._dynamo.config.skip_fwd_side_effects_in_bwd_under_checkpoint
+
+
+def test_another_thread_may_not_draw_meanwhile():
+    g = tr.Generator(1)
+
+    def interrupted(x):
+        x = tr.dropout(x, generator=g)
+        with ThreadPoolExecutor() as pool:
+            pool.submit(g.reserve, 8).result()
+        return tr.dropout(x, generator=g)
+
+    with pytest.raises(RuntimeError, match="another thread"):
+        uses_one_mask(partial(tr.checkpoint, interrupted))

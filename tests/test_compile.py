@@ -8,6 +8,7 @@ import pytest
 import torch
 from helpers import KEY, assert_alike, assert_same, with_gradient
 from table import EVERYTHING, each_function, each_source, positive, source
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import torchrand as tr
 
@@ -191,3 +192,13 @@ def test_meta_as_the_default_device(kind):
         torch.set_default_device(None)
     assert actual.is_meta and actual.shape == expected.shape
     assert_same(tr.rand(5, **given), following)
+
+
+def test_tracers_refuse_to_freeze_a_generator():
+    def drop(x):
+        return tr.dropout(x, generator=g)
+
+    g = tr.Generator(0)
+    for trace in (make_fx(drop), partial(torch.jit.trace, drop)):
+        with pytest.raises(RuntimeError, match="pass a key"):
+            trace(torch.ones(3))

@@ -308,3 +308,19 @@ def test_override_inside_and_around_compiled_code():
     assert_alike(seeded_run(torch.compile(inside, fullgraph=True)), expected)
     with tr.override():
         assert_alike(seeded_run(torch.compile(stock, fullgraph=True)), expected)
+
+
+def test_a_patched_model_exports():
+    model = Noisy()
+    tr.patch(model)
+    exported = torch.export.export(model, (SEQUENCES,)).module()
+    torch.testing.assert_close(seeded_run(exported), seeded_run(model))
+
+
+def test_stocks_gradients_and_vmap_are_kept():
+    p = X.clone().requires_grad_()
+    with tr.override():
+        for y in (torch.normal(p, 1.0), torch.bernoulli(p), torch.poisson(p)):
+            assert not torch.autograd.grad(y.sum(), p)[0].any()
+        rows = torch.func.vmap(lambda _: torch.bernoulli(X), randomness="different")(X)
+    assert not torch.equal(rows[0], rows[1])

@@ -12,7 +12,16 @@ CXX = os.environ.get("CXX", "c++")
 # Equal bits everywhere rest on -ffp-contract=off: only an explicit fma may fuse.
 EXACT = ["-ffp-contract=off", "-fno-math-errno", "-fno-fast-math"]
 WARNINGS = ["-Wall", "-Wextra", "-Wdouble-promotion", "-Wfloat-conversion"]
-COMMON = ["-std=c++20", "-O3", "-g0", "-fvisibility=hidden", *EXACT]
+# Python's own flags include -fwrapv, which keeps loops from being vectorised.
+COMMON = [
+    "-std=c++20",
+    "-O3",
+    "-g0",
+    "-fno-wrapv",
+    "-fstrict-overflow",
+    "-fvisibility=hidden",
+    *EXACT,
+]
 NVCC = ["-std=c++20", "-O3", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"]
 NVCC += [f"-Xcompiler={flag}" for flag in ["-fvisibility=hidden", *EXACT]]
 if os.environ.get("TORCHRAND_WERROR") == "1":
@@ -22,13 +31,15 @@ if os.environ.get("TORCHRAND_WERROR") == "1":
 _INSTRUCTIONS = {
     "avx512": ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mfma", "-mf16c"],
     "avx2": ["-mavx2", "-mfma", "-mf16c"],
+    "neon": [],
     "portable": [],
 }
 
 
 def targets(machine: str = platform.machine()) -> list[str]:
     """The CPU targets of an architecture, as csrc/cpu/targets.cpp expects them."""
-    return ["avx512", "avx2", "portable"] if machine == "x86_64" else ["portable"]
+    vector = {"x86_64": ["avx512", "avx2"], "aarch64": ["neon"], "arm64": ["neon"]}
+    return [*vector.get(machine, []), "portable"]
 
 
 @functools.cache

@@ -66,6 +66,7 @@ FITS = [
         lambda x: mp.erf(mp.sqrt(x / 2)) / mp.sqrt(x), 0, 0.25, types=("double",)),
     Fit("stirling_series", "n (log gamma(n) - Stirling's formula) at x = 1 / n", stirling, 0, 1,
         types=("double",), slack=2.0**22),
+    Fit("stirling_series", "the same, roughly", stirling, 0, 1, types=("float",), slack=2.0**9),
     Fit("sinpi_series", "sin(pi y) / y at x = y^2",
         lambda x: mp.sinpi(mp.sqrt(x)) / mp.sqrt(x), 0, 0.25),
 ]  # fmt: skip

@@ -18,19 +18,15 @@ def checkpoint(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     It takes the same keywords; `use_reentrant` is False by default.
     """
     kwargs.setdefault("use_reentrant", False)
-    if torch.compiler.is_dynamo_compiling():
-        # Traced, a Generator is a pure function of its state, so recomputation is right as it is.
-        before = _private.allow_writes_in_compiled_checkpoint(True)
-
-        def traced(*args: Any, **kwargs: Any) -> Any:
-            _private.allow_writes_in_compiled_checkpoint(before)  # Dynamo has read it by now
-            return function(*args, **kwargs)
-
-        return torch.utils.checkpoint.checkpoint(traced, *args, **kwargs)
-
-    tape = Tape()
+    tape, traced = Tape(), torch.compiler.is_dynamo_compiling()
+    before = traced and _private.allow_writes_in_compiled_checkpoint(True)
 
     def run(*args: Any, **kwargs: Any) -> Any:
+        if traced:
+            _private.allow_writes_in_compiled_checkpoint(before)  # Dynamo has read it by now
+        if torch.compiler.is_dynamo_compiling():
+            # Here a Generator is a pure function of its state, so recomputation is right as it is.
+            return function(*args, **kwargs)
         with tape.running():
             return function(*args, **kwargs)
 

@@ -50,6 +50,8 @@ def create(
 ) -> Tensor:
     """A draw with torch's factory keywords. `source` is (generator, key, window)."""
     dtype = torch.float64 if dtype is float else dtype
+    if out is layout is None and requires_grad is pin_memory is False and not unknown:
+        return law.draw(params, size, dtype, device, *source, function)
     chosen = dtype or getattr(out, "dtype", law.default_dtype) or torch.get_default_dtype()
     _check_keywords(function, chosen, layout, requires_grad, unknown)
     if out is None and not pin_memory:

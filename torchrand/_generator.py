@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import secrets
 import threading
 import weakref
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -66,12 +64,6 @@ class Generator:
         _alive.add(self)
         return self
 
-    @contextlib.contextmanager
-    def _using(self) -> Iterator[None]:
-        with _lock:
-            _replay.before_use(self)
-            yield
-
     def _store(self, state: Tensor) -> None:
         """A compiled backward may still need the old tensor, but a CUDA graph needs its address."""
         if self._state.is_cpu and not state.is_inference() and not _private.is_special(state):
@@ -121,7 +113,8 @@ class Generator:
         if torch.compiler.is_dynamo_compiling():
             _guard(self._state, _tracing.anchor())
             return self._state.clone()
-        with self._using():
+        with _lock:
+            _replay.before_use(self)
             return self._state.clone()
 
     def set_state(self, state: Tensor) -> Generator:
@@ -129,7 +122,8 @@ class Generator:
         if state.dim() != 1:
             shape = tuple(state.shape)
             raise _checks.bad_value("Generator.set_state", "state", "have shape (2,)", shape)
-        with self._using():
+        with _lock:
+            _replay.before_use(self)
             state = _gpu.moved("Generator.set_state", state, self.device)
             self._store(_private.unwrapped(state.clone()))
             self._worker = _worker_seed()
@@ -141,13 +135,13 @@ class Generator:
         if torch.compiler.is_exporting():
             raise RuntimeError("torchrand: an exported program cannot move a Generator: pass a key")
         if torch.compiler.is_dynamo_compiling():
-            if not _private.transforming():
-                _guard(self._state, _tracing.anchor())
+            _guard(self._state, _tracing.anchor())
             key, self._state = _tracing.advance(self._state, step)  # a write would reach backward
             return key
-        if torch.jit.is_tracing():
-            raise RuntimeError("torchrand: jit.trace would freeze a Generator: use torch.export")
-        with self._using():
+        if _private.jit_tracing() or _private.fx_tracing():
+            raise RuntimeError("torchrand: tracing would freeze a Generator: pass a key")
+        with _lock:
+            _replay.before_use(self)
             worker = _worker_seed()
             if worker not in (None, self._worker):  # every worker got the same copy
                 self.set_state(_keys.fold_in(self._state, worker or 0))

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec
 import torch
 from torch import Tensor
 
-from . import _checks, _dtensor, _gpu, _keys, _memory, _native, _window
+from . import _checks, _dtensor, _gpu, _keys, _memory, _native, _quick, _window
 from ._checks import Rule
 from ._operator import WINDOW, Operator, Writer
 from ._source import take_key
@@ -23,7 +23,7 @@ P = ParamSpec("P")
 Slope = Callable[..., Tensor | float]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Into:
     """Stands for `size` when the draw fills an existing tensor."""
 
@@ -51,6 +51,7 @@ class Law:
         default_dtype: torch.dtype | None = None,
     ) -> None:
         self.name, self.rules, self.check_together, self.slope = name, rules, check, slope
+        self.name_bytes = name.encode()
         self.dtypes, self.default_dtype = dtypes, default_dtype
         if rules:  # first, or torch.ops would take one-element tensors for numbers
             self.from_tensors = self._define(".tensor", "Tensor")
@@ -142,6 +143,10 @@ class Law:
     ) -> Tensor:
         """Checks everything, takes the key, and only then draws."""
         target = size.tensor if isinstance(size, Into) else None
+        if window is None and device in (None, "cpu"):
+            result = _quick.fill(self, params, target, size, dtype, generator, key)
+            if result is not None:
+                return result
         function = function or self.name + "_" * isinstance(size, Into)
         tensors = self._tensors(function, params)
         if isinstance(size, Into):
@@ -188,7 +193,7 @@ class Law:
         function, tensor = block.function, block.tensor
         if tensor.shape != shape:
             raise _checks.bad_value(function, "size", "be a DTensor parameter's shape", shape)
-        generator, key, window = block.source(*source, shape)
+        generator, key, window = block.source(source[0], source[1], source[2], shape)
         with torch.set_grad_enabled(
             torch.is_grad_enabled() and not (fills and _memory.is_parameter(tensor))
         ):

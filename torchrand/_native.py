@@ -1,4 +1,4 @@
-"""Loads the compiled kernels, and is the only way into them."""
+"""Loads the compiled kernels, and calls them through the dispatcher."""
 
 from __future__ import annotations
 
@@ -28,8 +28,11 @@ library.impl("_draw", torch.library.fallthrough_kernel, "Autograd")
 library.impl("_find_invalid", torch.library.fallthrough_kernel, "Autograd")
 
 
+CPU_LIBRARY = Path(__file__).with_name("_cpu.abi3.so")
+
+
 def _load_cpu() -> None:
-    path = Path(__file__).with_name("_cpu.abi3.so")
+    path = CPU_LIBRARY
     if not path.exists():
         raise ImportError(
             f"torchrand's kernels are not built. In {path.parents[1]}, run `make build`, or "

@@ -103,8 +103,14 @@ class Serving(TorchFunctionMode):
         return within
 
     def is_innermost(self) -> bool:
+        """Whether this, or one just like it, is already the first to be asked."""
         modes = _private.function_modes()
-        return len(modes) > 0 and modes[-1] is self
+        return (
+            len(modes) > 0
+            and isinstance(modes[-1], Serving)
+            and modes[-1].generator is self.generator
+            and modes[-1].attention == self.attention
+        )
 
 
 def _within_current(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from . import _checks
-from ._override import Serving, prepare_torch, serving
+from ._override import Serving, serving
 from ._source import Source
 
 
@@ -41,17 +41,29 @@ class PatchedForward:
     def __signature__(self) -> inspect.Signature:
         return inspect.signature(self._original())
 
+    @property
+    def __code__(self) -> Any:  # torch.export reads it
+        return type(self.module).forward.__code__
+
     def __deepcopy__(self, memo: dict[int, Any]) -> PatchedForward:
         # The copy shares the generator, as a torchrand.nn layer's does.
         module, own = copy.deepcopy((self.module, self.own), memo)
         return memo.get(id(self)) or PatchedForward(module, self.mode, own)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"format": 1, "module": self.module, "own": self.own, "mode": self.mode}
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The module comes afterwards, as state, since it refers back to this.
+        return (
+            _stored_forward,
+            (self.mode.generator, self.mode.attention),
+            {"module": self.module, "own": self.own},
+        )
 
-    def __setstate__(self, stored: dict[str, Any]) -> None:
-        self.module, self.own, self.mode = stored["module"], stored["own"], stored["mode"]
-        prepare_torch()
+
+def _stored_forward(generator: Source | None, attention: bool) -> PatchedForward:
+    """Pickles name this function, so it keeps its name, its module and its arguments."""
+    forward = PatchedForward.__new__(PatchedForward)
+    forward.mode = serving("patch", generator, attention)
+    return forward
 
 
 class Patch:

@@ -201,7 +201,9 @@ def random_crop(
     ]
     if not batch and all([offset.is_cpu and _memory.is_concrete(offset) for offset in offsets]):
         block = [slice(at := int(offset), at + n) for offset, n in zip(offsets, crop, strict=True)]
-        return input[(..., *block)].clone(memory_format=torch.contiguous_format)
+        return input[tuple([slice(None)] * kept + block)].clone(
+            memory_format=torch.contiguous_format
+        )
 
     index = []
     for dim, length in enumerate((*input.shape[:kept], *crop)):

@@ -54,10 +54,7 @@ def assert_async(holds: torch.Tensor, message: str) -> None:
     torch._assert_async(holds, message)
 
 
-def dispatch_modes() -> int:
-    return torch._C._len_torch_dispatch_stack()
-
-
+dispatch_modes = torch._C._len_torch_dispatch_stack
 no_dispatch_modes = torch.utils._python_dispatch._disable_current_modes
 no_transforms = torch._C._DisableFuncTorch
 function_modes = torch.overrides._get_current_function_mode_stack
@@ -159,3 +156,13 @@ def sharding_split(placement: object) -> int:
 
 # What torch.distributions calls.
 standard_gamma, sample_dirichlet = torch._standard_gamma, torch._sample_dirichlet
+in_function_mode = torch._C._is_torch_function_mode_enabled
+no_function_modes = torch._C.DisableTorchFunction
+
+
+def fx_tracing() -> bool:
+    """Whether make_fx is recording."""
+    return (
+        dispatch_modes() > 0
+        and torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+    )

@@ -1,64 +1,81 @@
-"""Lets a checkpoint's recomputation see each Generator as the first run did, or refuses it."""
+"""Lets a checkpoint's recomputation see each generator as the first run did, or refuses it."""
 
 from __future__ import annotations
 
 import contextlib
 import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import Any
 
-from torch import Tensor
+import torch
 
 from . import _private
 
-if TYPE_CHECKING:
-    from ._generator import Generator
+
+def _state_of(generator: Any) -> Any:
+    return generator.get_state() if isinstance(generator, torch.Generator) else generator._state
+
+
+def _put(generator: Any, state: Any) -> None:
+    if isinstance(generator, torch.Generator):
+        generator.set_state(state)
+    else:
+        generator._state = state
 
 
 class Tape:
-    """The state that each Generator had when one checkpointed call first used it."""
+    """The state that each generator had when one checkpointed call first used it."""
 
     def __init__(self) -> None:
-        self.states: dict[Generator, Tensor] = {}
-        self.recorded = self.replaying = False
+        self.states: dict[Any, torch.Tensor] = {}
+        self.recorded = False
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        self.replaying, self.recorded = self.recorded, True
-        present = {generator: generator._state for generator in self.states}
+        run, self.recorded = _Run(self, replaying=self.recorded), True
         with _private.no_dispatch_modes():  # a selective checkpoint counts the operators it sees
+            present = {generator: _state_of(generator) for generator in self.states}
+            _runs.append(run)
             for generator, state in self.states.items():
-                generator._state = state.clone()
-        _running.tapes.append(self)
+                _put(generator, state.clone())
         try:
             yield
         finally:
-            _running.tapes.pop()
+            _runs.remove(run)
             for generator, state in present.items():
-                generator._state = state
+                _put(generator, state)
+            if run.disturbed:
+                raise RuntimeError(
+                    "torchrand.checkpoint: another thread drew from a generator that it replays, "
+                    "so the gradients would be wrong. Give each thread its own, from split()"
+                )
 
 
-class _Running(threading.local):
-    def __init__(self) -> None:
-        self.tapes: list[Tape] = []
+class _Run:
+    def __init__(self, tape: Tape, replaying: bool) -> None:
+        self.tape, self.replaying, self.thread = tape, replaying, threading.get_ident()
+        self.disturbed = False
 
 
-_running = _Running()
+_runs: list[_Run] = []  # of every thread
 
 
 def is_watching() -> bool:
-    return bool(_running.tapes)
+    return bool(_runs)
 
 
-def before_use(generator: Generator | None) -> None:
-    """Records a Generator that is about to be read or changed."""
-    tapes = _running.tapes
-    if _private.recomputing() and not any(tape.replaying for tape in tapes):
+def before_use(generator: Any) -> None:
+    """Records a generator, torchrand's or torch's, that is about to be read or changed."""
+    thread, runs = threading.get_ident(), list(_runs)
+    replaying = any(run.replaying and run.thread == thread for run in runs)
+    if not replaying and _private.recomputing():
         raise RuntimeError(
-            "torchrand: torch's checkpoint cannot replay a torchrand.Generator, so the gradients "
-            "would be wrong. Use torchrand.checkpoint, a key, or the default source"
+            "torchrand: torch's checkpoint cannot replay a generator, so the gradients would be "
+            "wrong. Use torchrand.checkpoint, a key, or the default source"
         )
-    for tape in tapes:
-        if generator is not None and not tape.replaying and generator not in tape.states:
+    for run in runs if generator is not None else ():
+        if generator in run.tape.states:
+            run.disturbed |= run.thread != thread and not replaying
+        elif run.thread == thread and not run.replaying:
             with _private.no_dispatch_modes():
-                tape.states[generator] = generator._state.clone()
+                run.tape.states[generator] = _state_of(generator).clone()

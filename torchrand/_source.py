@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _checks, _gpu, _keys, _tracing
+from . import _checks, _gpu, _keys, _replay, _tracing
 from ._checks import Device
 from ._generator import Generator
 
@@ -19,6 +19,8 @@ Source = Generator | torch.Generator | Sequence[Generator | torch.Generator]
 def _from_torch(generator: torch.Generator | None, device: Device = "cpu") -> Tensor:
     if generator is None and torch.compiler.is_compiling():
         return _tracing.compiled_default_key()
+    if generator is not None and generator is not torch.default_generator:
+        _replay.before_use(generator)
     return _tracing.random_key(generator, device if generator is None else generator.device)
 
 

@@ -35,29 +35,27 @@ def _into(out: Tensor | None, result: Tensor) -> Tensor:
     return result if out is None else out.copy_(result)
 
 
-def _constant(value: Any) -> Any:
-    """Stock sends no gradient through these parameters."""
-    return value.detach() if isinstance(value, Tensor) else value
-
-
 def _normal(mean: Any, std: Any = 1.0, size: Any = None, *, out: Any = None, **rest: Any) -> Tensor:
     if size is not None:
         source = rest.pop("generator"), None, None
         return _factories.create(
             "normal", _continuous.NORMAL, (mean, std), size, source, out=out, **rest
         )
-    return _into(out, _continuous.normal(_constant(mean), _constant(std), **rest))
+    tensors = [x for x in (mean, std) if isinstance(x, Tensor)]
+    params = [x.detach() if isinstance(x, Tensor) else x for x in (mean, std)]
+    result = _continuous.normal(*params, dtype=tensors[0].dtype, **rest)
+    for tensor in tensors:  # stock's gradient is zero, not reparameterised
+        result = result + (tensor * 0).to(result.dtype) if tensor.requires_grad else result
+    return _into(out, result)
 
 
 def _bernoulli(input: Tensor, p: Any = None, *, out: Any = None, generator: Any) -> Tensor:
-    result = torch.empty_like(input, memory_format=torch.contiguous_format)
-    return _into(
-        out, _discrete.bernoulli_(result, _constant(input if p is None else p), generator=generator)
-    )
+    like: dict[str, Any] = {"dtype": input.dtype, "device": input.device, "generator": generator}
+    return _into(out, _discrete.bernoulli(input if p is None else p, input.shape, **like))
 
 
 def _uniform_(tensor: Tensor, *bounds: Any, to: float = 1.0, **rest: Any) -> Tensor:
-    low, high = (*bounds, *(rest.pop("from", 0.0), to)[len(bounds) :])
+    low, high = [*bounds, *[rest.pop("from", 0.0), to][len(bounds) :]]
     return _continuous.uniform_(tensor, low, high, **rest)
 
 
@@ -74,7 +72,8 @@ def _randperm(
 ) -> Tensor:
     if layout not in (None, torch.strided) or pin_memory:
         raise TypeError("torchrand.randperm takes no layout or pin_memory")
-    return _into(out, _permute.randperm(n, **rest))
+    like = {} if out is None else {"dtype": out.dtype, "device": out.device}
+    return _into(out, _permute.randperm(n, **{**like, **rest}))
 
 
 def _rrelu(
@@ -149,7 +148,7 @@ def _additive(mask: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _poisson(input: Tensor, generator: Any) -> Tensor:
-    return _discrete.poisson(input.detach(), generator=generator)
+    return _discrete.poisson(input, generator=generator)
 
 
 def _multinomial(*args: Any, out: Any = None, **kwargs: Any) -> Tensor:
@@ -192,7 +191,7 @@ SERVED: dict[Any, Entry] = {
     torch.bernoulli: _bernoulli,
     torch.poisson: _poisson,
     torch.binomial: lambda count, prob, generator: _discrete.binomial(
-        count.detach(), prob.detach(), generator=generator
+        count, prob, generator=generator
     ),
     torch.multinomial: _multinomial,
     _private.standard_gamma: lambda input, generator: _gamma.gamma(input, generator=generator),

@@ -40,16 +40,11 @@ def anchor() -> Tensor:
 
 
 def random_key(generator: torch.Generator | None, device: Any, rows: Sequence[int] = ()) -> Tensor:
-    # Not torch.randint, which torchrand.override would serve. Offsets that are multiples of 8 keep
-    # a draw aligned to Philox's blocks.
-    if generator is None:
-        return torch.ops.aten.randint.low(-(2**63), 2**63 - 1, (*rows, 2), device=device) & -8
-    return (
-        torch.ops.aten.randint.low_generator(
-            -(2**63), 2**63 - 1, (*rows, 2), generator=generator, device=device
+    # Offsets that are multiples of 8 keep a draw aligned to Philox's blocks.
+    with _private.no_function_modes():  # torchrand.override would serve this call
+        return (
+            torch.randint(-(2**63), 2**63 - 1, (*rows, 2), generator=generator, device=device) & -8
         )
-        & -8
-    )
 
 
 def _fake_key(anchor: Tensor) -> Tensor:

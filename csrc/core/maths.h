@@ -140,8 +140,9 @@ TR_INLINE Lanes<T> sinpi(Lanes<T> x) {
 }
 
 // log gamma(n) - ((n - 1/2) log n - n + log(2 pi) / 2), for n >= 1.
-TR_INLINE Doubles stirling_error(Doubles n) {
-  const auto reciprocal = 1.0 / n;
+template <class T>
+TR_INLINE Lanes<T> stirling_error(Lanes<T> n) {
+  const auto reciprocal = T(1) / n;
   return reciprocal * stirling_series(reciprocal);
 }
 

@@ -138,6 +138,13 @@ TR_INLINE Lanes<double> stirling_series(Lanes<double> x) {
       2.8539153986797315e-04, -4.2310930849141392e-05);
 }
 
+// the same, roughly, for x in [0, 1].
+TR_INLINE Lanes<float> stirling_series(Lanes<float> x) {
+  return polynomial(x,
+      8.33320618e-02f, 4.32724482e-05f, -3.06618353e-03f,
+      7.52757885e-04f);
+}
+
 // sin(pi y) / y at x = y^2, for x in [0, 0.25].
 TR_INLINE Lanes<float> sinpi_series(Lanes<float> x) {
   return polynomial(x,

@@ -16,7 +16,7 @@ struct Buffers {
   const void* inputs[kMaxInputs];
   void* out;
   uint16_t rejected[kTile];
-  alignas(64) char sampler[24 * sizeof(Doubles)];
+  alignas(64) char sampler[32 * sizeof(Doubles)];
 };
 
 struct Kernel {

@@ -93,8 +93,9 @@ class Planes {
     }
 
     for (int row = 0; !chosen_ && columns < width && row < rows; ++row) {
-      const W shared = plane[row * width];
-      for (int i = 0; i < width; ++i) plane[row * width + i] = shared;
+      W* const line = plane + row * width;
+      const W shared = *line;
+      for (int i = 0; i < width; ++i) line[i] = shared;
     }
     for (int done = rows; !chosen_ && done < height; done *= 2) {
       memcpy(plane + done * width, plane, min(done, height - done) * width * sizeof(W));

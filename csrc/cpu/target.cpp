@@ -53,7 +53,7 @@ void draw(const Work& work, ParallelFor parallel_for) {
 }  // namespace
 
 extern const Target kTarget;
-const Target kTarget{TR_QUOTE(TR_TARGET), Samplers::kSignatures, Samplers::kCount, find_invalid,
-                     draw};
+const Target kTarget{
+    TR_QUOTE(TR_TARGET), Samplers::kSignatures, Samplers::kCount, size_of, find_invalid, draw};
 
 }  // namespace torchrand::TR_TARGET

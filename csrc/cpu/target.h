@@ -16,6 +16,7 @@ struct Target {
   const Signature* signatures;
   int samplers;
 
+  int (*size_of)(DType);
   // The least position at which the parameters are invalid, or -1. It reads nothing but them.
   int64_t (*find_invalid)(const Work&, ParallelFor);
   // For valid parameters only.

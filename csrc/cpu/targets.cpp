@@ -6,6 +6,7 @@ namespace torchrand {
 // clang-format off
 namespace avx512 { extern const Target kTarget; }
 namespace avx2 { extern const Target kTarget; }
+namespace neon { extern const Target kTarget; }
 namespace portable { extern const Target kTarget; }
 // clang-format on
 
@@ -19,6 +20,8 @@ const Target* const* usable_targets() {
   const bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
                     __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
   return wide ? all : all + 1;
+#elif defined(__aarch64__)
+  static const Target* const all[] = {&neon::kTarget, &portable::kTarget, nullptr};
 #else
   static const Target* const all[] = {&portable::kTarget, nullptr};
 #endif

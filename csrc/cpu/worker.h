@@ -96,8 +96,15 @@ class Worker {
     const Cell* scores = values_;
     for (int row = 0; row < tile.rows.size; ++row) {
       Leader leader = no_leader();
-      for (int i = 0; i < tile.columns.size; ++i)
-        challenge(leader, reinterpret<double>(*scores++), first + i);
+      for (int at = 0, width = int(tile.columns.size); at < width; at += kLanes) {
+        const int count = min(width - at, kLanes);
+        // Few lanes hold a new leader.
+        if (count < kLanes || any(!(reinterpret<double>(load<uint64_t>(scores)) <= leader.score))) {
+          for (int i = 0; i < count; ++i)
+            challenge(leader, reinterpret<double>(scores[i]), first + at + i);
+        }
+        scores += count;
+      }
       leaders_at(work_, tile.at[kOut] + row * tile.rows.stride[kOut])[first / kTile] = leader;
     }
   }

@@ -15,7 +15,26 @@ struct Binomial : Sampler<double, 2> {
   Mask<double> mirrored, small;
   Doubles none, odds;  // P(0), and p / (1 - p)
   Hat hat;
-  Doubles mode, per_success, per_failure, tilt, stirling;
+  Doubles mode;
+
+  // log P(mode + j) - log P(mode), arranged so that nothing of the size of n cancels.
+  template <class T>
+  struct Law {
+    Lanes<T> per_success, per_failure, tilt, stirling;
+
+    TR_INLINE Clearance<T> clearance(Doubles step, Doubles successes, Doubles failures,
+                                     Doubles height) const {
+      const auto j = convert<T>(step), k = convert<T>(successes), rest = convert<T>(failures);
+      const auto first = (k + T(0.5)) * log_of_ratio(k + T(1), j, per_success);
+      const auto second = (rest + T(0.5)) * log_of_ratio(rest + T(1), -j, per_failure);
+      const auto errors = stirling - stirling_error(k + T(1)) - stirling_error(rest + T(1));
+      const auto level = log(max(convert<T>(height), kSmallestNormal<T>));
+      return {j * tilt - first - second + errors - level,
+              abs(j) + abs(first) + abs(second) + abs(level)};
+    }
+  };
+  Law<double> exact;
+  Law<float> rough;
 
   TR_INLINE static Mask<double> valid(const Format& format, Doubles count, Doubles prob) {
     return count >= 0.0 && count <= min(format.largest, 0x1p53) && floor(count) == count &&
@@ -34,17 +53,10 @@ struct Binomial : Sampler<double, 2> {
     mode = floor(fma(n, p, p));
     hat = {fma(b, 0.0248, fma(p, 0.01, -0.0873)), b, fma(n, p, -mode) + 0.5, (2.83 + 5.1 / b) * sd};
     const auto successes = mode + 1.0, failures = n - mode + 1.0;
-    per_success = 1.0 / successes;
-    per_failure = 1.0 / failures;
-    tilt = log(failures * per_success * odds);
-    stirling = stirling_error(successes) + stirling_error(failures);
-  }
-
-  // log P(mode + j) - log P(mode), arranged so that nothing of the size of n cancels.
-  TR_INLINE Doubles log_ratio(Doubles j) const {
-    const auto k = mode + j, rest = n - k;
-    return j * tilt - (k + 0.5) * log1p(j * per_success) - (rest + 0.5) * log1p(-j * per_failure) +
-           (stirling - stirling_error(k + 1.0) - stirling_error(rest + 1.0));
+    exact = {1.0 / successes, 1.0 / failures, log(failures / successes * odds),
+             stirling_error(successes) + stirling_error(failures)};
+    rough = {convert<float>(exact.per_success), convert<float>(exact.per_failure),
+             convert<float>(exact.tilt), convert<float>(exact.stirling)};
   }
 
   TR_INLINE Attempt<double> sample(auto& column) const {
@@ -52,7 +64,12 @@ struct Binomial : Sampler<double, 2> {
     if (any(!small)) {
       const auto proposal = hat.propose(column);
       const auto j = clamp(proposal.offset, -mode, n - mode);
-      k = {mode + j, j == proposal.offset && log(proposal.height) <= log_ratio(j)};
+      const auto count = mode + j;
+      const auto clearance = [&] TR_LAMBDA(const auto& law) {
+        return law.clearance(j, count, n - count, proposal.height);
+      };
+      k = {count,
+           is_under(j == proposal.offset, clearance(rough), [&] { return clearance(exact); })};
     }
     if (any(small)) {
       k = either(small, search_count(column, small, none, (n + 1.0) * odds, odds, n), k);

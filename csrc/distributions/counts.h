@@ -35,6 +35,31 @@ struct Proposal {
   Doubles offset, height;
 };
 
+// log(x / base), given also x - base and 1 / base.
+template <class T>
+TR_INLINE Lanes<T> log_of_ratio(Lanes<T> x, Same<Lanes<T>> gap, Same<Lanes<T>> per_base) {
+  auto parts = reduce(x * per_base);
+  parts.fraction = select(parts.exponent == T(0), gap * per_base, parts.fraction);
+  return log(parts);
+}
+
+// How far the logarithm of a proposal's height lies under the law's, and the size of the terms.
+template <class T>
+struct Clearance {
+  Lanes<T> amount, size;
+};
+
+// Whether a proposal lies under the law. Float32 settles it unless it is too close to call, by a
+// margin several times its error.
+template <class Exact>
+TR_INLINE Mask<double> is_under(Mask<float> inside, Clearance<float> rough, Exact exact) {
+  const auto margin = fma(rough.size, 0x1p-19f, 0x1p-14f);
+  const Mask<float> under = inside && rough.amount > margin;
+  const Mask<float> close = inside && !under && !(rough.amount < -margin);
+  if (!TR_RARELY(any(close))) return under;
+  return Mask<double>(under) || (Mask<double>(close) && exact().amount >= 0.0);
+}
+
 struct Hat {
   Doubles a, b, shift, area;
 

@@ -37,16 +37,24 @@ struct Poisson : Sampler<int64_t, 1> {
     excess = 1.0 - (rate - whole);
   }
 
+  // Stirling's formula at k + 1, arranged so that nothing of the size of the rate cancels.
+  template <class T>
+  TR_INLINE Clearance<T> clearance(Doubles count, Doubles past_rate, Doubles height) const {
+    const auto k = convert<T>(count), gap = convert<T>(past_rate), next = k + T(1);
+    const auto term = k * log_of_ratio(next, gap, convert<T>(reciprocal));
+    const auto scaled = convert<T>(height) * sqrt(next * T(6.283185307179586477));
+    const auto level = log(max(scaled, kSmallestNormal<T>));
+    return {gap - term - stirling_error(next) - level, abs(gap) + abs(term) + abs(level)};
+  }
+
   TR_INLINE Attempt<int64_t> sample(auto& column) const {
     Attempt<double> j{0.0, small};
     if (any(!small)) {
       const auto proposal = hat.propose(column);
-      j.value = clamp(proposal.offset, -whole, 0x1p50);
-      // Stirling's formula at k + 1, arranged so that nothing of the size of the rate cancels.
-      const auto k = whole + j.value, next = k + 1.0, gap = j.value + excess;
-      const auto bound = gap - k * log1p(gap * reciprocal) - stirling_error(next);
-      const auto square = proposal.height * proposal.height * (next * 6.283185307179586477);
-      j.accepted = j.value == proposal.offset && log(square) <= bound + bound;
+      j.value = clamp(proposal.offset, -whole, 0x1p40);
+      const auto k = whole + j.value, gap = j.value + excess;
+      j.accepted = is_under(j.value == proposal.offset, clearance<float>(k, gap, proposal.height),
+                            [&] { return clearance<double>(k, gap, proposal.height); });
     }
     if (any(small)) {
       const auto found = search_count(column, small, none, rate, 0.0, 64.0);

@@ -24,9 +24,10 @@ void on_pool(int64_t count, int64_t grain, Task task, const void* context) {
 
 // A large tensor's first touch costs more in page faults than in sampling, unless its pages are
 // huge. The advice may be ignored.
-void advise_huge_pages([[maybe_unused]] const Work& work, [[maybe_unused]] int64_t element_size) {
+void advise_huge_pages([[maybe_unused]] const Work& work) {
 #ifdef MADV_HUGEPAGE
   constexpr uintptr_t kHuge = 2 << 20;
+  const int element_size = chosen.load()->size_of(work.dtype[kOut]);
   int64_t dense = 1;
   for (int i = 0; i < work.axes && work.axis[i].stride[kOut] == dense; ++i) {
     dense *= work.axis[i].size;
@@ -74,7 +75,7 @@ bool draw(std::string name, Tensor out, Tensor key, std::vector<Tensor> tensors,
           "malformed race");
   if (first_invalid(request.sampler, request.out.dtype, request.params) >= 0) return false;
   if (out.numel() == 0) return true;
-  advise_huge_pages(work, out.element_size());
+  advise_huge_pages(work);
   chosen.load()->draw(work, on_pool);
   return true;
 }
@@ -93,7 +94,36 @@ void use_cpu_target(std::string name) {
   chosen = *target;
 }
 
+// A contiguous draw with one key and numbers for parameters: see torchrand/_quick.py.
+struct FlatDraw {
+  char sampler[16];
+  int64_t dtype, count;
+  void *out, *input;
+  Key key;
+  uint64_t params[kMaxParams];
+};
+
 }  // namespace
+
+// Returns whether the parameters are valid. With no elements, it only checks them.
+extern "C" __attribute__((visibility("default"))) int torchrand_draw_flat(const char* packed) {
+  FlatDraw flat;
+  std::memcpy(&flat, packed, sizeof flat);
+  const auto dtype = DType(flat.dtype);
+  Work work;
+  work.sampler = find_sampler(samplers(), flat.sampler, dtype == DType::kFloat64);
+  work.axes = 2;
+  work.axis[0] = {flat.count, {1, 0, 1, 1}}, work.axis[1] = {1, {}};
+  std::fill_n(work.data, kOperands, nullptr);
+  std::fill_n(work.dtype, kOperands, dtype);
+  work.data[kOut] = flat.out, work.data[kInput] = flat.input;
+  work.key = flat.key, work.key_gap = work.segments = work.start = 0;
+  std::copy_n(flat.params, kMaxParams, work.constant);
+  if (flat.count == 0) return chosen.load()->find_invalid(work, on_pool) < 0;
+  advise_huge_pages(work);
+  chosen.load()->draw(work, on_pool);
+  return true;
+}
 
 STABLE_TORCH_LIBRARY_IMPL(torchrand, CPU, library) {
   library.impl("_draw", TORCH_BOX(&draw));

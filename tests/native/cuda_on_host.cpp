@@ -20,6 +20,7 @@ void draw(const Work& work, ParallelFor) {
 }
 
 extern const Target kTarget;
-const Target kTarget{"cuda_on_host", Samplers::kSignatures, Samplers::kCount, nullptr, draw};
+const Target kTarget{
+    "cuda_on_host", Samplers::kSignatures, Samplers::kCount, size_of, nullptr, draw};
 
 }  // namespace torchrand::cuda_on_host

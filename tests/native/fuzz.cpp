@@ -70,6 +70,20 @@ bool shows_invalid(RandomCase& draw, const Work& work) {
   return shown;
 }
 
+// FNV-1a of every value but NaN, by which runs on different machines are compared.
+uint64_t digest = 0xCBF29CE484222325;
+
+void add_to_digest(const std::vector<char>& output, DType dtype) {
+  portable::with_storage(dtype, [&]<class Stored>(Stored) {
+    for (size_t i = 0; i < output.size(); i += sizeof(Stored)) {
+      const double x = portable::cast<double>(*reinterpret_cast<const Stored*>(&output[i]));
+      if (x == x)
+        digest = (digest ^ portable::reinterpret<uint64_t>(x)) * 0x100000001B3,
+        digest ^= digest >> 32;
+    }
+  });
+}
+
 // Returns what went wrong, or null.
 const char* run_case(int sampler, uint64_t seed) {
   const Signature& signature = reference.signatures[sampler];
@@ -87,6 +101,7 @@ const char* run_case(int sampler, uint64_t seed) {
     const std::vector<char> blank = draw.output();
     reference.draw(work, in_pieces);
     const std::vector<char> expected = outcome(draw.output(), work);
+    add_to_digest(expected, work.dtype[kOut]);
     std::copy(blank.begin(), blank.end(), draw.output().begin());
     candidate.draw(work, in_pieces);
     return same_values(outcome(draw.output(), work), expected, work.dtype[kOut]) ? nullptr
@@ -136,5 +151,6 @@ int main(int count, char** arguments) {
   if (!candidate.find_invalid && !(far_end_is_right(1) && far_end_is_right(2))) {
     return std::puts("values differ past 2^32 elements"), 1;
   }
-  std::printf("%s matches %s in %d cases\n", candidate.name, reference.name, compared);
+  std::printf("%s matches %s in %d cases, with digest %016llx\n", candidate.name, reference.name,
+              compared, static_cast<unsigned long long>(digest));
 }

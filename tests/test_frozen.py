@@ -1,0 +1,125 @@
+"""What docs/stability.md promises: keys keep their values, and stored objects keep opening.
+
+`python tests/test_frozen.py` adds the digests of new functions. It never changes an old one.
+"""
+
+import hashlib
+import json
+import pickle
+from functools import partial
+
+import pytest
+import torch
+from helpers import ROOT, assert_same, cpu_path
+from table import DRAWS, EVERYTHING, FILLS, FLOATING
+
+import torchrand as tr
+
+FIXTURES = ROOT / "tests/fixtures"
+KEY = tr.key(0x0123456789ABCDEF, 2**34 - 1003)
+
+
+def ramp(shape, dtype, device):
+    """Positive inputs that every dtype holds exactly."""
+    count = torch.Size(shape).numel()
+    return ((torch.arange(count) * 37 % 61 + 1) / 16).view(shape).to(device, dtype)
+
+
+def cases():
+    """Each case's name, and its function of the device."""
+    for draw in DRAWS:
+        for dtype in draw.dtypes:  # long enough to meet rare words
+            yield f"{draw.name} {dtype}", partial(draw, (200_000,), dtype, key=KEY)
+    for fill in FILLS:
+        for params in fill.params[1:]:
+            for dtype in {fill.dtypes[0], torch.float64} & set(fill.dtypes):
+                yield (
+                    f"{fill.name}{params} {dtype}",
+                    lambda device, f=fill, p=params, d=dtype: f.function(
+                        *p, 20_000, dtype=d, device=device, key=KEY
+                    ),
+                )
+
+    def on_ramp(function, dtype, shape=(40, 300)):
+        return lambda device: function(ramp(shape, dtype, device), key=KEY)
+
+    others = {name: f for name, f in EVERYTHING.items() if name not in {d.name for d in DRAWS}}
+    others |= {
+        "categorical of one": tr.categorical,
+        "multinomial with replacement": partial(tr.multinomial, num_samples=9, replacement=True),
+        "multinomial without": partial(tr.multinomial, num_samples=9),
+        "soft gumbel_softmax": partial(tr.gumbel_softmax, tau=0.7),
+        "short shuffle": tr.shuffle,
+        "randint_like": partial(tr.randint_like, high=100),
+        "rand_like": tr.rand_like,
+        "sparse_": partial(tr.init.sparse_, sparsity=0.3),
+        **{
+            name: getattr(tr.init, name)
+            for name in tr.init.__all__
+            if name not in ("orthogonal_", "sparse_", "uniform_", "normal_", "trunc_normal_")
+        },
+        **{f"round to {d}": partial(rounded, dtype=d) for d in [*FLOATING[2:], *tr._checks.FLOAT8]},
+        **{
+            name: partial(getattr(tr, name), training=True)
+            for name in ("dropout2d", "dropout3d", "feature_alpha_dropout")
+        },
+    }
+    for name, function in others.items():
+        for dtype in FLOATING:
+            yield f"{name} of {dtype}", on_ramp(function, dtype)
+    yield "split", lambda device: tr.split(KEY.to(device), 100)
+    yield "fold_in", lambda device: tr.fold_in(KEY, torch.arange(-50, 50, device=device))
+    yield "draw_key", lambda device: tr.draw_key(tr.Generator(1, device=device))
+
+
+def rounded(x, dtype, key):
+    return tr.stochastic_round(x * (1 + 2.0**-12), dtype, key=key)
+
+
+def digest(tensor):
+    stored = tensor.detach().cpu().contiguous().view(torch.uint8)
+    return hashlib.sha256(bytes(stored.flatten().tolist())).hexdigest()[:16]
+
+
+def golden():
+    return json.loads((FIXTURES / "digests.json").read_text())
+
+
+@pytest.mark.parametrize("path", tr.info()["cpu_paths"])
+def test_golden_digests(path, device):
+    expected = golden()
+    with cpu_path(path):
+        actual = {name: digest(function(device)) for name, function in cases()}
+    assert actual == expected
+
+
+def test_the_default_key_follows_torchs_seed():
+    torch.manual_seed(0)
+    assert tr.draw_key().tolist() == json.loads((FIXTURES / "default_key.json").read_text())
+
+
+def stored_model():
+    """What fixtures/model-0.1.0.pickle holds: every layer, a patch, and one shared Generator."""
+    g = tr.Generator(2**64 - 5, 2**63 + 24)
+    layers = [getattr(tr.nn, name)(0.125, generator=g) for name in tr.nn.__all__]
+    model = torch.nn.Sequential(*layers, torch.nn.Dropout(0.125))
+    tr.patch(model, g)
+    return model
+
+
+def test_a_pickled_model_opens_whole():
+    model, x = pickle.loads((FIXTURES / "model-0.1.0.pickle").read_bytes()), torch.ones(9, 8, 7)
+    assert model[0].generator is model[1].generator
+    assert_same(model(x), stored_model()(x))
+
+
+def test_a_saved_state_and_generator_open():
+    stored = torch.load(FIXTURES / "generator-0.1.0.pt", weights_only=True)
+    for g in (stored["generator"], tr.Generator().set_state(stored["state"])):
+        assert (g.initial_seed(), g.get_offset()) == (20111115, 9992)
+        assert tr.bits(8, generator=g)[-1] == 1955073260
+
+
+if __name__ == "__main__":
+    digests = {name: digest(function("cpu")) for name, function in cases()} | golden()
+    (FIXTURES / "digests.json").write_text(json.dumps(digests, indent=0, sort_keys=True) + "\n")

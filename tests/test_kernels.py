@@ -1,0 +1,50 @@
+"""The torch-free CPU kernels on seeded hostile draws: sanitized, with clang, and on Arm."""
+
+import os
+import platform
+import shutil
+
+import pytest
+from native_build import SANITIZE, fuzz, target_object
+
+import torchrand as tr
+
+BEST = tr.info()["cpu_paths"][0]
+ARM = "aarch64-linux-gnu-g++"
+
+
+def needs(*programs):
+    missing = not all(map(shutil.which, programs)) or platform.machine() != "x86_64"
+    return pytest.mark.skipif(
+        missing and not os.environ.get("CI"), reason=f"needs x86-64 and {programs}"
+    )
+
+
+def assert_matches(target, result):
+    assert f"{target} matches portable" in result.stdout, result.stdout + result.stderr
+
+
+@pytest.mark.xdist_group("sanitized")
+@pytest.mark.skipif(BEST == "portable", reason="this CPU has no vector path")
+def test_under_the_sanitizers():
+    objects = [target_object(target, SANITIZE) for target in (BEST, "portable")]
+    assert_matches(BEST, fuzz(BEST, objects, SANITIZE, [150]))
+
+
+@needs("clang++")
+@pytest.mark.xdist_group("compilers")
+def test_clang_gives_the_bits_of_the_default_compiler():
+    target_object("avx512", ["-O0"], "clang++")  # whatever this CPU has, it must compile
+    objects = [target_object(BEST, compiler="clang++"), target_object("portable", ["-O1"])]
+    assert_matches(BEST, fuzz(BEST, objects, ["-O1"], [150]))
+
+
+@needs(ARM, "qemu-aarch64")
+@pytest.mark.xdist_group("compilers")
+def test_neon_gives_the_bits_of_this_cpu():
+    """Each build compares with its own portable path, and prints a digest of all the values."""
+    objects = [target_object("neon", compiler=ARM), target_object("portable", ["-O1"], ARM)]
+    emulated = fuzz("neon", objects, ["-O1", "-static"], [40], ARM, ["qemu-aarch64"])
+    assert_matches("neon", emulated)
+    native = fuzz("portable", [target_object("portable", ["-O1"])], ["-O1"], [40])
+    assert emulated.stdout.split()[-1] == native.stdout.split()[-1]
