@@ -8,7 +8,7 @@ BIN := $(abspath $(VENV))/bin
 RUN := $(BIN)/python
 NATIVE := $(wildcard csrc/*/* tests/native/*)
 
-.PHONY: demo test bench build gpu-check cuda-check lint format clean
+.PHONY: demo test bench cliffs battery gallery package-check build gpu-check cuda-check lint format clean
 
 demo: build
 	$(RUN) examples/train.py
@@ -19,9 +19,21 @@ test: build
 bench: build
 	$(RUN) benchmarks/cpu.py $(ARGS)
 
+cliffs: build
+	$(RUN) benchmarks/cliffs.py $(ARGS)
+
+battery: build
+	$(RUN) tools/battery.py $(ARGS)
+
+gallery: build
+	$(RUN) tools/gallery.py
+
+package-check:
+	PATH="$(OUTER_PATH)" PYTHON=$(PYTHON) tools/package_check.sh $(STEPS)
+
 build: torchrand/_cpu.abi3.so
 
-torchrand/_cpu.abi3.so: $(VENV)/ready setup.py $(wildcard csrc/*/* tools/*.py)
+torchrand/_cpu.abi3.so: $(VENV)/ready setup.py $(wildcard csrc/*/*) tools/compiler_flags.py tools/cuda_toolkit.py
 	@echo "Compiling the kernels, which takes a few minutes. The log is build/log."
 	@mkdir -p build
 	@$(RUN) setup.py build_ext --inplace >build/log 2>&1 || { cat build/log; exit 1; }

@@ -1,10 +1,13 @@
-"""torchrand against stock PyTorch on the CPU: `make bench`."""
+"""torchrand against stock PyTorch and other libraries on the CPU: `make bench`."""
 
 from __future__ import annotations
 
 import argparse
+import os
 from functools import partial
+from pathlib import Path
 
+import peers
 import torch
 from rows import Row, rows
 from timing import Job, race
@@ -12,6 +15,7 @@ from timing import Job, race
 import torchrand as tr
 
 TARGET_SHARE = {"avx512": 1.0, "avx2": 0.5}
+PATH = str(tr.info()["cpu_path"])
 
 
 def on_threads(threads: int, job: Job) -> None:
@@ -19,31 +23,80 @@ def on_threads(threads: int, job: Job) -> None:
     job()
 
 
-def report(row: Row, n: int) -> None:
-    jobs = {"stock": (1, row.stock), "ours": (1, row.ours), "two": (2, row.ours)}
-    times = race({name: partial(on_threads, *job) for name, job in jobs.items()})
-    ratio, share = times["stock"] / times["ours"], TARGET_SHARE.get(str(tr.info()["cpu_path"]))
-    target = row.target * share if row.target and share else None
-    verdict = "" if target is None else f"{target:8.1f}{'' if ratio >= target else '  missed'}"
-    print(
-        f"{row.name:32}{times['stock'] / n * 1e9:9.2f}{times['ours'] / n * 1e9:9.2f}"
-        f"{times['ours'] / times['two']:11.2f}{ratio:8.1f}{verdict}",
-        flush=True,
+def confined(n: int) -> dict[str, peers.Ways]:
+    """The peers, with any threads that they start kept on one core."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
+    found = peers.installed(n)
+    os.sched_setaffinity(0, cores)
+    return found
+
+
+def report(row: Row, n: int, others: dict[str, peers.Ways]) -> float:
+    """Prints a row of a Markdown table, and returns stock's time over ours."""
+    jobs = {("stock", 0): (1, row.stock), ("ours", 0): (1, row.ours), ("two", 0): (2, row.ours)}
+    for peer, ways in others.items():
+        jobs |= {(peer, i): (1, job) for i, job in enumerate(ways.get(row.name, []))}
+    best: dict[str, float] = {}
+    for (name, _), time in race(
+        {key: partial(on_threads, *job) for key, job in jobs.items()}
+    ).items():
+        best[name] = min(time, best.get(name, time))
+
+    ours, ratio = best["ours"], best["stock"] / best["ours"]
+    target = (row.target or 0) * TARGET_SHARE.get(PATH, 0)
+    cells = [
+        f"{row.name:30}",
+        f"{ours / n * 1e9:5.2f}",
+        f"{ours / best['two']:4.2f}",
+        f"{ratio:5.1f}",
+    ]
+    cells.append(f"{target:g}{', missed' * (ratio < target)}".ljust(12) if target else " " * 12)
+    cells += [f"{best[peer] / ours:5.1f}" if peer in best else " " * 5 for peer in others]
+    print("| " + " | ".join(cells) + " |", flush=True)
+    return ratio
+
+
+def chart(ratios: dict[str, float], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    ranked = dict(sorted(ratios.items(), key=lambda item: item[1]))
+    figure = Figure(figsize=(7, 0.7 + 0.19 * len(ranked)), layout="constrained", dpi=110)
+    axes = figure.subplots()
+    axes.bar_label(
+        axes.barh(list(ranked), list(ranked.values()), color="#2a6f97"), fmt="%.1f", padding=3
     )
+    axes.set_title(f"Times stock PyTorch's speed ({PATH}, one thread)", loc="left")
+    axes.margins(x=0.07, y=0.01)
+    axes.set_xticks([])
+    axes.tick_params(length=0)
+    axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.savefig(path)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="run the rows whose names contain one of these")
     parser.add_argument("--log2-size", type=int, default=22)
+    parser.add_argument("--chart", type=Path, help="draw the rows that have targets into this file")
     options = parser.parse_args()
     n = 2**options.log2_size
-    print(tr.info())
-    print(f"{n} elements; ns an element on one thread; the gain from a second; stock / torchrand")
-    print(f"{'':32}{'stock':>9}{'ours':>9}{'2 threads':>11}{'ratio':>8}{'target':>8}")
+    on_threads(2, partial(tr.rand, n))  # starts torch's threads while they may use any core
+    others = confined(n)
+    print(
+        f"torch {torch.__version__}, {PATH}, {n} elements. Ratios are another's time over ours.\n"
+    )
+    print(
+        "| " + " | ".join(["row".ljust(30), "ns", "2 threads", "stock", "target", *others]) + " |"
+    )
+    print("|" + " --- |" * (5 + len(others)))
+    ratios = {}
     for row in rows(n):
         if any(word in row.name for word in options.only or [""]):
-            report(row, n)
+            ratio = report(row, n, others)
+            ratios |= {row.name: ratio} if row.target else {}
+    if options.chart:
+        chart(ratios, options.chart)
 
 
 if __name__ == "__main__":

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 Job = Callable[[], object]
+Name = TypeVar("Name")
 
 
 def _once(job: Job, calls: int, finish: Job) -> float:
@@ -17,14 +19,16 @@ def _once(job: Job, calls: int, finish: Job) -> float:
     return (time.perf_counter() - start) / calls
 
 
-def race(jobs: Mapping[str, Job], rounds: int = 7, finish: Job = lambda: None) -> dict[str, float]:
+def race(
+    jobs: Mapping[Name, Job], rounds: int = 7, finish: Job = lambda: None
+) -> dict[Name, float]:
     """Each job's best time for one call, in seconds. `finish` waits for a device."""
-    calls = {}
+    best = {}
     for name, job in jobs.items():
-        _once(job, 1, finish)
-        calls[name] = math.ceil(0.01 / _once(job, 1, finish))  # enough for 10 ms
-    best = dict.fromkeys(jobs, math.inf)
+        warming = _once(job, 1, finish)
+        best[name] = _once(job, 1, finish) if warming < 5 else warming
     for _ in range(rounds):
         for name, job in jobs.items():
-            best[name] = min(best[name], _once(job, calls[name], finish))
+            if best[name] < 1:  # noise matters little to a longer one
+                best[name] = min(best[name], _once(job, math.ceil(0.01 / best[name]), finish))
     return best

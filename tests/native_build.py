@@ -11,7 +11,7 @@ from helpers import ROOT
 
 import torchrand as tr
 
-SANITIZE = ["-O1", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+SANITIZE = ["-O0", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 
 
 def build(name, arguments, compiler=flags.CXX):

@@ -138,7 +138,7 @@ class Rounding(Effect):
     """Rounds to float8, whose values every wider dtype holds, and then converts back."""
 
     def on(self, x, **keywords):
-        return super().on(x + 0.1, **keywords).to(x.dtype)
+        return super().on(x + 0.125, **keywords).to(x.dtype)
 
 
 class Adding(Effect):

@@ -232,6 +232,6 @@ def test_bad_keys_and_states():
 def test_capture_refuses_a_source_on_the_cpu(draw, monkeypatch):
     monkeypatch.setattr(_gpu, "is_capturing", lambda device: True)
     with refused(RuntimeError, r"CUDA graph.*generator\.to\('cuda'\)") as g:
-        draw((2,), generator=g)
+        draw((2,), device="meta", generator=g)
     with refused(RuntimeError, r"CUDA graph.*key\.cuda\(\)"):
-        draw((2,), key=KEY)
+        draw((2,), device="meta", key=KEY)

@@ -73,7 +73,9 @@ def cases():
 
 
 def rounded(x, dtype, key):
-    return tr.stochastic_round(x * (1 + 2.0**-12), dtype, key=key)
+    return tr.stochastic_round(
+        x.to(torch.promote_types(x.dtype, torch.float32)) * (1 + 2.0**-12), dtype, key=key
+    )
 
 
 def digest(tensor):

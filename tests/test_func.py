@@ -73,7 +73,8 @@ def test_vmap_over_inputs_and_keys_is_one_kernel_call(function, monkeypatch):
 
     real = _native._draw
     monkeypatch.setattr(_native, "_draw", lambda *args: calls.append(args) or real(*args))
-    each(xs[:, 0], KEY)
+    with torch.profiler.profile():  # so that it takes no shortcut past _draw
+        each(xs[:, 0], KEY)
     alone = len(calls)
     actual = func.vmap(each, (1, 0))(xs, keys)
     assert len(calls) == 2 * alone

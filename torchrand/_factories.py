@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _checks, _dtensor
+from . import _checks, _dtensor, _private
 from ._checks import Device, Size
 from ._continuous import NORMAL, UNIFORM
 from ._law import Into, Law
@@ -89,7 +89,9 @@ def create_like(
     _checks.check_dtype(function, "dtype", dtype, law.dtypes)
     _check_keywords(function, dtype, layout, requires_grad, unknown)
     device = input.device if device is None else _checks.as_device(function, "device", device)
-    plain = memory_format is torch.preserve_format and input.is_contiguous()
+    plain = _private.transforming() or (
+        memory_format is torch.preserve_format and input.is_contiguous()
+    )
     if plain and not pin_memory and not _dtensor.is_dtensor(input):  # then a pure operator will do
         out = law.draw(params, input.shape, dtype, device, *source, function)
         return out.requires_grad_() if requires_grad else out

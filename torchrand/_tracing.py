@@ -5,7 +5,6 @@ docs/architecture.md says what goes wrong with the simpler ways.
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -48,8 +47,7 @@ def random_key(generator: torch.Generator | None, device: Any, rows: Sequence[in
 
 
 def _fake_key(anchor: Tensor) -> Tensor:
-    if "torch._inductor" in sys.modules:  # so it may be compiling this
-        _private.keep_order_in_inductor(_draw_key)
+    _private.keep_order_in_inductor(_draw_key)
     return anchor.new_empty((*anchor.shape[:-1], 2), dtype=torch.int64)
 
 

@@ -12,6 +12,9 @@
 #ifdef __CUDACC__
 #define TR_INLINE __host__ __device__ __forceinline__
 #define TR_OUTLINE __host__ __device__ __noinline__ inline
+#elif defined(__SANITIZE_ADDRESS__)  // forced inlining would take minutes to instrument
+#define TR_INLINE inline
+#define TR_OUTLINE inline
 #else
 #define TR_INLINE __attribute__((always_inline)) inline
 #define TR_OUTLINE __attribute__((noinline)) inline
