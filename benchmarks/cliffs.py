@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from rows import both_ways
-from timing import race
+from timing import Job, race
 from torch import Tensor
 
 import torchrand as tr
@@ -20,7 +20,7 @@ COLUMNS = ["uniform_", "normal_", "bernoulli_", "dropout, both ways"]
 
 def report(name: str, x: Tensor, **source: Any) -> None:
     """Stock has no keys or windows, so it does the plain draw on the same tensor."""
-    pairs = [
+    pairs: list[tuple[Job, Job]] = [
         (x.uniform_, partial(tr.uniform_, x, **source)),
         (x.normal_, partial(tr.normal_, x, **source)),
         (partial(x.bernoulli_, 0.3), partial(tr.bernoulli_, x, 0.3, **source)),

@@ -90,7 +90,7 @@ def main() -> None:
         "| " + " | ".join(["row".ljust(30), "ns", "2 threads", "stock", "target", *others]) + " |"
     )
     print("|" + " --- |" * (5 + len(others)))
-    ratios = {}
+    ratios: dict[str, float] = {}
     for row in rows(n):
         if any(word in row.name for word in options.only or [""]):
             ratio = report(row, n, others)

@@ -119,8 +119,10 @@ def mkl_ways(n: int) -> Ways:
         return run
 
     return {
-        name: [job(engine, routine, method, *rest) for engine in _ENGINES for method in methods]
-        for name, (routine, methods, *rest) in calls.items()
+        name: [
+            job(engine, routine, method, dtype, params) for engine in _ENGINES for method in methods
+        ]
+        for name, (routine, methods, dtype, params) in calls.items()
     }
 
 

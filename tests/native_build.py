@@ -46,7 +46,7 @@ def _probe():
     library = ctypes.CDLL(
         build("probe.so", [*target, "-shared", "-fPIC", "tests/native/probe.cpp"])
     )
-    library.maths.restype = library.feed.restype = ctypes.c_double
+    library.maths.restype = library.feed.restype = library.share_of_margin.restype = ctypes.c_double
     return library
 
 
@@ -60,3 +60,7 @@ def feed(name, params, words, *, wide=False, rest=0, halfword=0):
     numbers, accepted = (ctypes.c_double * 4)(*params), ctypes.c_bool()
     value = _probe().feed(name.encode(), wide, numbers, column, ctypes.byref(accepted))
     return value, accepted.value
+
+
+def share_of_margin(*numbers):
+    return _probe().share_of_margin(*map(ctypes.c_double, numbers))

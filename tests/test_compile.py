@@ -199,6 +199,9 @@ def test_tracers_refuse_to_freeze_a_generator():
         return tr.dropout(x, generator=g)
 
     g = tr.Generator(0)
-    for trace in (make_fx(drop), partial(torch.jit.trace, drop)):
+    tracers = [make_fx(drop)] + (
+        [partial(torch.jit.trace, drop)] if hasattr(torch.jit, "trace") else []
+    )
+    for trace in tracers:
         with pytest.raises(RuntimeError, match="pass a key"):
             trace(torch.ones(3))

@@ -107,6 +107,7 @@ def test_bad_fills(draw):
         (TypeError, "size", lambda: draw(torch.ones(2))),
         (ValueError, "size", lambda: draw(torch.ones(1, 2, dtype=torch.int64))),
         (TypeError, "dtype", lambda: draw((2,), torch.complex64)),
+        (TypeError, "dtype", lambda: draw((2,), 0)),
         (ValueError, "device", lambda: draw((2,), device="xpu")),
         (ValueError, "device", lambda: draw((2,), device="nowhere")),
         (TypeError, "str", lambda: draw.function("1", *rest, 3)),

@@ -56,8 +56,10 @@ def test_transforms_and_tracing_are_seen():
     assert inside_vmap(lambda _: _private.transforming()) and not _private.transforming()
     assert inside_vmap(_private.is_special)
     seen = []
-    torch.jit.trace(lambda x: seen.append(_private.jit_tracing()) or x + 1, torch.ones(1))
-    assert seen[0] and not _private.jit_tracing()
+    if hasattr(torch.jit, "trace"):  # the newest torch has none
+        torch.jit.trace(lambda x: seen.append(_private.jit_tracing()) or x + 1, torch.ones(1))
+        assert seen[0]
+    assert not _private.jit_tracing()
     torch.func.grad(lambda x: seen.append(_private.unwrapped(x * 3)) or x)(torch.ones(()))
     assert not _private.is_special(seen[-1]) and seen[-1] == 3
 

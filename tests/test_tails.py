@@ -7,7 +7,7 @@ from fractions import Fraction
 import mpmath as mp
 import numpy as np
 import pytest
-from native_build import feed
+from native_build import feed, share_of_margin
 from scipy import stats
 from table import FILLS, each_params
 
@@ -109,3 +109,13 @@ def test_rejection_gives_each_count_its_mass(name, law, params):
     assert found[:, 1].max() < 1
     mass = np.bincount(found[:, 0].astype(int), found[:, 1]) / found[:, 1].sum()
     assert np.abs(mass - law(*params).pmf(np.arange(len(mass)))).max() < 1.5 / steps
+
+
+@pytest.mark.parametrize("prob", [0, 1e-9, 0.01, 0.5], ids=["poisson", "rare", "uneven", "even"])
+def test_float32_never_misjudges_a_count(prob):
+    chance, worst = np.random.default_rng(0), 0
+    for mean in np.exp(chance.uniform(np.log(10.1), np.log(9e15 * (prob or 1)), 20_000)):
+        first = round(mean / prob) if prob else mean
+        count = np.clip(round(mean + chance.normal() * 4 * mean**0.5), 0, first if prob else np.inf)
+        worst = max(worst, share_of_margin(first, prob, count, np.exp(-chance.uniform(0, 60))))
+    assert 0 < worst < 0.5

@@ -1,4 +1,4 @@
-"""Each distribution with telling parameters, beside SciPy's law: for the battery and the gallery."""
+"""Each distribution with its parameters, beside SciPy's law: for the battery and the gallery."""
 
 from __future__ import annotations
 

@@ -110,7 +110,7 @@ def _standard(name: str, law: Law, doc: str) -> tuple[Callable[..., Tensor], Cal
         window: Window | None = None,
         **keywords: Any,
     ) -> Tensor:
-        if bool(size) == ("size" in keywords):
+        if (len(size) > 0) == ("size" in keywords):
             raise TypeError(f"torchrand.{name}: give the size, once")
         shape = keywords.pop("size", size[0] if len(size) == 1 else size)
         return create(name, law, (0.0, 1.0), shape, (generator, key, window), **keywords)

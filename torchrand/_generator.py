@@ -132,7 +132,7 @@ class Generator:
     def reserve(self, n: int) -> Tensor:
         """The key for the next `n` elements. The offset grows by `n` rounded up to 8."""
         step = (_checks.as_count("Generator.reserve", "n", n) + 7) // 8 * 8
-        if torch.compiler.is_exporting():
+        if _private.exporting():
             raise RuntimeError("torchrand: an exported program cannot move a Generator: pass a key")
         if torch.compiler.is_dynamo_compiling():
             _guard(self._state, _tracing.anchor())

@@ -52,6 +52,7 @@ class Law:
     ) -> None:
         self.name, self.rules, self.check_together, self.slope = name, rules, check, slope
         self.name_bytes = name.encode()
+        assert len(name) < 16, "FlatDraw in csrc/ops/cpu.cpp holds no longer name"
         self.dtypes, self.default_dtype = dtypes, default_dtype
         if rules:  # first, or torch.ops would take one-element tensors for numbers
             self.from_tensors = self._define(".tensor", "Tensor")

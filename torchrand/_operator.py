@@ -255,7 +255,7 @@ class _Derivatives(_private.SingleLevelFunction):
 
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Tensor:
-        *arguments, operator, compute = args
+        arguments, (operator, compute) = list(args[:-2]), args[-2:]
         if compute is None:
             result = args[0]
             ctx.mark_dirty(result)

@@ -75,6 +75,12 @@ def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
 
 
 @at_trace_time
+def exporting() -> bool:
+    """In torch 2.11, Dynamo would answer True in any compilation."""
+    return torch.compiler.is_exporting()
+
+
+@at_trace_time
 def compiler_recomputes() -> bool:
     return torch._functorch.config.activation_memory_budget < 1
 
@@ -132,8 +138,10 @@ def recomputing() -> bool:
 def on_checkpoint(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
     """From now on, torch's checkpoint recomputes wrap(function). It offers no hook for that."""
     module: Any = torch.utils.checkpoint
-    steps, apply = module._checkpoint_without_reentrant_generator, module.CheckpointFunction.apply
-    module._checkpoint_without_reentrant_generator = lambda f, *a, **k: steps(wrap(f), *a, **k)
+    name = "_checkpoint_without_reentrant_generator"
+    name += "_impl" if hasattr(module, name + "_impl") else ""  # which newer versions call
+    steps, apply = getattr(module, name), module.CheckpointFunction.apply
+    setattr(module, name, lambda f, *a, **k: steps(wrap(f), *a, **k))
     module.CheckpointFunction.apply = staticmethod(lambda f, *a: apply(wrap(f), *a))
 
 

@@ -1,4 +1,4 @@
-"""A shortcut for small, plain draws on the CPU, whose cost is otherwise all in Python.
+"""A shortcut for plain draws on the CPU. The cost of a small one is otherwise all in Python.
 
 Each function gives None, having changed nothing, unless the call is both plain and valid. The full
 path then serves it, or says what is wrong.
@@ -35,6 +35,7 @@ _CODES = {
     torch.float32: 15,
     torch.float64: 16,
 }  # DType
+_CPU = torch.device("cpu")
 _PLAIN = (Tensor, torch.nn.Parameter)
 _PADDING = [(0,) * (4 - count) for count in range(5)]
 
@@ -70,7 +71,7 @@ _is_valid = functools.lru_cache(256)(_draw)
 def _take_key(generator: Any, key: Any, count: int) -> tuple[Tensor, int, int, int] | None:
     """A tensor, and the seed and offset that a mask makes of it, and that mask."""
     if key is None and generator is None:  # as _tracing.random_key, but & is cheaper on integers
-        key, mask = torch.randint(-(2**63), 2**63 - 1, (2,)), -8
+        key, mask = torch.randint(-(2**63), 2**63 - 1, (2,), device=_CPU), -8
     elif key is None and type(generator) is Generator:
         key, mask = generator.reserve(count), -1
     elif generator is None and _is_flat(key) and key.dtype is torch.int64 and key.shape == (2,):
@@ -98,7 +99,8 @@ def fill(
                 return None
         if math.prod(size) > 2**30:
             return None
-        dtype = dtype or law.default_dtype or torch.get_default_dtype()
+        if dtype is None:
+            dtype = law.default_dtype or torch.get_default_dtype()
     elif _is_flat(target) and not (
         target.is_inference() or (target.requires_grad and torch.is_grad_enabled())
     ):
@@ -112,6 +114,8 @@ def fill(
     if not _is_valid(pack(law.name_bytes, code, 0, 0, 0, 0, 0, *numbers)):
         return None
     out = torch.empty(*size or [()], dtype=dtype) if target is None else target
+    if not out.is_cpu or (key is not None and dtype is torch.int64 and out is target):
+        return None  # the default tensor type is CUDA's; or the key could lie inside the target
     source = _take_key(generator, key, count := out.numel())
     if source is None:
         return None
@@ -125,7 +129,9 @@ def dropout(constants: Any, input: Any, p: Any, generator: Any, key: Any) -> Ten
     if not (_is_eager() and type(p) is float and 0 <= p <= 1 and _is_flat(input)):
         return None
     code = _CODES.get(input.dtype, 0)
-    source = _take_key(generator, key, input.numel()) if code >= _CODES[torch.float16] else None
+    source = (
+        _take_key(generator, key, input.numel()) if code and input.is_floating_point() else None
+    )
     if source is None:
         return None
     if input.requires_grad and torch.is_grad_enabled():

@@ -55,7 +55,8 @@ def _bernoulli(input: Tensor, p: Any = None, *, out: Any = None, generator: Any)
 
 
 def _uniform_(tensor: Tensor, *bounds: Any, to: float = 1.0, **rest: Any) -> Tensor:
-    low, high = [*bounds, *[rest.pop("from", 0.0), to][len(bounds) :]]
+    low = bounds[0] if bounds else rest.pop("from", 0.0)
+    high = bounds[1] if len(bounds) > 1 else to
     return _continuous.uniform_(tensor, low, high, **rest)
 
 

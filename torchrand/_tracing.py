@@ -69,7 +69,7 @@ def compiled_default_key() -> Tensor:
     """The key that eager code would draw at this point."""
     if _private.transforming():
         return _draw_key(_probe())
-    if _private.compiler_recomputes() and not torch.compiler.is_exporting():
+    if _private.compiler_recomputes() and not _private.exporting():
         # In a checkpoint, the compiler restores torch's generator if it draws this again.
         key = torch.utils.checkpoint.checkpoint(_anchored_key, use_reentrant=False)
     else:

@@ -47,13 +47,15 @@ TR_INLINE Lanes<T> log_of_ratio(Lanes<T> x, Same<Lanes<T>> gap, Same<Lanes<T>> p
 template <class T>
 struct Clearance {
   Lanes<T> amount, size;
+
+  // Several times float32's error.
+  TR_INLINE Lanes<T> margin() const { return fma(size, T(0x1p-19), T(0x1p-14)); }
 };
 
-// Whether a proposal lies under the law. Float32 settles it unless it is too close to call, by a
-// margin several times its error.
+// Whether a proposal lies under the law. Float32 settles it unless it is too close to call.
 template <class Exact>
 TR_INLINE Mask<double> is_under(Mask<float> inside, Clearance<float> rough, Exact exact) {
-  const auto margin = fma(rough.size, 0x1p-19f, 0x1p-14f);
+  const auto margin = rough.margin();
   const Mask<float> under = inside && rough.amount > margin;
   const Mask<float> close = inside && !under && !(rough.amount < -margin);
   if (!TR_RARELY(any(close))) return under;

@@ -80,3 +80,22 @@ EXPORT double feed(const char* name, bool wide, const double* params, const uint
   const Format format = format_of(wide ? DType::kFloat64 : DType::kFloat32);
   return Samplers::kTable<Feeder>[found].feed(format, params, {words}, accepted);
 }
+
+// How much of its margin the float32 test of a count uses. With `prob` 0 it is Poisson's.
+EXPORT double share_of_margin(double first, double prob, double count, double height) {
+  const Format format = format_of(DType::kFloat64);
+  const auto share = [](Clearance<float> rough, Clearance<double> exact) {
+    const double error = double(first_lane(rough.amount)) - first_lane(exact.amount);
+    return fabs(error) / double(first_lane(rough.margin()));
+  };
+  if (prob == 0) {
+    const Poisson law(format, first);
+    const double gap = count - first + 1;
+    return share(law.clearance<float>(count, gap, height),
+                 law.clearance<double>(count, gap, height));
+  }
+  const Binomial law(format, first, prob);
+  const auto step = count - law.mode;
+  return share(law.rough.clearance(step, count, first - count, height),
+               law.exact.clearance(step, count, first - count, height));
+}
