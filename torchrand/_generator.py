@@ -36,9 +36,7 @@ def _before_compiled_use(state: Tensor, _: Tensor) -> None:
     _replay.before_use(owners[0] if owners else None)
 
 
-_guard = _tracing.define(
-    "_guard(Tensor state, Tensor anchor) -> ()", _before_compiled_use, lambda *_: None, keep=True
-)
+_guard = _tracing.define_effect("_guard(Tensor state, Tensor anchor)", _before_compiled_use)
 
 
 class Generator:

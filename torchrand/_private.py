@@ -121,6 +121,15 @@ def keep_order_in_inductor(operator: object) -> None:
     scheduler.compute_last_usage = in_order
 
 
+@functools.cache
+def weigh_nothing(operator: object) -> None:
+    """Under a memory budget, torch 2.11 asks for the size of a result that this one lacks."""
+    if torch.__version__ < (2, 13):  # type: ignore[operator]
+        module: Any = importlib.import_module("torch._functorch.partitioners")
+        size_of = module._size_of
+        module._size_of = lambda node: 0 if node.target is operator else size_of(node)
+
+
 def recomputing() -> bool:
     """Whether torch's checkpoint is running a function again, however deep the call."""
     frame = inspect.currentframe() if torch._C._current_graph_task_id() != -1 else None

@@ -23,13 +23,21 @@ def define(
     *tags: Any,
     keep: bool = False,
 ) -> Any:
-    """With `keep`, the compiler neither drops a call whose result is unused nor reorders them."""
+    """With `keep`, the compiler does not drop a call whose result is unused."""
     name = library.define(schema, tags=tags)
     overload = getattr(ops, name).default
     library.impl(name, kernel, "CompositeExplicitAutograd")
     torch.library.register_fake(overload, fake, lib=library)
     if keep:
         torch.fx.node.has_side_effect(overload)
+    return overload
+
+
+def define_effect(schema: str, kernel: Callable[..., None]) -> Any:
+    """An operator with no result, which the compiler keeps."""
+    overload: Any = define(
+        f"{schema} -> ()", kernel, lambda *_: _private.weigh_nothing(overload), keep=True
+    )
     return overload
 
 
@@ -58,7 +66,7 @@ _draw_key: Any = define(
     torch.Tag.nondeterministic_seeded,
     keep=True,
 )
-_pin = define("_pin(Tensor key) -> ()", lambda _: None, lambda _: None, keep=True)
+_pin = define_effect("_pin(Tensor key)", lambda _: None)
 
 
 def _anchored_key() -> Tensor:
