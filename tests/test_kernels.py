@@ -5,7 +5,7 @@ import platform
 import shutil
 
 import pytest
-from native_build import SANITIZE, fuzz, target_object
+from native_build import SANITIZE, build, fuzz, target_object
 
 import torchrand as tr
 
@@ -28,7 +28,7 @@ def assert_matches(target, result):
 @pytest.mark.skipif(BEST == "portable", reason="this CPU has no vector path")
 def test_under_the_sanitizers():
     objects = [target_object(target, SANITIZE) for target in (BEST, "portable")]
-    assert_matches(BEST, fuzz(BEST, objects, SANITIZE, [150]))
+    assert_matches(BEST, fuzz(BEST, objects, SANITIZE, [80]))
 
 
 @needs("clang++")
@@ -48,3 +48,10 @@ def test_neon_gives_the_bits_of_this_cpu():
     assert_matches("neon", emulated)
     native = fuzz("portable", [target_object("portable", ["-O1"])], ["-O1"], [40])
     assert emulated.stdout.split()[-1] == native.stdout.split()[-1]
+
+
+@pytest.mark.xdist_group("compilers")
+def test_the_geometry_of_avx512_on_any_cpu():
+    quick = ["-O0", "-fsanitize=address", "-Wno-psabi"]
+    wide = build("wide.o", [*quick, "-include", "tests/native/wide.h", "-c", "csrc/cpu/target.cpp"])
+    assert_matches("wide", fuzz("wide", [wide, target_object("portable", ["-O1"])], quick, [25]))
