@@ -67,9 +67,14 @@ def at_trace_time(function: F) -> F:
     return function
 
 
+@at_trace_time
+def _transform_depth() -> int:
+    return torch._C._functorch.get_dynamic_layer_stack_depth()
+
+
 def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
     """A tensor that is not batched, without the wrappers of torch.func's derivatives."""
-    for level in range(torch._C._functorch.get_dynamic_layer_stack_depth(), 0, -1):
+    for level in range(_transform_depth(), 0, -1):
         tensor = torch._C._functorch._unwrap_for_grad(tensor, level)
     return tensor
 
