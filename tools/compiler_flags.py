@@ -18,7 +18,6 @@ COMMON = [
     "-O3",
     "-g0",
     "-fno-wrapv",
-    "-fstrict-overflow",
     "-fvisibility=hidden",
     *EXACT,
 ]
