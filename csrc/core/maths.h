@@ -17,9 +17,9 @@ constexpr int kMantissaBits = kIsFloat<T> ? 23 : 52;
 template <class T>
 constexpr int kExponentBias = kIsFloat<T> ? 127 : 1023;
 template <class T>
-constexpr T kLargest = T(kIsFloat<T> ? double{FLT_MAX} : DBL_MAX);
+constexpr T kLargest = T(kIsFloat<T> ? double(FLT_MAX) : DBL_MAX);
 template <class T>
-constexpr T kSmallestNormal = T(kIsFloat<T> ? double{FLT_MIN} : DBL_MIN);
+constexpr T kSmallestNormal = T(kIsFloat<T> ? double(FLT_MIN) : DBL_MIN);
 template <class T>
 constexpr T kLog2 = T(0.6931471805599453094);
 
@@ -42,7 +42,7 @@ TR_INLINE Lanes<T> with_sign_of(Lanes<T> sign, Same<Lanes<T>> magnitude) {
 // x as the kernel's type. What is too large for it becomes its largest number.
 template <class T>
 TR_INLINE Lanes<T> narrow(Doubles x) {
-  return convert<T>(clamp(x, -double{kLargest<T>}, double{kLargest<T>}));
+  return convert<T>(clamp(x, -double(kLargest<T>), double(kLargest<T>)));
 }
 
 // x = 2^exponent (1 + fraction), with 1 + fraction in [sqrt(1/2), sqrt(2)).

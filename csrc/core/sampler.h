@@ -45,7 +45,7 @@ TR_INLINE Mask<double> is_probability(Doubles p) { return p >= 0.0 && p <= 1.0; 
 // Whether a kernel of type T can hold the parameter, or the rate's reciprocal.
 template <class T>
 TR_INLINE Mask<double> is_finite(Doubles x) {
-  return abs(x) <= double{kLargest<T>};
+  return abs(x) <= double(kLargest<T>);
 }
 template <class T>
 TR_INLINE Mask<double> is_scale(Doubles x) {
@@ -53,7 +53,7 @@ TR_INLINE Mask<double> is_scale(Doubles x) {
 }
 template <class T>
 TR_INLINE Mask<double> is_rate(Doubles x) {
-  return x >= double{kSmallestNormal<T>} && x < kInfinity;
+  return x >= double(kSmallestNormal<T>) && x < kInfinity;
 }
 
 // The calls that drivers make, with the parameters and inputs in arrays.

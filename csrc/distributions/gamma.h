@@ -12,7 +12,7 @@ TR_INLINE Mask<double> is_concentration(Doubles x) { return x >= 1e-30 && x <= 1
 // derivative: the least is a normal number.
 template <class T>
 TR_INLINE Support<T> gamma_support(const Format& format, double largest) {
-  return {T(max(format.tiny, double{kSmallestNormal<T>})), T(largest)};
+  return {T(max(format.tiny, double(kSmallestNormal<T>))), T(largest)};
 }
 
 // base * exp(boost), kept apart because the product underflows for small concentrations.

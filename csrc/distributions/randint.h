@@ -17,7 +17,7 @@ struct RandInt : Sampler<int64_t, 2> {
   // A `high` of -2^63 stands for 2^63.
   TR_INLINE static Mask<double> valid(const Format& format, Lanes<int64_t> low,
                                       Lanes<int64_t> high) {
-    const double exact = format.epsilon ? 2 / format.epsilon : kInfinity;
+    const double exact = format.epsilon > 0 ? 2 / format.epsilon : kInfinity;
     const double most = min(format.largest, exact);
     const auto last = reinterpret<int64_t>(reinterpret<uint64_t>(high) - 1);
     return low <= last && low >= int64_t(max(format.lowest, -exact)) &&

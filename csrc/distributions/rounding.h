@@ -20,7 +20,7 @@ struct StochasticRound : CoinSampler<T, 0, 1> {
   Format format;
 
   TR_INLINE static Mask<double> valid(const Format& format) {
-    return Mask<double>(format.epsilon > 0 && format.largest <= double{kLargest<T>});
+    return Mask<double>(format.epsilon > 0 && format.largest <= double(kLargest<T>));
   }
   TR_INLINE explicit StochasticRound(const Format& format) : format(format) {}
 
