@@ -55,7 +55,7 @@ cuda-check: $(VENV)-cuda/ready
 
 $(VENV)-cuda/ready:
 	$(PYTHON) -m venv $(VENV)-cuda
-	$(VENV)-cuda/bin/python -m pip install torch==2.14.1 ninja "setuptools>=77" pytest
+	$(VENV)-cuda/bin/python -m pip install torch==2.14.1 numpy ninja "setuptools>=77" pytest
 	@touch $@
 
 lint: $(VENV)/ready
