@@ -1,7 +1,7 @@
 """Fits the polynomials of csrc/core/maths.h and writes csrc/core/polynomials.h.
 
-Each is the Chebyshev interpolant of the lowest degree that meets its tolerance, computed with
-mpmath. Changing a coefficient changes the values that keys give: see docs/stream.md.
+Each is the interpolant of the lowest degree that meets its tolerance, computed with mpmath.
+Changing a coefficient changes the values that keys give: see docs/stream.md.
 """
 
 from __future__ import annotations
@@ -18,6 +18,9 @@ TOLERANCE = {"float": 2.0**-24, "double": 2.0**-53}
 HALF = mp.mpf(1) / 2
 
 
+Terms = list[mp.mpf]  # a polynomial's coefficients, the constant first
+
+
 @dataclass(frozen=True)
 class Fit:
     """`function` on [low, high], as a polynomial in x - centre."""
@@ -31,10 +34,55 @@ class Fit:
     types: tuple[str, ...] = ("float", "double")
     slack: float = 1.0  # above 1 where the polynomial is a small part of the result
 
+    def nodes(self, count: int) -> list[mp.mpf]:
+        """Chebyshev's."""
+        low, high = mp.mpf(self.low) - self.centre, mp.mpf(self.high) - self.centre
+        return [(low + high + (high - low) * mp.cospi((i + HALF) / count)) / 2 for i in range(count)]
+
+    def interpolate(self, count: int) -> list[Terms]:
+        nodes = self.nodes(count)
+        powers = mp.matrix([[x**k for k in range(count)] for x in nodes])
+        return [list(mp.lu_solve(powers, [self.function(x + self.centre) for x in nodes]))]
+
+    def value(self, found: list[Terms], x: mp.mpf) -> mp.mpf:
+        return mp.polyval(found[0][::-1], x)
+
+    def body(self, x: str, terms: list[str]) -> str:
+        return f"polynomial({x}, {{\n{terms[0]}}})"
+
+
+class RationalFit(Fit):
+    """A quotient of two polynomials, for a function with a branch point at 0."""
+
+    def nodes(self, count: int) -> list[mp.mpf]:
+        """Zolotarev's: see Beckermann, Bisch and Luce, "On the rational approximation of Markov
+        functions, with applications to the computation of Markov functions of Toeplitz matrices"."""
+        m = 1 - (mp.mpf(self.low) / self.high) ** 2
+        step = mp.ellipk(m) / count
+        return [self.high * mp.ellipfun("dn", (i + HALF) * step, m=m) for i in range(count)]
+
+    def interpolate(self, count: int) -> list[Terms]:
+        above, below = (count + 1) // 2, count // 2
+        points = [(x, self.function(x)) for x in self.nodes(count)]
+        rows = [[x**k for k in range(above)] + [-y * x**k for k in range(below)] for x, y in points]
+        found = list(mp.lu_solve(mp.matrix(rows), [y * x**below for x, y in points]))
+        # A constant term of 1 keeps every partial sum far from underflow.
+        return [[c / found[above] for c in part] for part in (found[:above], [*found[above:], 1])]
+
+    def value(self, found: list[Terms], x: mp.mpf) -> mp.mpf:
+        return mp.polyval(found[0][::-1], x) / mp.polyval(found[1][::-1], x)
+
+    def body(self, x: str, terms: list[str]) -> str:
+        return f"quotient({x}, {{\n{terms[0]}}}, {{\n{terms[1]}}})"
+
 
 def probit_ratio(w: mp.mpf) -> mp.mpf:
     x = mp.sqrt(-mp.expm1(-w))
     return mp.sqrt(2) * mp.erfinv(x) / x
+
+
+def probit_excess(q: mp.mpf) -> mp.mpf:
+    return (probit_ratio(-mp.log(4 * q)) - mp.sqrt(mp.pi / 2)) / (1 - 4 * q)
 
 
 def mills(t: mp.mpf) -> mp.mpf:
@@ -55,11 +103,11 @@ FITS = [
         0, 0.02944, types=("double",), slack=16),
     Fit("exp_series", "(exp(x) - 1 - x) / x^2", lambda x: (mp.expm1(x) - x) / x**2,
         -0.3466, 0.3467, slack=4),
-    Fit("probit_centre", "z / c, where c = erf(z / sqrt 2) and x = -log(1 - c^2)", probit_ratio,
-        0, 6.25, centre=3.125, slack=2),
-    Fit("probit_tail", "probit_centre(x^2)", lambda s: probit_ratio(s * s), 2.5, 4, centre=3.25),
-    Fit("probit_far_tail", "probit_centre(x^2)", lambda s: probit_ratio(s * s), 4, 9.25,
-        centre=6.625),
+    RationalFit("probit_centre", "(z / c - sqrt(pi / 2)) / c^2, with c = erf(z / sqrt 2), at 4 x = 1 - c^2",
+        probit_excess, 2**-11, 0.25, slack=4),
+    Fit("probit_tail", "z / c at x^2 = -log(1 - c^2)", lambda s: probit_ratio(s * s), 2.49, 4,
+        centre=3.25),
+    Fit("probit_far_tail", "the same", lambda s: probit_ratio(s * s), 4, 9.25, centre=6.625),
     Fit("mills_series", "(z + 4) Q(z) / phi(z) at x = (z - 4) / (z + 4)", mills, -1, 1,
         types=("double",)),
     Fit("erf_series", "erf(z / sqrt 2) / z at x = z^2",
@@ -72,19 +120,12 @@ FITS = [
 ]  # fmt: skip
 
 
-def coefficients(fit: Fit, ctype: str) -> list[mp.mpf]:
-    """The fit's coefficients, the constant first."""
-    low, high = mp.mpf(fit.low) - fit.centre, mp.mpf(fit.high) - fit.centre
-    points = [low + (high - low) * (i + HALF) / 200 for i in range(200)]
-    wanted = [fit.function(x + fit.centre) for x in points]
-    for terms in range(2, 40):
-        nodes = [
-            (low + high + (high - low) * mp.cospi((i + HALF) / terms)) / 2 for i in range(terms)
-        ]
-        powers = mp.matrix([[x**k for k in range(terms)] for x in nodes])
-        found = list(mp.lu_solve(powers, [fit.function(x + fit.centre) for x in nodes]))
-        errors = (mp.polyval(found[::-1], x) / y - 1 for x, y in zip(points, wanted, strict=True))
-        if max(map(abs, errors)) < TOLERANCE[ctype] * fit.slack:
+def coefficients(fit: Fit, ctype: str) -> list[Terms]:
+    wanted = {x: fit.function(x + fit.centre) for x in fit.nodes(200)}
+    for count in range(2, 40):
+        found = fit.interpolate(count)
+        error = max(abs(fit.value(found, x) / y - 1) for x, y in wanted.items())
+        if error < TOLERANCE[ctype] * fit.slack:
             return found
     raise ArithmeticError(f"{fit.name} does not converge")
 
@@ -95,15 +136,19 @@ def literal(value: mp.mpf, ctype: str) -> str:
     return f"{struct.unpack('f', struct.pack('f', float(value)))[0]:.8e}f"
 
 
+def rows_of(terms: Terms, ctype: str) -> str:
+    words = [literal(c, ctype) for c in terms]
+    return ",\n".join("      " + ", ".join(words[i : i + 3]) for i in range(0, len(words), 3))
+
+
 def source(fit: Fit) -> str:
     print(fit.name, flush=True)
-    text = f"// {fit.meaning}, for x in [{fit.low}, {fit.high}].\n"
+    text = f"// {fit.meaning},\n// for x in [{fit.low}, {fit.high}].\n"
     for ctype in fit.types:
-        terms = [literal(c, ctype) for c in coefficients(fit, ctype)]
+        terms = [rows_of(each, ctype) for each in coefficients(fit, ctype)]
         x = f"x - {fit.centre}{'f' * (ctype == 'float')}" if fit.centre else "x"
-        rows = ",\n".join("      " + ", ".join(terms[i : i + 3]) for i in range(0, len(terms), 3))
         text += f"TR_INLINE Lanes<{ctype}> {fit.name}(Lanes<{ctype}> x) {{\n"
-        text += f"  return polynomial({x},\n{rows});\n}}\n"
+        text += f"  return {fit.body(x, terms)};\n}}\n"
     return text
 
 
@@ -112,22 +157,9 @@ HEADER = """\
 // clang-format off
 #pragma once
 
+#include "core/horner.h"
+
 namespace torchrand::TR_TARGET {
-
-// c0 + c2 y + c4 y^2 + ..., of the coefficients c0, c1, c2, ...
-template <class T>
-TR_INLINE Lanes<T> even_terms(Lanes<T>, T c0, T = 0) { return c0; }
-template <class T, class... Rest>
-TR_INLINE Lanes<T> even_terms(Lanes<T> y, T c0, T, T c2, Rest... rest) {
-  return fma(even_terms<T>(y, c2, rest...), y, c0);
-}
-
-// Horner's rule in x^2, twice: two short chains overlap where one long one would wait.
-template <class T, class... Rest>
-TR_INLINE Lanes<T> polynomial(Lanes<T> x, T c0, Rest... rest) {
-  const auto square = x * x;
-  return fma(even_terms<T>(square, rest...), x, even_terms<T>(square, c0, rest...));
-}
 
 """
 

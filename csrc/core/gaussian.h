@@ -5,27 +5,39 @@
 
 namespace torchrand::TR_TARGET {
 
-// The quantile at u, given as centre = 2 u - 1 and tail = min(u, 1 - u) >= 2^-124, which keep
-// their precision near the middle and the ends. finer() gives the tail again, and is asked only
-// when that is small. The change of variable is from Giles, "Approximating the erfinv function",
-// 2011.
-template <class T, class Finer>
-TR_INLINE Lanes<T> probit(Lanes<T> centre, Same<Lanes<T>> tail, Finer finer) {
-  const auto depth = [] TR_LAMBDA(Lanes<T> q) { return -log(reduce<2>(fma(-q, q, q))); };
-  auto w = depth(tail), ratio = probit_centre(w);
-  if (TR_RARELY(any(w > T(6.25)))) {
-    const auto far = any(w > T(10));  // a tail below 2^-17 is past that
-    if (far) w = depth(finer());
-    const auto root = sqrt(w);
-    ratio = select(w > T(6.25), probit_tail(root), ratio);
-    if (far) ratio = select(w > T(16), probit_far_tail(root), ratio);
-  }
-  return centre * ratio;
+// The quantile at u is a ratio times 2 u - 1. The ratio is a function of u (1 - u).
+template <class T>
+TR_INLINE Lanes<T> product_of(Lanes<T> tail) {
+  return fma(-tail, tail, tail);
 }
 
 template <class T>
+TR_INLINE Mask<T> is_outer(Lanes<T> product) {
+  return product < T(0x1p-11);
+}
+
+// A quotient costs less than a logarithm would, and serves all but one draw in a thousand.
+template <class T>
+TR_INLINE Lanes<T> inner_ratio(Lanes<T> product) {
+  return fma(probit_centre(product), fma(product, T(-4), T(1)), T(1.2533141373155002512));
+}
+
+// The change of variable is from Giles, "Approximating the erfinv function", 2011.
+template <class T>
+TR_INLINE Lanes<T> outer_ratio(Lanes<T> product) {
+  const auto root = sqrt(-log(reduce<2>(product))), ratio = probit_tail(root);
+  return any(root > T(4)) ? select(root > T(4), probit_far_tail(root), ratio) : ratio;
+}
+
+// The quantile at u, given as centre = 2 u - 1 and tail = min(u, 1 - u) >= 2^-124, which keep
+// their precision near the middle and the ends.
+template <class T>
 TR_INLINE Lanes<T> probit(Lanes<T> centre, Same<Lanes<T>> tail) {
-  return probit(centre, tail, [&] { return tail; });
+  const auto product = product_of<T>(tail);
+  const auto outer = is_outer<T>(product);
+  auto ratio = inner_ratio<T>(product);
+  if (TR_RARELY(any(outer))) ratio = select(outer, outer_ratio<T>(product), ratio);
+  return centre * ratio;
 }
 
 // Mills' ratio: the tail's mass over the density, for finite z >= 0.

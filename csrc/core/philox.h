@@ -23,17 +23,32 @@ struct Block {
   W a, b, c, d;
 };
 
-// Several blocks go through each round together, which hides the multiplies' latency.
-template <class W, int N>
+constexpr uint32_t kKeyStep0 = 0x9E3779B9, kKeyStep1 = 0xBB67AE85;
+
+// A product's high half meets this round's key, and its low half the next one's. This has both.
+template <class W>
+TR_INLINE W two_keys(W key, uint32_t step, uint32_t round) {
+  return (key + round * step) << 32 | ((key + (round + 1) * step) & 0xFFFFFFFFu);
+}
+
+// Several blocks go through each round together, which hides the multiplies' latency. With
+// PairKeys, W has 64 bits, and one xor serves two rounds. That pays where the keys leave a loop.
+template <bool PairKeys = false, class W, int N>
 TR_INLINE void philox(Block<W> (&blocks)[N], const W (&key0)[N], const W (&key1)[N]) {
   TR_UNROLL
   for (uint32_t round = 0; round < 10; ++round) {
     TR_UNROLL
     for (int i = 0; i < N; ++i) {
       Block<W>& x = blocks[i];
-      const auto p = multiply_words(x.a, 0xD2511F53u), q = multiply_words(x.c, 0xCD9E8D57u);
-      const W b = x.b ^ (key0[i] + round * 0x9E3779B9u), d = x.d ^ (key1[i] + round * 0xBB67AE85u);
-      x = {W(high_word(q)) ^ b, W(q), W(high_word(p)) ^ d, W(p)};
+      auto p = multiply_words(x.a, 0xD2511F53u), q = multiply_words(x.c, 0xCD9E8D57u);
+      if (!PairKeys || round < 2) {
+        x.b = x.b ^ (key0[i] + round * kKeyStep0), x.d = x.d ^ (key1[i] + round * kKeyStep1);
+      } else if constexpr (PairKeys) {
+        if (round % 2 == 0) {
+          q = q ^ two_keys(key0[i], kKeyStep0, round), p = p ^ two_keys(key1[i], kKeyStep1, round);
+        }
+      }
+      x = {W(high_word(q)) ^ x.b, W(q), W(high_word(p)) ^ x.d, W(p)};
     }
   }
 }

@@ -19,6 +19,12 @@
 #define TR_INLINE __attribute__((always_inline)) inline
 #define TR_OUTLINE __attribute__((noinline)) inline
 #endif
+// For a rare case that starts afresh. A CPU would spill registers for it in the common case too.
+#ifdef __CUDACC__
+#define TR_APART TR_INLINE
+#else
+#define TR_APART TR_OUTLINE
+#endif
 #if defined(__CUDA_ARCH__)
 #define TR_UNROLL _Pragma("unroll")
 #define TR_ROLLED _Pragma("unroll 1")

@@ -32,30 +32,37 @@ TR_INLINE Unit<T> coarse_unit(Column& column, int j) {
   const Words first = column.word(j);
   const auto from_edge = convert<T>(reinterpret<int32_t>(first));
   const auto from_centre = convert<T>(reinterpret<int32_t>(first ^ 0x80000000u));
-  Lanes<T> rest = T(0.5);
-  if constexpr (!kIsFloat<T>) rest = fma(to_double(column.word(j + 1)), 0x1p-32, 0x1p-33);
-  return {fma(from_edge, T(0x1p-32), rest * T(0x1p-32)),
-          fma(from_centre, T(0x1p-31), rest * T(0x1p-31))};
+  Lanes<T> rest = T(0x1p-33);  // what the later digits add, exactly
+  if constexpr (!kIsFloat<T>) {
+    const auto second = reinterpret<int32_t>(column.word(j + 1) ^ 0x80000000u);
+    rest = fma(convert<T>(second), 0x1p-64, 0x1p-33 + 0x1p-65);
+  }
+  return {fma(from_edge, T(0x1p-32), rest), fma(from_centre, T(0x1p-31), rest + rest)};
 }
 
 // Within 2^-17 of an end those have few digits left, and rare word j supplies more.
-template <class T, class Column>
-TR_INLINE Lanes<T> refine(Column& column, int j, Lanes<T> edge) {
-  const auto near_end = abs(edge) < T(0x1p-17);
-  if (!TR_RARELY(any(near_end))) return edge;
+template <class T>
+TR_INLINE Mask<T> is_near_end(Lanes<T> edge) {
+  return abs(edge) < T(0x1p-17);
+}
+
+template <class T>
+TR_APART Lanes<T> fine_edge(auto& column, int j) {
+  const auto edge = coarse_unit<T>(column, j).edge;
   // Above one half, the distance to the end has the complement of u's digits.
   const Words first = column.word(j);
   const auto flip = reinterpret<uint32_t>(reinterpret<int32_t>(first) >> 31);
   auto digits = to_double(column.rare(j) ^ flip) + 0.5;
   if constexpr (!kIsFloat<T>) digits = fma(digits, 0x1p-32, to_double(column.word(j + 1) ^ flip));
   const auto distance = fma(digits, 0x1p-32, to_double(first ^ flip)) * 0x1p-32;
-  return select(near_end, with_sign_of(edge, convert<T>(distance)), edge);
+  return select(is_near_end<T>(edge), with_sign_of(edge, convert<T>(distance)), edge);
 }
 
-template <class T, class Column>
-TR_INLINE Unit<T> draw_unit(Column& column, int j = 0) {
-  const auto u = coarse_unit<T>(column, j);
-  return {refine(column, j, u.edge), u.centre};
+template <class T>
+TR_INLINE Unit<T> draw_unit(auto& column, int j = 0) {
+  auto u = coarse_unit<T>(column, j);
+  if (TR_RARELY(any(is_near_end<T>(u.edge)))) u.edge = fine_edge<T>(column, j);
+  return u;
 }
 
 // log(u), which is never 0.
@@ -66,10 +73,19 @@ TR_INLINE Lanes<T> log(Unit<T> u) {
   return log(parts);
 }
 
-template <class T, class Column>
-TR_INLINE Lanes<T> draw_normal(Column& column, int j = 0) {
+template <class T>
+TR_APART Lanes<T> any_normal(auto& column, int j) {
+  const auto u = draw_unit<T>(column, j);
+  return probit(u.centre, abs(u.edge));
+}
+
+// What any_normal gives, with one test in place of two.
+template <class T>
+TR_INLINE Lanes<T> draw_normal(auto& column, int j = 0) {
   const auto u = coarse_unit<T>(column, j);
-  return probit(u.centre, abs(u.edge), [&] { return abs(refine(column, j, u.edge)); });
+  const auto product = product_of<T>(abs(u.edge));
+  if (TR_RARELY(any(is_outer<T>(product)))) return any_normal<T>(column, j);
+  return u.centre * inner_ratio<T>(product);
 }
 
 // True with probability exactly p: whether the number whose digits are the halfword and then the

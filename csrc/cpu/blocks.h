@@ -15,13 +15,16 @@ struct Upcoming {
 
 constexpr int kBatch = kGroups * kGroup;  // blocks in flight
 
+// AVX-512 xors three values in one instruction, and so would gain nothing.
+constexpr bool kPairKeys = sizeof(Group) < 64;
+
 // A counter's first two words, and the key's two.
 struct GroupAddress {
   Group low, high, key0, key1;
 };
 
 // Computes one batch, whose group g is at where(g).
-template <class Where>
+template <bool PairKeys, class Where>
 TR_INLINE void compute_batch(uint32_t* to, uint32_t word, Tag tag, Where where) {
   Block<Group> x[kGroups];
   Group key0[kGroups], key1[kGroups];
@@ -30,29 +33,46 @@ TR_INLINE void compute_batch(uint32_t* to, uint32_t word, Tag tag, Where where) 
     const GroupAddress at = where(g);
     x[g] = {at.low, at.high, word, tag}, key0[g] = at.key0, key1[g] = at.key1;
   }
-  philox(x, key0, key1);
+  philox<PairKeys>(x, key0, key1);
   TR_UNROLL
   for (int g = 0; g < kGroups; ++g)
     store_blocks(to + 4 * kGroup * g, x[g].a, x[g].b, x[g].c, x[g].d);
 }
 
+struct Counting {
+  uint64_t block[kGroup];
+};
+constexpr Counting kCounting = [] {
+  Counting counting{};
+  for (int i = 0; i < kGroup; ++i) counting.block[i] = i;
+  return counting;
+}();
+
+// Blocks of any streams. Callers keep the count, where a store to the list cannot alias it.
 class BlockList {
  public:
-  int size() const { return size_; }
-  void clear() { size_ = 0; }
+  TR_INLINE void put(int at, uint64_t seed, uint64_t block) { seed_[at] = seed, block_[at] = block; }
 
-  TR_INLINE void add(uint64_t seed, uint64_t block) {
-    const int lane = lane_of_block(size_++);
-    seed_[lane] = seed, block_[lane] = block;
+  // `count` consecutive blocks, whose numbers wrap past `last`.
+  TR_INLINE void put(int at, uint64_t seed, uint64_t first, int count, uint64_t last) {
+    if (count == 1) return put(at, seed, first);
+    Group blocks = load_group(kCounting.block) + first;
+    for (int i = 0; i < count; i += kGroup, blocks = blocks + kGroup) {
+      store(seed_ + at + i, Group(seed));
+      store(block_ + at + i, blocks & last);
+    }
+  }
+
+  void close(int size) {
+    for (size_ = size; size_ % kBatch; ++size_) put(size_, 0, 0);
   }
 
   // Writes whole batches.
-  void compute(uint32_t* to, uint32_t word, Tag tag) {
-    while (size_ % kBatch) add(0, 0);
-    for (int i = 0; i < size_; i += kBatch) {
-      compute_batch(to + 4 * i, word, tag, [&](int g) -> GroupAddress {
-        const Group seed = load_group(seed_ + i + g * kGroup),
-                    block = load_group(block_ + i + g * kGroup);
+  TR_OUTLINE void compute(uint32_t* to, uint32_t word, Tag tag) const {
+    for (int i = 0, size = size_; i < size; i += kBatch) {
+      compute_batch<false>(to + 4 * i, word, tag, [&](int g) -> GroupAddress {
+        const Group seed = in_block_order(load_group(seed_ + i + g * kGroup)),
+                    block = in_block_order(load_group(block_ + i + g * kGroup));
         return {block, high_word(block), seed, high_word(seed)};
       });
     }
@@ -60,17 +80,8 @@ class BlockList {
 
  private:
   alignas(64) uint64_t seed_[kTile + kBatch], block_[kTile + kBatch];
-  int size_ = 0;
+  int size_;
 };
-
-struct GroupOrder {
-  uint64_t block[kGroup];
-};
-constexpr GroupOrder kGroupOrder = [] {
-  GroupOrder order{};
-  for (int i = 0; i < kGroup; ++i) order.block[lane_of_block(i)] = i;
-  return order;
-}();
 
 // Blocks `first` onward, in whole batches. Their counters must share a high word, which lets part
 // of the first two rounds leave the loop.
@@ -79,12 +90,12 @@ TR_OUTLINE void compute_run(uint32_t* to, uint64_t seed, uint64_t first, int cou
   const Upcoming ahead = upcoming;
   const int share = (ahead.bytes * kBatch / count + 63) / 64 * 64;
   upcoming.streams = 0;
-  Group low = load_group(kGroupOrder.block) + first;
+  Group low = in_block_order(load_group(kCounting.block)) + first;
   for (int i = 0, asked = 0; i < count; i += kBatch, low = low + kBatch, asked += share) {
     for (int s = 0; s < ahead.streams; ++s) {
       for (int b = asked; b < asked + share; b += 64) __builtin_prefetch(ahead.stream[s] + b);
     }
-    compute_batch(to + 4 * i, word, tag, [&](int g) -> GroupAddress {
+    compute_batch<kPairKeys>(to + 4 * i, word, tag, [&](int g) -> GroupAddress {
       return {low + g * kGroup, first >> 32, seed, seed >> 32};
     });
   }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cpu/blocks.h"
+#include "cpu/runs.h"
 #include "cpu/transfer.h"
 
 namespace torchrand::TR_TARGET {
@@ -50,6 +51,7 @@ class Planes {
 
   void forget() {
     for (auto& plane : plane_) plane = nullptr;
+    listed_ = 0;
   }
 
   TR_INLINE Place place(int64_t row, int64_t column) const {
@@ -76,20 +78,21 @@ class Planes {
     const int columns = repeats_along(across) ? 1 : width, rows = repeats_along(down) ? 1 : height;
 
     if (chosen_) {
-      const auto where = [&](int i) {
-        return height == 1 ? place(0, chosen_[i]) : place(chosen_[i] / width, chosen_[i] % width);
-      };
-      runs(plane, count_, 1, 1, 0, where);
+      pick_runs(plane, blocks_from<W>(1, [&](auto add) { walk_chosen(add); }), begin_, count_);
     } else if (rows == 1 && runs_along(across)) {
       plane = run<W>(buffer, place(0, 0), columns);
     } else if (runs_along(across)) {
-      runs(plane, rows, columns, width, 1, [&](int row) { return place(row, 0); });
+      const W* blocks = blocks_from<W>(columns, [&](auto add) { walk(0, down, rows, add); });
+      copy_runs(plane, blocks, begin_, rows, columns);
     } else if (runs_along(down)) {
-      runs(plane, columns, rows, 1, width, [&](int column) { return place(0, column); });
-    } else if (columns == 1) {
-      runs(plane, rows, 1, width, 0, [&](int row) { return place(row, 0); });
+      const W* blocks = blocks_from<W>(rows, [&](auto add) { walk(0, across, columns, add); });
+      transpose_runs(plane, width, blocks, begin_, columns, rows);
     } else {
-      runs(plane, rows * columns, 1, 1, 0, [&](int i) { return place(i / width, i % width); });
+      const W* blocks = blocks_from<W>(1, [&](auto add) {
+        for (int row = 0; row < rows; ++row) walk(row, across, columns, add);
+      });
+      pick_runs(plane, blocks, begin_, rows * columns);
+      for (int row = rows - 1; columns < width && row > 0; --row) plane[row * width] = plane[row];
     }
 
     for (int row = 0; !chosen_ && columns < width && row < rows; ++row) {
@@ -109,14 +112,52 @@ class Planes {
   template <class W>
   static constexpr Tag kTag = sizeof(W) == 2 ? kTagHalfwords : kTagWords;
 
-  // Lists the blocks of a run, and returns how far into the first one it starts.
-  template <class W>
-  TR_INLINE int list(Place from, int length) {
-    const int skipped = int(from.position % kPerBlock<W>);
-    for (int i = 0; i < skipped + length; i += kPerBlock<W>) {
-      list_.add(from.seed, (from.position + i) / kPerBlock<W>);
+  // Visits `count` places along an axis, from the first of a row.
+  TR_INLINE void walk(int row, const Axis axis, int count, auto visit) const {
+    Place at = place(row, 0);
+    if (axis.stride[kKey] == 0) {
+      for (int i = 0; i < count; ++i, at.position += axis.stride[kPosition]) visit(at);
+      return;
     }
-    return skipped;
+    // Each key has a stream of its own, in which the position stays.
+    const auto* key = static_cast<const uint64_t*>(work_.data[kKey]) + tile_->at[kKey] +
+                      row * tile_->rows.stride[kKey];
+    const int64_t gap = work_.key_gap, step = axis.stride[kKey];
+    const uint64_t position = at.position - key[gap];
+    for (int i = 0; i < count; ++i) visit(Place{key[i * step], key[i * step + gap] + position});
+  }
+
+  TR_INLINE void walk_chosen(auto visit) const {
+    const int width = int(tile_->columns.size), count = count_;
+    if (tile_->rows.size == 1 && runs_along(tile_->columns)) {
+      const Place first = place(0, 0);
+      for (int i = 0; i < count; ++i) visit(Place{first.seed, first.position + chosen_[i]});
+    } else {
+      for (int i = 0; i < count; ++i) visit(place(chosen_[i] / width, chosen_[i] % width));
+    }
+  }
+
+  // Lists a run of `length` from each place that `places` visits, and where each will begin.
+  template <class W>
+  TR_INLINE void list(int length, auto places) {
+    int size = 0, runs = 0;
+    places([&] TR_LAMBDA(Place from) {
+      const int skipped = int(from.position % kPerBlock<W>);
+      const int blocks = length == 1 ? 1 : (skipped + length + kPerBlock<W> - 1) / kPerBlock<W>;
+      begin_[runs++] = uint16_t(size * kPerBlock<W> + skipped);
+      list_.put(size, from.seed, from.position / kPerBlock<W>, blocks, UINT64_MAX / kPerBlock<W>);
+      size += blocks;
+    });
+    list_.close(size);
+    listed_ = sizeof(W);
+  }
+
+  // Computes those runs. One list serves all of an attempt's planes of W.
+  template <class W>
+  TR_INLINE const W* blocks_from(int length, auto places) {
+    if (listed_ != sizeof(W)) list<W>(length, places);
+    list_.compute(blocks_, word_, kTag<W>);
+    return reinterpret_cast<const W*>(blocks_);
   }
 
   // One run of consecutive positions.
@@ -128,27 +169,10 @@ class Planes {
     if (first >> 32 == (first + blocks) >> 32) {
       compute_run(buffer, from.seed, first, blocks, word_, kTag<W>, upcoming);
     } else {
-      list_.clear();
-      list<W>(from, length);
+      list<W>(length, [&](auto add) { add(from); });
       list_.compute(buffer, word_, kTag<W>);
     }
     return reinterpret_cast<W*>(buffer) + skipped;
-  }
-
-  // Many runs: element i of run r goes to to[r * pitch + i * stride].
-  template <class W, class Where>
-  TR_INLINE void runs(W* __restrict to, int count, int length, int pitch, int stride, Where where) {
-    uint16_t begin[kTile];
-    list_.clear();
-    for (int r = 0; r < count; ++r) {
-      const int before = list_.size() * kPerBlock<W>;
-      begin[r] = uint16_t(before + list<W>(where(r), length));
-    }
-    list_.compute(blocks_, word_, kTag<W>);
-    for (int r = 0; r < count; ++r) {
-      const W* from = reinterpret_cast<const W*>(blocks_) + begin[r];
-      for (int i = 0; i < length; ++i) to[r * pitch + i * stride] = from[i];
-    }
   }
 
   const Work& work_;
@@ -157,6 +181,8 @@ class Planes {
   int count_, first_word_, word_, rare_;
   const uint32_t* plane_[kSlots];
   BlockList list_;
+  unsigned listed_;  // the size of the W for which the list was made, or 0
+  uint16_t begin_[kTile];
   alignas(64) uint32_t blocks_[4 * kTile + kSlack];
   alignas(64) uint32_t buffer_[kSlots][kTile + kSlack];
 };

@@ -29,7 +29,7 @@ constexpr int kGroup = 1, kGroups = 2;
 using Group = uint64_t;
 
 TR_INLINE Group load_group(const uint64_t* from) { return *from; }
-constexpr int lane_of_block(int i) { return i; }
+TR_INLINE Group in_block_order(Group a) { return a; }
 
 TR_INLINE void store_blocks(uint32_t* to, Group a, Group b, Group c, Group d) {
   to[0] = uint32_t(a), to[1] = uint32_t(b), to[2] = uint32_t(c), to[3] = uint32_t(d);

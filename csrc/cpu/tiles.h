@@ -51,16 +51,18 @@ class Tiling {
     int64_t step[kMaxAxes] = {};
     for (int64_t i = 0, rest = begin; rest; rest /= steps_[i++]) step[i] = rest % steps_[i];
     Tile tile{axis_[0], axis_[1], {}};
+    const auto move = [&](int axis, int64_t steps) {
+      const int64_t elements = steps * extent_[axis];
+      for (int i = 0; i < kOperands; ++i) tile.at[i] += elements * axis_[axis].stride[i];
+    };
+    for (int i = 0; i < axes_; ++i) move(i, step[i]);
     for (int64_t done = begin; done < end; ++done) {
       tile.columns.size = min(extent_[0], axis_[0].size - step[0] * extent_[0]);
       tile.rows.size = min(extent_[1], axis_[1].size - step[1] * extent_[1]);
-      for (int operand = 0; operand < kOperands; ++operand) {
-        int64_t at = 0;
-        for (int i = 0; i < axes_; ++i) at += step[i] * extent_[i] * axis_[i].stride[operand];
-        tile.at[operand] = at;
-      }
       visit(tile);
-      for (int i = 0; i < axes_ && ++step[i] == steps_[i]; ++i) step[i] = 0;
+      int i = 0;
+      for (; i < axes_ && step[i] + 1 == steps_[i]; step[i++] = 0) move(i, -step[i]);
+      if (i < axes_) move(i, 1), ++step[i];
     }
   }
 

@@ -24,7 +24,7 @@ TR_INLINE V shuffle(V a, V b, std::index_sequence<I...>) {
 #ifdef __clang__
   return __builtin_shufflevector(a, b, Pick(I)...);
 #else
-  return __builtin_shuffle(a, b, V{Pick(I)...});
+  return __builtin_shuffle(a, b, Register<uint32_t>{Pick(I)...});
 #endif
 }
 template <auto Pick, class V>
@@ -248,9 +248,15 @@ using Group = Pack<uint64_t, kGroup>;
 
 TR_INLINE Group load_group(const uint64_t* from) { return load<uint64_t, kGroup>(from); }
 
-// The lane in which store_blocks wants block i: this order lets it shuffle within 128 bits only.
-constexpr int lane_of_block(unsigned i) {
-  return int(i / kGroup * kGroup + i % (kGroup / 2) * 2 + i % kGroup / (kGroup / 2));
+// store_blocks wants the first half of its blocks in the even lanes, so that it shuffles within 128
+// bits only.
+constexpr uint32_t block_order(size_t i) {
+  const size_t lane = i / 2;
+  return uint32_t((lane / 2 + lane % 2 * kGroup / 2) * 2 + i % 2);
+}
+TR_INLINE Group in_block_order(Group a) {
+  using V = Register<uint32_t>;
+  return each<uint64_t>([] TR_LAMBDA(auto x) { return shuffle<block_order>((V)x, (V)x); }, a);
 }
 
 constexpr uint32_t even_words(size_t i) {
@@ -259,7 +265,7 @@ constexpr uint32_t even_words(size_t i) {
 constexpr uint32_t odd_words(size_t i) { return even_words(i) + 1; }
 
 TR_INLINE void store_blocks(uint32_t* to, Group a, Group b, Group c, Group d) {
-  using V = Register<uint32_t>;
+  using V = Register<float>;  // for which x86 has each of these shuffles as one instruction
   const V ab = shuffle<even_words>((V)a.all, (V)b.all),
           cd = shuffle<even_words>((V)c.all, (V)d.all);
   const V first = shuffle<even_words>(ab, cd), second = shuffle<odd_words>(ab, cd);
