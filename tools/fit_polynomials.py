@@ -37,7 +37,9 @@ class Fit:
     def nodes(self, count: int) -> list[mp.mpf]:
         """Chebyshev's."""
         low, high = mp.mpf(self.low) - self.centre, mp.mpf(self.high) - self.centre
-        return [(low + high + (high - low) * mp.cospi((i + HALF) / count)) / 2 for i in range(count)]
+        return [
+            (low + high + (high - low) * mp.cospi((i + HALF) / count)) / 2 for i in range(count)
+        ]
 
     def interpolate(self, count: int) -> list[Terms]:
         nodes = self.nodes(count)
@@ -55,8 +57,9 @@ class RationalFit(Fit):
     """A quotient of two polynomials, for a function with a branch point at 0."""
 
     def nodes(self, count: int) -> list[mp.mpf]:
-        """Zolotarev's: see Beckermann, Bisch and Luce, "On the rational approximation of Markov
-        functions, with applications to the computation of Markov functions of Toeplitz matrices"."""
+        """Zolotarev's, as in Beckermann, Bisch and Luce, "On the rational approximation of Markov
+        functions", 2022.
+        """
         m = 1 - (mp.mpf(self.low) / self.high) ** 2
         step = mp.ellipk(m) / count
         return [self.high * mp.ellipfun("dn", (i + HALF) * step, m=m) for i in range(count)]
@@ -103,7 +106,8 @@ FITS = [
         0, 0.02944, types=("double",), slack=16),
     Fit("exp_series", "(exp(x) - 1 - x) / x^2", lambda x: (mp.expm1(x) - x) / x**2,
         -0.3466, 0.3467, slack=4),
-    RationalFit("probit_centre", "(z / c - sqrt(pi / 2)) / c^2, with c = erf(z / sqrt 2), at 4 x = 1 - c^2",
+    RationalFit("probit_centre",
+        "(z / c - sqrt(pi / 2)) / c^2, with c = erf(z / sqrt 2), at 4 x = 1 - c^2",
         probit_excess, 2**-11, 0.25, slack=4),
     Fit("probit_tail", "z / c at x^2 = -log(1 - c^2)", lambda s: probit_ratio(s * s), 2.49, 4,
         centre=3.25),

@@ -58,6 +58,15 @@ class Rule:
                 raise bad_value(function, name, f"{narrow.needs} for {dtype}", value)
         return number
 
+    def is_plain(self, value: object, dtype: torch.dtype) -> bool:
+        """Whether `check` would return this very value."""
+        narrow = self.in_float32
+        return (
+            type(value) is float
+            and self.holds(value)
+            and (narrow is None or dtype is torch.float64 or narrow.holds(value))
+        )
+
 
 _FLOAT32_MAX = torch.finfo(torch.float32).max
 _IN_FLOAT32 = Rule("be in float32's range", lambda x: abs(x) <= _FLOAT32_MAX)

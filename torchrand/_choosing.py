@@ -23,7 +23,7 @@ _BAD_ROW = "torchrand: a row has NaN, infinite, negative or too few weights, or 
 
 def _race(input: Tensor, key: Tensor, temperature: Tensor, mode: int) -> Tensor:
     """One pass, which keeps a (score, class) for each segment of a row."""
-    span = 1024 if input.is_cpu else 128  # a CPU tile, or a GPU thread's share
+    span = _native.RACE_SEGMENT if input.is_cpu else 128  # a GPU thread's share
     shape = *input.shape[:-1], -(-input.shape[-1] // span), 2
     leaders = input.new_empty(shape, dtype=torch.float64)
     sampler, params = ("logit_race", [temperature]) if mode == LOGITS else ("weight_race", [])
@@ -78,7 +78,8 @@ def _with_replacement(
     if mode == WEIGHTS:
         _private.assert_async((top.isfinite() & (top > 0)).all() & (input.amin() >= 0), _BAD_ROW)
         return _lottery(out, input, key, lambda piece: piece / top)
-    temperature = temperature.to(input.device, non_blocking=True)
+    if temperature.is_cpu and not input.is_cpu:  # a number, which a CUDA graph could not copy
+        temperature = top.new_full((), temperature.item())
     _private.assert_async(
         (top.isfinite() & temperature.isfinite() & (temperature >= 0)).all(), _BAD_ROW
     )
@@ -121,7 +122,7 @@ def _run(
         input.is_cpu
         and input.dim() > 1
         and len(input) > 1
-        and input.shape[-1] < 1024
+        and input.shape[-1] < _native.RACE_SEGMENT
         and input.numel() > _PIECE
     ):
         _in_pieces(out, input, key, temperature, samples, mode)
@@ -135,7 +136,9 @@ def _run(
 
 def _check(input: Tensor, key: Tensor, temperature: Tensor, samples: int, mode: int) -> None:
     _checks.check_rows("categorical", "input", input, _checks.REAL)
-    _keys.check_batch("categorical", _keys.as_key("categorical", "key", key), input.shape[:-1])
+    _keys.check_batch(
+        "categorical", _keys.as_key("categorical", "key", key).shape, input.shape[:-1]
+    )
     _checks.check_tensor("categorical", "temperature", temperature, (torch.float64,))
     _checks.check_broadcasts(
         "categorical", "temperature", temperature.shape, (*input.shape[:-1], 1)

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from . import _checks, _quick, _window
+from . import _checks, _window
 from ._checks import FINITE, NOT_NAN, PROBABILITY, Rule, Size
 from ._effect import Effect
 from ._operator import define_composite
@@ -68,10 +68,6 @@ def dropout(
 
     A 1 in `mask_shape` makes one draw serve that whole axis. Backward keeps only the key.
     """
-    if training is True and inplace is False and mask_shape is out is window is None:
-        result = _quick.dropout(DROPOUT.constants, input, p, generator, key)
-        if result is not None:
-            return result
     return DROPOUT.apply(
         (input,),
         (p,),

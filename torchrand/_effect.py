@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _checks, _dtensor, _keys, _memory, _native, _window
+from . import _checks, _dtensor, _keys, _memory, _native, _shortcut, _window
 from ._checks import Rule
 from ._operator import WINDOW, Operator, Partial, Writer, pad_mask
 from ._source import check_source, take_key
@@ -81,8 +81,8 @@ class Effect:
             args[len(self.inputs) :],
         )
         self._check_operands(self.name, inputs, numbers)
-        rows = _rows(self.name, inputs[0].shape, mask, whole, start)
-        _keys.check_batch(self.name, _keys.as_key(self.name, "key", key), rows)
+        rows = _window.mask_rows(self.name, inputs[0].shape, mask, whole, start)
+        _keys.check_batch(self.name, _keys.as_key(self.name, "key", key).shape, rows)
         if out is not None:
             _checks.check_out(
                 self.name, out, inputs[0].shape, self.dtype(inputs, numbers), inputs[0].device
@@ -131,6 +131,13 @@ class Effect:
             rule.check(function, name, numbers[i], dtype) for i, (name, rule) in enumerate(rules)
         ]
 
+    def plain_constants(self, numbers: Sequence[Any], dtype: torch.dtype) -> Sequence[float] | None:
+        """The sampler's parameters, if `numbers` are valid and plain."""
+        for number, rule in zip(numbers, self.rules.values(), strict=True):
+            if not rule.is_plain(number, dtype):
+                return None
+        return self.constants(*numbers)
+
     def apply(
         self,
         inputs: Sequence[Tensor],
@@ -144,6 +151,10 @@ class Effect:
         function: str | None = None,
     ) -> Tensor:
         """Checks, takes the key, and only then draws. `source` is (generator, key, window)."""
+        if training is True and inplace is False and out is None:
+            result = _shortcut.apply(self, inputs, numbers, mask_shape, source)
+            if result is not None:
+                return result
         function, input, (generator, key, window) = function or self.name, inputs[0], source
         _checks.check_flag(function, "training", training)
         _checks.check_flag(function, "inplace", inplace)
@@ -158,7 +169,7 @@ class Effect:
         shape = input.shape
         mask = None if mask_shape is None else _checks.as_shape(function, "mask_shape", mask_shape)
         whole, start = _window.unpack(function, window)
-        rows = _rows(function, shape, mask, whole, start)
+        rows = _window.mask_rows(function, shape, mask, whole, start)
         target = input if inplace else out
         sharded = _dtensor.leader(function, target, inputs)
         if sharded is not None and training:
@@ -210,15 +221,3 @@ class Effect:
 def _resized(out: Tensor, input: Tensor) -> Tensor:
     # Not resize_, which could grow a view into the input.
     return out if out.shape == input.shape else out.set_(torch.empty_like(input, dtype=out.dtype))  # type: ignore[call-overload]
-
-
-def _rows(function: str, shape: Sequence[int], mask: Any, whole: Any, start: Any) -> Sequence[int]:
-    """Checks the geometry, and returns the shape of this block's part of the mask."""
-    _window.check_inside(function, shape, whole, start)
-    if mask is None:
-        return shape
-    _checks.check_broadcasts(function, "mask_shape", mask, whole or shape)
-    extra = len(shape) - len(mask)
-    return [
-        1 if size == 1 and shape[extra + i] else shape[extra + i] for i, size in enumerate(mask)
-    ]

@@ -33,7 +33,7 @@ class _Bound(Rule):
 class _IntegerLaw(Law):
     """The operators and the kernel take a `high` of 2**63 as -2**63."""
 
-    number_type, param_dtype = "SymInt", torch.int64
+    number_type, number_code, param_dtype = "SymInt", "q", torch.int64
     param_dtypes = tuple(dtype for dtype in _checks.INTEGER if dtype is not torch.uint64)
 
     def as_tensors(self, params: Sequence[Any]) -> list[Tensor]:

@@ -26,12 +26,12 @@ def as_key(function: str, name: str, key: Any) -> Tensor:
     return key if key.dtype is torch.int64 else key.view(torch.int64)
 
 
-def check_batch(function: str, key: Tensor, shape: Sequence[int]) -> None:
-    """That the key has one row for each of the leading rows of `shape`."""
-    batch = key.dim() - 1
-    if batch and tuple(key.shape[:-1]) != tuple(shape[:batch]):
+def check_batch(function: str, keys: Sequence[int], shape: Sequence[int]) -> None:
+    """That keys of the shape `keys` have one row for each of the leading rows of `shape`."""
+    batch = len(keys) - 1
+    if batch and tuple(keys[:-1]) != tuple(shape[:batch]):
         needs = f"have a batch shape that starts the draw's shape {tuple(shape)}"
-        raise _checks.bad_value(function, "key", needs, f"shape {tuple(key.shape)}")
+        raise _checks.bad_value(function, "key", needs, f"shape {tuple(keys)}")
 
 
 def signed(function: str, name: str, value: object) -> int:

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec
 import torch
 from torch import Tensor
 
-from . import _checks, _dtensor, _gpu, _keys, _memory, _native, _quick, _window
+from . import _checks, _dtensor, _gpu, _keys, _memory, _native, _shortcut, _window
 from ._checks import Rule
 from ._operator import WINDOW, Operator, Writer
 from ._source import take_key
@@ -37,7 +37,7 @@ class Law:
     several, or the dtype. Together they must refuse exactly what the sampler's `valid` refuses.
     """
 
-    number_type, param_dtype = "float", torch.float64
+    number_type, number_code, param_dtype = "float", "d", torch.float64  # for schemas and struct
     param_dtypes: Sequence[torch.dtype] = _checks.REAL
 
     def __init__(
@@ -51,8 +51,6 @@ class Law:
         default_dtype: torch.dtype | None = None,
     ) -> None:
         self.name, self.rules, self.check_together, self.slope = name, rules, check, slope
-        self.name_bytes = name.encode()
-        assert len(name) < 16, "FlatDraw in csrc/ops/cpu.cpp holds no longer name"
         self.dtypes, self.default_dtype = dtypes, default_dtype
         if rules:  # first, or torch.ops would take one-element tensors for numbers
             self.from_tensors = self._define(".tensor", "Tensor")
@@ -90,7 +88,7 @@ class Law:
     def _check_raw(self, key: Tensor, size: Sequence[int], *rest: Any) -> None:
         *params, dtype, device, whole, start = rest
         shape = _checks.as_shape(self.name, "size", size)
-        _keys.check_batch(self.name, _keys.as_key(self.name, "key", key), shape)
+        _keys.check_batch(self.name, _keys.as_key(self.name, "key", key).shape, shape)
         _window.check_inside(self.name, shape, whole, start)
         _checks.check_dtype(self.name, "dtype", dtype or self.dtypes[0], self.dtypes)
         _checks.as_device(self.name, "device", device or "cpu")
@@ -144,8 +142,8 @@ class Law:
     ) -> Tensor:
         """Checks everything, takes the key, and only then draws."""
         target = size.tensor if isinstance(size, Into) else None
-        if window is None and device in (None, "cpu"):
-            result = _quick.fill(self, params, target, size, dtype, generator, key)
+        if device is None or device == "cpu":
+            result = _shortcut.fill(self, params, target, size, dtype, (generator, key, window))
             if result is not None:
                 return result
         function = function or self.name + "_" * isinstance(size, Into)
@@ -293,7 +291,10 @@ def in_place(new: Callable[P, Tensor]) -> Callable[Concatenate[Tensor, P], Tenso
     positional = sum(param.kind is not param.KEYWORD_ONLY for param in kept)
 
     def twin(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if len(args) > positional or any([each not in names for each in kwargs]):
+        misfit = len(args) > positional
+        for each in kwargs:
+            misfit |= each not in names
+        if misfit:
             raise TypeError(f"torchrand.{name} takes a tensor and then {', '.join(names)}")
         return new(*args, size=Into(tensor), **kwargs)  # type: ignore[arg-type]
 

@@ -75,7 +75,7 @@ def _addresses(tensor: Tensor) -> Tensor:
     return addresses.sort().values
 
 
-def _nests(axes: list[tuple[int, int]], width: int) -> bool:
+def nests(axes: list[tuple[int, int]], width: int) -> bool:
     """Whether each stride clears all that the smaller ones reach, which rules out overlap."""
     for stride, size in sorted(axes):
         if stride < width:
@@ -86,7 +86,7 @@ def _nests(axes: list[tuple[int, int]], width: int) -> bool:
 
 def _overlaps_itself(tensor: Tensor) -> bool:
     axes = _axes(tensor)
-    if _nests(axes, tensor.element_size()):
+    if nests(axes, tensor.element_size()):
         return False
     return min(axes)[0] == 0 or bool((_addresses(tensor).diff() == 0).any())
 

@@ -22,6 +22,8 @@ library.define(
     " int[] whole, int[] start) -> bool"
 )
 library.define("_find_invalid(str sampler, Tensor[] params, ScalarType dtype) -> int")
+library.define("_dtype_code(ScalarType dtype) -> int")
+library.define("_race_segment() -> int")
 library.define("_cpu_targets() -> str")
 library.define("_use_cpu_target(str name) -> ()")
 library.impl("_draw", torch.library.fallthrough_kernel, "Autograd")
@@ -57,6 +59,7 @@ cpu_paths: list[str] = ops._cpu_targets().split()
 _cpu_path = ""
 use_cpu_path(os.environ.get("TORCHRAND_CPU") or cpu_paths[0])
 _draw = ops._draw.default
+RACE_SEGMENT: int = ops._race_segment()  # the classes that share a leader on the CPU
 
 
 def draw(

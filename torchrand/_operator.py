@@ -76,22 +76,16 @@ class Operator:
         torch.library.register_vmap(self.overload, self._vmap, lib=library)
 
     def __call__(self, *args: Any) -> Any:
-        if torch.compiler.is_compiling() or not self._is_plain(args):
+        if _private.is_watched() or not self._is_plain(args):
             return self.overload(*args)
         # Two trips through the dispatcher cost more than a small draw does.
         return self.differentiate(self.compute, args)
 
     def _is_plain(self, args: tuple[Any, ...]) -> bool:
-        """Whether nothing could tell if the dispatcher were skipped."""
         for i in self.tensors:
             if _private.is_special(args[i]):
                 return False
-        return not (
-            torch.overrides.has_torch_function(args)
-            or _private.transforming()
-            or _private.profiling()
-            or _private.jit_tracing()
-        )
+        return not torch.overrides.has_torch_function(args)
 
     def _complete(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """The dispatcher leaves out trailing arguments that equal their defaults."""

@@ -30,6 +30,21 @@ profiling = torch._C._autograd._profiler_enabled
 jit_tracing = torch._C._is_tracing
 
 
+def is_watched() -> bool:
+    """Whether something would notice an operator that skipped the dispatcher."""
+    return bool(
+        torch.compiler.is_compiling()
+        or dispatch_modes()
+        or transforming()
+        or profiling()
+        or jit_tracing()
+    )
+
+
+def increment_version(tensor: torch.Tensor) -> None:
+    torch._C._increment_version((tensor,))
+
+
 def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 

@@ -61,7 +61,7 @@ def check_source(function: str, generator: Any, key: Any, rows: Sequence[int] | 
             raise ValueError(f"torchrand.{function}: give generator or key, not both")
         key = _keys.as_key(function, "key", key)
         if rows is not None:
-            _keys.check_batch(function, key, rows)
+            _keys.check_batch(function, key.shape, rows)
     elif generator is not None:
         check_generator(function, generator)
         listed = isinstance(generator, list | tuple) and rows is not None

@@ -46,12 +46,14 @@ def anchor() -> Tensor:
     return torch.empty(0, device="cpu")
 
 
+# A key from a torch generator is two integers of this range, under this mask. Offsets that are
+# multiples of 8 keep a draw aligned to Philox's blocks.
+KEY_RANGE, KEY_MASK = (-(2**63), 2**63 - 1), -8
+
+
 def random_key(generator: torch.Generator | None, device: Any, rows: Sequence[int] = ()) -> Tensor:
-    # Offsets that are multiples of 8 keep a draw aligned to Philox's blocks.
     with _private.no_function_modes():  # torchrand.override would serve this call
-        return (
-            torch.randint(-(2**63), 2**63 - 1, (*rows, 2), generator=generator, device=device) & -8
-        )
+        return torch.randint(*KEY_RANGE, (*rows, 2), generator=generator, device=device) & KEY_MASK
 
 
 def _fake_key(anchor: Tensor) -> Tensor:
@@ -98,7 +100,12 @@ def _draw_keys(info: Any, dims: Any, probe: Tensor) -> tuple[Tensor, int]:
 torch.library.register_vmap(_draw_key, _draw_keys, lib=library)
 
 
+_ONE_STEP = torch.tensor([0, 1], device="cpu")
+
+
 def _advance_kernel(state: Tensor, step: int, _: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    if state.is_cpu and not _private.is_special(state):  # in a third of the time
+        return state.clone(), state.add(_ONE_STEP, alpha=step)
     following = state.clone()
     following[1].add_(step)
     return state.clone(), following

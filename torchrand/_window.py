@@ -38,3 +38,17 @@ def check_inside(function: str, block: Sequence[int], shape: Any, start: Any) ->
     if not fits or any([s < 0 or s + block[i] > shape[i] for i, s in enumerate(start)]):
         needs = f"hold a block of shape {tuple(block)}"
         raise _checks.bad_value(function, "window", needs, f"shape {shape} and start {start}")
+
+
+def mask_rows(
+    function: str, shape: Sequence[int], mask: Any, whole: Any, start: Any
+) -> Sequence[int]:
+    """Checks the geometry, and returns the shape of this block's part of the mask."""
+    check_inside(function, shape, whole, start)
+    if mask is None:
+        return shape
+    _checks.check_broadcasts(function, "mask_shape", mask, whole or shape)
+    extra = len(shape) - len(mask)
+    return [
+        1 if size == 1 and shape[extra + i] else shape[extra + i] for i, size in enumerate(mask)
+    ]

@@ -6,7 +6,6 @@
 
 namespace torchrand {
 
-// torchrand/_quick.py has these numbers too.
 enum class DType : uint8_t {
   kBool,
   kUInt8,

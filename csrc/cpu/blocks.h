@@ -51,7 +51,9 @@ constexpr Counting kCounting = [] {
 // Blocks of any streams. Callers keep the count, where a store to the list cannot alias it.
 class BlockList {
  public:
-  TR_INLINE void put(int at, uint64_t seed, uint64_t block) { seed_[at] = seed, block_[at] = block; }
+  TR_INLINE void put(int at, uint64_t seed, uint64_t block) {
+    seed_[at] = seed, block_[at] = block;
+  }
 
   // `count` consecutive blocks, whose numbers wrap past `last`.
   TR_INLINE void put(int at, uint64_t seed, uint64_t first, int count, uint64_t last) {
@@ -67,12 +69,15 @@ class BlockList {
     for (size_ = size; size_ % kBatch; ++size_) put(size_, 0, 0);
   }
 
-  // Writes whole batches.
+  // Writes whole batches. With OneSeed, every block has the first one's.
+  template <bool OneSeed>
   TR_OUTLINE void compute(uint32_t* to, uint32_t word, Tag tag) const {
+    const uint64_t first = seed_[0];
     for (int i = 0, size = size_; i < size; i += kBatch) {
-      compute_batch<false>(to + 4 * i, word, tag, [&](int g) -> GroupAddress {
-        const Group seed = in_block_order(load_group(seed_ + i + g * kGroup)),
-                    block = in_block_order(load_group(block_ + i + g * kGroup));
+      compute_batch<(OneSeed && kPairKeys)>(to + 4 * i, word, tag, [&](int g) -> GroupAddress {
+        const Group block = in_block_order(load_group(block_ + i + g * kGroup));
+        if constexpr (OneSeed) return {block, high_word(block), first, first >> 32};
+        const Group seed = in_block_order(load_group(seed_ + i + g * kGroup));
         return {block, high_word(block), seed, high_word(seed)};
       });
     }

@@ -156,7 +156,11 @@ class Planes {
   template <class W>
   TR_INLINE const W* blocks_from(int length, auto places) {
     if (listed_ != sizeof(W)) list<W>(length, places);
-    list_.compute(blocks_, word_, kTag<W>);
+    if (tile_->rows.stride[kKey] || tile_->columns.stride[kKey]) {
+      list_.compute<false>(blocks_, word_, kTag<W>);
+    } else {
+      list_.compute<true>(blocks_, word_, kTag<W>);
+    }
     return reinterpret_cast<const W*>(blocks_);
   }
 
@@ -170,7 +174,7 @@ class Planes {
       compute_run(buffer, from.seed, first, blocks, word_, kTag<W>, upcoming);
     } else {
       list<W>(length, [&](auto add) { add(from); });
-      list_.compute(buffer, word_, kTag<W>);
+      list_.compute<true>(buffer, word_, kTag<W>);
     }
     return reinterpret_cast<W*>(buffer) + skipped;
   }

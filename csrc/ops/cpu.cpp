@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "cpu/target.h"
+#include "ops/packed.h"
 #include "ops/tensors.h"
 
 namespace torchrand {
@@ -67,18 +68,29 @@ int64_t find_invalid(std::string name, std::vector<Tensor> tensors, ScalarType t
   return first_invalid(sampler, dtype_of(type), params);
 }
 
-bool draw(std::string name, Tensor out, Tensor key, std::vector<Tensor> tensors,
-          std::vector<double> numbers, std::vector<int64_t> whole, std::vector<int64_t> start) {
-  const Request request = request_of(samplers(), name, out, key, tensors, numbers, whole, start);
+bool accepts(const Request& request) {
+  return first_invalid(request.sampler, request.out.dtype, request.params) < 0;
+}
+
+// Writes nothing, and gives false, if the parameters are invalid.
+bool run(const Request& request) {
   const Work work = describe(request);
   require(!work.segments || work.segments == (work.axis[0].size + kTile - 1) / kTile,
           "malformed race");
-  if (first_invalid(request.sampler, request.out.dtype, request.params) >= 0) return false;
-  if (out.numel() == 0) return true;
+  if (!accepts(request)) return false;
+  if (count_of(request.out.sizes) == 0) return true;
   advise_huge_pages(work);
   chosen.load()->draw(work, on_pool);
   return true;
 }
+
+bool draw(std::string name, Tensor out, Tensor key, std::vector<Tensor> tensors,
+          std::vector<double> numbers, std::vector<int64_t> whole, std::vector<int64_t> start) {
+  return run(request_of(samplers(), name, out, key, tensors, numbers, whole, start));
+}
+
+int64_t dtype_code(ScalarType type) { return int64_t(dtype_of(type)); }
+int64_t race_segment() { return kTile; }
 
 // The names of the usable targets, the best first, with spaces between.
 std::string cpu_targets() {
@@ -94,36 +106,25 @@ void use_cpu_target(std::string name) {
   chosen = *target;
 }
 
-// A contiguous draw with one key and numbers for parameters: see torchrand/_quick.py.
-struct FlatDraw {
-  char sampler[16];
-  int64_t dtype, count;
-  void *out, *input;
-  Key key;
-  uint64_t params[kMaxParams];
-};
+// No exception may reach ctypes. The caller goes to _draw instead, which throws it again.
+int with_packed(const int64_t* description, const uint64_t* values, bool (*use)(const Request&)) {
+  try {
+    return use(Unpacker(description, values).request(samplers()));
+  } catch (const std::exception&) {
+    return false;
+  }
+}
 
 }  // namespace
 
-// Returns whether the parameters are valid. With no elements, it only checks them.
-extern "C" __attribute__((visibility("default"))) int torchrand_draw_flat(const char* packed) {
-  FlatDraw flat;
-  std::memcpy(&flat, packed, sizeof flat);
-  const auto dtype = DType(flat.dtype);
-  Work work;
-  work.sampler = find_sampler(samplers(), flat.sampler, dtype == DType::kFloat64);
-  work.axes = 2;
-  work.axis[0] = {flat.count, {1, 0, 1, 1}}, work.axis[1] = {1, {}};
-  std::fill_n(work.data, kOperands, nullptr);
-  std::fill_n(work.dtype, kOperands, dtype);
-  work.data[kOut] = flat.out, work.data[kInput] = flat.input;
-  work.key = flat.key, work.key_gap = work.segments = work.start = 0;
-  std::copy_n(flat.params, kMaxParams, work.constant);
-  if (flat.count == 0) return chosen.load()->find_invalid(work, on_pool) < 0;
-  advise_huge_pages(work);
-  chosen.load()->draw(work, on_pool);
-  return true;
+#pragma GCC visibility push(default)
+extern "C" int torchrand_accepts(const int64_t* description, const uint64_t* values) {
+  return with_packed(description, values, accepts);
 }
+extern "C" int torchrand_draw(const int64_t* description, const uint64_t* values) {
+  return with_packed(description, values, run);
+}
+#pragma GCC visibility pop
 
 STABLE_TORCH_LIBRARY_IMPL(torchrand, CPU, library) {
   library.impl("_draw", TORCH_BOX(&draw));
@@ -131,6 +132,8 @@ STABLE_TORCH_LIBRARY_IMPL(torchrand, CPU, library) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torchrand, CompositeExplicitAutograd, library) {
+  library.impl("_dtype_code", TORCH_BOX(&dtype_code));
+  library.impl("_race_segment", TORCH_BOX(&race_segment));
   library.impl("_cpu_targets", TORCH_BOX(&cpu_targets));
   library.impl("_use_cpu_target", TORCH_BOX(&use_cpu_target));
 }

@@ -43,17 +43,38 @@ inline void require(bool holds, const char* what) {
 // The sampler of this name; of two, the one with the wanted precision.
 inline int find_sampler(std::span<const Signature> all, std::string_view name, bool wide) {
   int found = -1;
-  for (int i = 0; i < int(all.size()); ++i) {
-    if (name == all[i].name && (found < 0 || wide)) found = i;
+  for (int i = 0; i < int(all.size()) && (found < 0 || wide); ++i) {
+    if (name.starts_with(*all[i].name) && name == all[i].name) found = i;
   }
   require(found >= 0, "no such sampler");
   return found;
+}
+
+// Chooses the sampler, and gives it `operands`: its inputs and then its parameters.
+inline void set_operands(Request& request, std::span<const Signature> all, std::string_view name,
+                         std::span<const View> operands) {
+  const Signature& signature = all[request.sampler = find_sampler(all, name, false)];
+  require(int(operands.size()) == signature.inputs + signature.params, "wrong number of operands");
+  bool wide = request.out.dtype == DType::kFloat64;
+  for (int i = 0; i < signature.inputs; ++i) {
+    wide |= (request.inputs[i] = operands[i]).dtype == DType::kFloat64;
+  }
+  for (int i = 0; i < signature.params; ++i) request.params[i] = operands[signature.inputs + i];
+  if (wide) request.sampler = find_sampler(all, name, true);
 }
 
 inline int64_t count_of(Extents sizes) {
   uint64_t count = 1;  // an empty tensor's other sizes may overflow
   for (const int64_t size : sizes) count *= size;
   return int64_t(count);
+}
+
+// If there is one key, in the CPU's memory, passes it by value.
+inline void hold_single_key(Request& request) {
+  const auto* halves = static_cast<const uint64_t*>(request.key.data);
+  if (!halves || count_of(request.key.sizes) != 2) return;
+  request.single_key = {halves[0], halves[request.key.strides.back()]};
+  request.key.data = nullptr;
 }
 
 // The stride of `view` along out's dimension `dim`, when its first dimension is out's `first`.

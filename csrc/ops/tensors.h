@@ -69,37 +69,25 @@ inline Request request_of(std::span<const Signature> samplers, const std::string
   request.out = view_of(out, true);
   request.whole = whole, request.start = start;
 
-  const int inputs = samplers[find_sampler(samplers, name, false)].inputs;
-  require(int(tensors.size()) >= inputs, "too few inputs");
-  bool wide = request.out.dtype == DType::kFloat64;
-  for (int i = 0; i < inputs; ++i) {
-    require(same_device(out, tensors[i]), "an input is not on the result's device");
-    request.inputs[i] = view_of(tensors[i]);
-    wide |= request.inputs[i].dtype == DType::kFloat64;
-  }
-  request.sampler = find_sampler(samplers, name, wide);
-
-  const Signature& signature = samplers[request.sampler];
-  const int given = int(tensors.size()) - inputs;
-  require(given + int(numbers.size()) == signature.params, "wrong number of parameters");
+  const Signature& signature = samplers[find_sampler(samplers, name, false)];
+  require(int(tensors.size()) >= signature.inputs, "too few inputs");
   require(numbers.empty() || signature.param == DType::kFloat64, "integer parameters are tensors");
-  for (int i = 0; i < signature.params; ++i) {
-    View& param = request.params[i];
-    if (i < given) param = param_of(tensors[inputs + i], signature.param);
-    else param.bits = std::bit_cast<uint64_t>(numbers[i - given]);
-    require(!param.data || same_device(out, tensors[inputs + i]),
-            "a parameter is not on the result's device");
+  std::vector<View> operands;
+  for (const Tensor& tensor : tensors) {
+    const bool is_input = int(operands.size()) < signature.inputs;
+    operands.push_back(is_input ? view_of(tensor) : param_of(tensor, signature.param));
+    require((!is_input && !operands.back().data) || same_device(out, tensor),
+            "an input or parameter is not on the result's device");
   }
+  for (const double number : numbers)
+    operands.emplace_back().bits = std::bit_cast<uint64_t>(number);
+  set_operands(request, samplers, name, operands);
 
   View& keys = request.key = view_of(key);
   require((keys.dtype == DType::kInt64 || keys.dtype == DType::kUInt64) && !keys.sizes.empty() &&
               keys.sizes.back() == 2,
           "a key is an int64 tensor whose last dimension is 2");
-  if (key.is_cpu() && key.numel() == 2) {
-    const auto* halves = static_cast<const uint64_t*>(keys.data);
-    request.single_key = {halves[0], halves[keys.strides.back()]};
-    keys.data = nullptr;
-  }
+  if (key.is_cpu()) hold_single_key(request);
   require(!keys.data || same_device(out, key), "the keys are not on the result's device");
   if (signature.races) {
     require(out.is_contiguous(), "malformed race");
