@@ -4,6 +4,7 @@ import ctypes
 import functools
 import hashlib
 import os
+import shutil
 import subprocess
 
 import compiler_flags as flags
@@ -33,11 +34,45 @@ def target_object(target, options=(), compiler=flags.CXX):
     return build(f"{target}.o", arguments, compiler)
 
 
-def fuzz(candidate, objects, options, arguments, compiler=flags.CXX, runner=()):
-    """Runs tests/native/fuzz.cpp, linked with `objects`."""
+def fuzz_program(candidate, objects, options, compiler=flags.CXX):
+    """tests/native/fuzz.cpp, linked with `objects`."""
     source = [*options, f"-DTR_CANDIDATE={candidate}", "-c", "tests/native/fuzz.cpp"]
-    program = build("fuzz", [*options, build("fuzz.o", source, compiler), *objects], compiler)
+    return build("fuzz", [*options, build("fuzz.o", source, compiler), *objects], compiler)
+
+
+def fuzz(candidate, objects, options, arguments, compiler=flags.CXX, runner=()):
+    program = fuzz_program(candidate, objects, options, compiler)
     return subprocess.run([*runner, program, *map(str, arguments)], capture_output=True, text=True)
+
+
+def run_in_bochs(program, argument, folder):
+    """Runs a static program on an emulated Skylake-X. Neither qemu nor valgrind has AVX-512."""
+    cylinder = 16 * 63 * 512  # Bochs takes only disks of whole cylinders
+    image = program.read_bytes()
+    image += bytes(-len(image) % cylinder)
+    (folder / "disk").write_bytes(image)
+    macros = [f"-DSECTORS={len(image) // 512}", f'-DARGUMENT="{argument}"']
+    flat = ["-nostdlib", "-static", "-Wl,--oformat=binary,--entry=0"]
+    shutil.copy(build("rom", [*macros, *flat, "tests/native/bare_metal.S"]), folder / "rom")
+    settings = [
+        "cpu: model=corei7_skylake_x, reset_on_triple_fault=0",
+        "megs: 256",
+        "romimage: file=rom",
+        "ata0-master: type=disk, path=disk",
+        "port_e9_hack: enabled=1",
+        "display_library: term",  # Debian's bochs-term, which needs no screen and opens no port
+        "sound: driver=dummy",
+        "panic: action=fatal",
+    ]
+    return subprocess.run(
+        ["bochs", "-q", "-f", os.devnull, *settings],
+        input="continue\n",  # Debian's build starts in its debugger
+        cwd=folder,
+        env={**os.environ, "TERM": "dumb"},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
 
 
 @functools.cache

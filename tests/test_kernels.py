@@ -1,11 +1,11 @@
-"""The torch-free CPU kernels on seeded hostile draws: sanitized, with clang, and on Arm."""
+"""The torch-free CPU kernels on seeded hostile draws: sanitized, with clang, and emulated."""
 
 import os
 import platform
 import shutil
 
 import pytest
-from native_build import SANITIZE, build, fuzz, target_object
+from native_build import SANITIZE, build, fuzz, fuzz_program, run_in_bochs, target_object
 
 import torchrand as tr
 
@@ -22,6 +22,13 @@ def needs(*programs):
 
 def assert_matches(target, result):
     assert f"{target} matches portable" in result.stdout, result.stdout + result.stderr
+
+
+def assert_matches_this_cpu(target, emulated, cases):
+    """Each build compares with its own portable path, and prints a digest of all the values."""
+    assert_matches(target, emulated)
+    native = fuzz("portable", [target_object("portable", ["-O1"])], ["-O1"], [cases])
+    assert f"digest {native.stdout.split()[-1]}" in emulated.stdout
 
 
 @pytest.mark.xdist_group("sanitized")
@@ -42,16 +49,22 @@ def test_clang_gives_the_bits_of_the_default_compiler():
 @needs(ARM, "qemu-aarch64")
 @pytest.mark.xdist_group("compilers")
 def test_neon_gives_the_bits_of_this_cpu():
-    """Each build compares with its own portable path, and prints a digest of all the values."""
     objects = [target_object("neon", compiler=ARM), target_object("portable", ["-O1"], ARM)]
     emulated = fuzz("neon", objects, ["-O1", "-static"], [40], ARM, ["qemu-aarch64"])
-    assert_matches("neon", emulated)
-    native = fuzz("portable", [target_object("portable", ["-O1"])], ["-O1"], [40])
-    assert emulated.stdout.split()[-1] == native.stdout.split()[-1]
+    assert_matches_this_cpu("neon", emulated, 40)
+
+
+@needs("bochs")
+@pytest.mark.xdist_group("compilers")
+def test_avx512_gives_the_bits_of_this_cpu(tmp_path):
+    objects = [target_object("avx512"), target_object("portable", ["-O1"])]
+    program = fuzz_program("avx512", objects, ["-O1", "-static", "-DTR_BOCHS"])
+    assert_matches_this_cpu("avx512", run_in_bochs(program, 20, tmp_path), 20)
 
 
 @pytest.mark.xdist_group("compilers")
 def test_the_geometry_of_avx512_on_any_cpu():
+    """The address sanitizer cannot run in Bochs, so it gets a stand-in with the same lanes."""
     quick = ["-O0", "-fsanitize=address", "-Wno-psabi"]
     wide = build("wide.o", [*quick, "-include", "tests/native/wide.h", "-c", "csrc/cpu/target.cpp"])
     assert_matches("wide", fuzz("wide", [wide, target_object("portable", ["-O1"])], quick, [25]))

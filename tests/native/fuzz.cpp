@@ -24,6 +24,7 @@ void in_pieces(int64_t count, int64_t, Task task, const void* context) {
   if (count / 3) task(0, count / 3, context);
 }
 
+// `a` is the candidate's output and `b` the reference's.
 bool same_values(const std::vector<char>& a, const std::vector<char>& b, DType dtype) {
   bool same = true;
   portable::with_storage(dtype, [&]<class Stored>(Stored) {
@@ -31,6 +32,13 @@ bool same_values(const std::vector<char>& a, const std::vector<char>& b, DType d
       const auto is_nan = [&](const char* at) {
         return std::isnan(portable::cast<double>(*reinterpret_cast<const Stored*>(at)));
       };
+#ifdef TR_BOCHS
+      // Bochs 2.7's vcvtps2ph rounds a tie away from zero, where processors round it to even.
+      if constexpr (std::is_same_v<Stored, portable::Float16>) {
+        const auto bits = [](const char& at) { return reinterpret_cast<const Stored&>(at).bits; };
+        if (bits(a[i]) == (bits(b[i]) | 1)) continue;
+      }
+#endif
       same &= std::memcmp(&a[i], &b[i], sizeof(Stored)) == 0 || (is_nan(&a[i]) && is_nan(&b[i]));
     }
   });
