@@ -38,6 +38,7 @@ def inside_vmap(question):
         (_private.profiling, torch.profiler.profile),
         (_private.in_forward_mode, torch.autograd.forward_ad.dual_level),
         (_private.dispatch_modes, Watching),
+        (lambda: _private.saved_tensor_hooks(True), torch.autograd.graph.save_on_cpu),
         (lambda: _private.is_special(torch.ones(1)), Watching),
         (_private.function_modes, tr.override),
         (

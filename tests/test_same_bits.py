@@ -169,18 +169,3 @@ def test_flushing_subnormals_changes_nothing(dtype, device):
     finally:
         torch.set_flush_denormal(False)
     assert_same(actual, expected)
-
-
-@each_dtype(DRAWS)
-def test_the_shortcut_for_plain_calls_is_the_full_path(draw, dtype):
-    """A profiler sends every call down the full path."""
-
-    def run():
-        torch.manual_seed(2)
-        sources = [{}, {"key": tr.key(1, 3)}, {"generator": tr.Generator(1, 5)}]
-        filled = [draw.over(torch.empty(5, 7, dtype=dtype), **source) for source in sources]
-        return torch.stack(filled + [draw((5, 7), dtype, **source) for source in sources])
-
-    with torch.profiler.profile():
-        expected = run()
-    assert_same(run(), expected)

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from . import _checks, _window
+from . import _checks, _shortcut, _window
 from ._checks import FINITE, NOT_NAN, PROBABILITY, Rule, Size
 from ._effect import Effect
 from ._operator import define_composite
@@ -22,12 +22,12 @@ def rescaling(p: float) -> float:
     return 1 / (1 - p) if p < 1 else 0.0
 
 
-def _affine(p: float, scale: float, shift: float, fill: float) -> Sequence[float]:
+def _affine(p: float, scale: float, shift: float, fill: float) -> tuple[float, ...]:
     """The sampler's p, scale, shift and dropped value."""
     return p, scale, shift, (scale * fill if scale else 0.0) + shift
 
 
-def _alpha(p: float) -> Sequence[float]:
+def _alpha(p: float) -> tuple[float, ...]:
     """Klambauer et al., "Self-normalizing neural networks", 2017: mean 0 and variance 1 stay."""
     scale = 1 / math.sqrt((1 + p * _SELU_FLOOR * _SELU_FLOOR) * (1 - p)) if p < 1 else 0.0
     return _affine(p, scale, -scale * p * _SELU_FLOOR, _SELU_FLOOR)
@@ -68,6 +68,10 @@ def dropout(
 
     A 1 in `mask_shape` makes one draw serve that whole axis. Backward keeps only the key.
     """
+    if training is True and inplace is False and out is None:  # as apply would, a call later
+        result = _shortcut.apply(DROPOUT, (input,), (p,), mask_shape, generator, key, window)
+        if result is not None:
+            return result
     return DROPOUT.apply(
         (input,),
         (p,),

@@ -34,7 +34,7 @@ class Effect:
         rules: dict[str, Rule],
         *,
         sampler: str,
-        constants: Callable[..., Sequence[float]],
+        constants: Callable[..., tuple[float, ...]],
         partial: Partial,
         others: Sequence[str] = (),
         dtype: Callable[[Sequence[Tensor], Sequence[Any]], torch.dtype] = _promoted,
@@ -131,10 +131,12 @@ class Effect:
             rule.check(function, name, numbers[i], dtype) for i, (name, rule) in enumerate(rules)
         ]
 
-    def plain_constants(self, numbers: Sequence[Any], dtype: torch.dtype) -> Sequence[float] | None:
+    def plain_constants(
+        self, numbers: Sequence[Any], dtype: torch.dtype
+    ) -> tuple[float, ...] | None:
         """The sampler's parameters, if `numbers` are valid and plain."""
-        for number, rule in zip(numbers, self.rules.values(), strict=True):
-            if not rule.is_plain(number, dtype):
+        for i, rule in enumerate(self.rules.values()):
+            if not rule.is_plain(numbers[i], dtype):
                 return None
         return self.constants(*numbers)
 
@@ -152,7 +154,7 @@ class Effect:
     ) -> Tensor:
         """Checks, takes the key, and only then draws. `source` is (generator, key, window)."""
         if training is True and inplace is False and out is None:
-            result = _shortcut.apply(self, inputs, numbers, mask_shape, source)
+            result = _shortcut.apply(self, inputs, numbers, mask_shape, *source)
             if result is not None:
                 return result
         function, input, (generator, key, window) = function or self.name, inputs[0], source

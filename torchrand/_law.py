@@ -51,6 +51,7 @@ class Law:
         default_dtype: torch.dtype | None = None,
     ) -> None:
         self.name, self.rules, self.check_together, self.slope = name, rules, check, slope
+        self.number_layouts = (self.number_code,) * len(rules)
         self.dtypes, self.default_dtype = dtypes, default_dtype
         if rules:  # first, or torch.ops would take one-element tensors for numbers
             self.from_tensors = self._define(".tensor", "Tensor")
@@ -143,7 +144,7 @@ class Law:
         """Checks everything, takes the key, and only then draws."""
         target = size.tensor if isinstance(size, Into) else None
         if device is None or device == "cpu":
-            result = _shortcut.fill(self, params, target, size, dtype, (generator, key, window))
+            result = _shortcut.fill(self, params, target, size, dtype, generator, key, window)
             if result is not None:
                 return result
         function = function or self.name + "_" * isinstance(size, Into)

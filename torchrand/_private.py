@@ -28,21 +28,22 @@ transforming = torch._C._are_functorch_transforms_active
 is_special = torch._C._dispatch_isTensorSubclassLike
 profiling = torch._C._autograd._profiler_enabled
 jit_tracing = torch._C._is_tracing
+in_function_mode = torch._C._is_torch_function_mode_enabled
+saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
+increment_version = torch._C._increment_version
 
 
-def is_watched() -> bool:
-    """Whether something would notice an operator that skipped the dispatcher."""
-    return bool(
+def is_watched() -> Any:
+    """Whether something would notice a draw that skipped the dispatcher."""
+    return (
         torch.compiler.is_compiling()
+        or in_function_mode()
         or dispatch_modes()
         or transforming()
         or profiling()
         or jit_tracing()
+        or forward_ad._current_level >= 0
     )
-
-
-def increment_version(tensor: torch.Tensor) -> None:
-    torch._C._increment_version((tensor,))
 
 
 def in_forward_mode() -> bool:
@@ -193,7 +194,6 @@ def sharding_split(placement: object) -> int:
 
 # What torch.distributions calls.
 standard_gamma, sample_dirichlet = torch._standard_gamma, torch._sample_dirichlet
-in_function_mode = torch._C._is_torch_function_mode_enabled
 no_function_modes = torch._C.DisableTorchFunction
 
 

@@ -24,6 +24,9 @@ class _Target(Rule):
         _checks.check_dtype(function, name, value, _TARGETS)
         return value
 
+    def is_plain(self, value: object, dtype: torch.dtype) -> bool:
+        return type(value) is torch.dtype and value in _TARGETS
+
 
 _ROUND = Effect(
     "stochastic_round",

@@ -1,21 +1,21 @@
 """A shortcut for eager draws on the CPU. The cost of a small one is otherwise all in Python.
 
 Each function gives None, having changed nothing, unless the call is both plain and valid. The full
-path then serves it, or says what is wrong.
+path then serves it, or says what is wrong. Every call and loop here shows in the time.
 """
 
 from __future__ import annotations
 
-import math
+import array
 import threading
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from . import _checks, _native, _private
+from . import _native, _plan, _private
 from ._generator import Generator
-from ._plan import ONE_KEY, Layout, Plan, accepts, draw, plan
+from ._plan import ONE_KEY, Layout, Plan, accepts, draw
 from ._tracing import KEY_MASK, KEY_RANGE
 from ._window import Window
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 _are_integers = frozenset([int]).issuperset
-_MOST_ELEMENTS = 2**40  # so that torch.empty can only fail for want of memory
+_DEFAULT = None, ONE_KEY  # what _look_at gives for no generator, key or window
 
 
 class _Declined(Exception):
@@ -35,14 +35,12 @@ class _Declined(Exception):
 class _Scratch(threading.local):
     """Where a default key is drawn when nothing will keep it."""
 
-    key: Tensor | None = None
+    def __init__(self) -> None:
+        with torch.inference_mode(False), _private.no_dispatch_modes():
+            self.key = torch.empty(2, dtype=torch.int64, device="cpu")
 
 
 _scratch = _Scratch()
-
-
-def _is_eager() -> bool:
-    return not (_private.is_watched() or _private.in_function_mode() or _private.in_forward_mode())
 
 
 def _look(tensor: Any) -> tuple[Layout, int]:
@@ -62,164 +60,160 @@ def _integers(sequence: Any) -> tuple[int, ...]:
     raise _Declined
 
 
-def _is_recorded(tensor: Tensor) -> bool:
-    return tensor.requires_grad and torch.is_grad_enabled()
+def _look_at_params(law: Law, params: Any, tensors_too: bool) -> tuple[Any, Any]:
+    """Their layouts and values. Only a new output is sure not to overlap a tensor."""
+    found: list[Any] = []
+    for param, code in zip(params, law.number_layouts, strict=True):
+        kind = type(param)
+        if (kind is float and code == "d") or (kind is int and -(2**53) <= param <= 2**53):
+            found.append((code, param))
+        else:
+            found.append(_look(param))
+            if not tensors_too or (param.requires_grad and torch.is_grad_enabled()):
+                raise _Declined
+    layouts, values = zip(*found, strict=True)
+    return layouts, values
 
 
-def _draw(
-    sampler: str,
-    out: Tensor,
-    layouts: list[Any],
-    values: list[Any],
-    source: tuple[Any, Any, Any],
-    mask: Any = None,
-    keeps_key: bool = False,
-) -> Tensor:
-    """Draws into `out` from operands with these layouts and values, and returns the key."""
-    generator, key, window = source
+def _look_at(generator: Any, key: Any, window: Any) -> tuple[Any, Layout]:
+    """The window and the key's layout, as a plan takes them."""
     if window is not None:
         if type(window) is not Window:
             raise _Declined
         window = _integers(window[0]), _integers(window[1])
-    layout, address = _look(out)
-    if key is None and (
-        generator is None or (type(generator) is Generator and generator._state.is_cpu)
-    ):
-        key_layout, key_address = ONE_KEY, 0
-    elif generator is None:
-        key_layout, key_address = _look(key)
-    else:
-        raise _Declined
-    found: Plan | None = plan(sampler, window, mask, layout, key_layout, *layouts)
-    if found is None:
-        raise _Declined
-    description, pack, positions = found
+    if generator is None:
+        return window, ONE_KEY if key is None else _look(key)[0]
+    if key is None and type(generator) is Generator and generator._state.is_cpu:
+        return window, ONE_KEY
+    raise _Declined
 
+
+def _draw(plan: Plan, out: Tensor, values: Any, generator: Any, key: Any) -> Tensor:
+    """Takes the key, draws, and returns the key."""
     key_mask = -1
-    if key is None:  # a generator may move only once the draw is sure
-        if not accepts(description, pack(0, address, 0, *values)):
-            raise _Declined
-        if generator is not None:
-            key = generator.reserve(positions)
-        else:
-            key_mask, key = KEY_MASK, None if keeps_key else _scratch.key
-            if key is None:
-                key = torch.empty_strided((2,), (1,), dtype=torch.int64, device="cpu")
-                if not keeps_key and not key.is_inference():
-                    _scratch.key = key
-            key.random_(*KEY_RANGE)
-        key_address = key.data_ptr()
-    if not draw(description, pack(key_mask, address, key_address, *values)):
+    if generator is not None:
+        key = generator.reserve(plan.positions)
+    elif key is None:
+        key_mask, key = KEY_MASK, _scratch.key.random_(*KEY_RANGE)
+    if not draw(plan.description, plan.pack(key_mask, out.data_ptr(), key.data_ptr(), *values)):
         raise _Declined
     return key
 
 
-def _new(law: Law, tensors: list[Tensor], size: Any, dtype: Any) -> Tensor:
-    if size is None:
-        try:
-            size = _checks.broadcast("", {str(i): each.shape for i, each in enumerate(tensors)})
-        except ValueError:
-            raise _Declined from None
-    size = (size,) if type(size) is int else _integers(size)
-    dtype = law.dtype_of(tensors) if dtype is None else dtype
-    if dtype not in law.dtypes or min(size, default=1) < 1 or math.prod(size) > _MOST_ELEMENTS:
-        raise _Declined
-    return torch.empty(*size or [()], dtype=dtype)  # which parses integers faster than a tuple
-
-
 def fill(
-    law: Law, params: Any, target: Any, size: Any, dtype: Any, source: tuple[Any, Any, Any]
+    law: Law, params: Any, out: Any, size: Any, dtype: Any, generator: Any, key: Any, window: Any
 ) -> Tensor | None:
-    """Into `target`, or else a new tensor on the CPU."""
-    if not _is_eager():
+    """Into `out`, or else a new tensor on the CPU."""
+    if _private.is_watched():
         return None
-    layouts: list[Any] = []
-    values, tensors, code = [], [], law.number_code
     try:
+        layouts, values = law.number_layouts, params
         for param in params:
-            kind = type(param)
-            if (kind is float and code == "d") or (kind is int and -(2**53) <= param <= 2**53):
-                layouts.append(code)
-            else:
-                tensors.append(param)
-                layout, param = _look(param)
-                layouts.append(layout)
-                # A target could overlap it.
-                if (
-                    target is not None
-                    or layout[0] not in law.param_dtypes
-                    or _is_recorded(tensors[-1])
-                ):
-                    raise _Declined
-            values.append(param)
+            if type(param) is not float or law.number_type != "float":
+                layouts, values = _look_at_params(law, params, out is None)
+                break
+        source = (
+            _DEFAULT if generator is key is window is None else _look_at(generator, key, window)
+        )
 
-        if target is None:
-            _draw(law.name, out := _new(law, tensors, size, dtype), layouts, values, source)
-            return out
-        if type(target) not in _PLAIN or _is_recorded(target) or target.is_inference():
+        if fills := out is not None:
+            plan = _plan.for_target(law, _look(out)[0], source, layouts)
+            if (out.requires_grad and torch.is_grad_enabled()) or out.is_inference():
+                return None
+        elif dtype is None or type(dtype) is torch.dtype:
+            size = size if size is None else (size,) if type(size) is int else _integers(size)
+            plan = _plan.for_new(law, size, dtype, torch.get_default_dtype(), source, layouts)
+        else:
             return None
-        dtype = target.dtype
-        if dtype not in law.dtypes or (dtype is torch.int64 and source[1] is not None):
-            return None  # the key could lie inside the target
-        _draw(law.name, target, layouts, values, source)
+        # A generator may move only once the draw is sure.
+        if plan is None or (
+            key is None and not accepts(plan.description, plan.pack(0, 0, 0, *values))
+        ):
+            return None
+        if not fills:
+            dtype, size, strides = plan.out
+            out = torch.empty_strided(size, strides, dtype=dtype)
+            if not out.is_cpu:  # the default tensor type is CUDA's
+                return None
+        _draw(plan, out, values, generator, key)
     except _Declined:
         return None
-    _private.increment_version(target)
-    return target
+    if fills:
+        _private.increment_version((out,))
+    return out
 
 
-def apply(effect: Effect, inputs: Any, numbers: Any, mask: Any, source: Any) -> Tensor | None:
+def apply(
+    effect: Effect, inputs: Any, numbers: Any, mask: Any, generator: Any, key: Any, window: Any
+) -> Tensor | None:
     """Into a new tensor. Of the effects that autograd records, it serves the dropouts."""
-    if not _is_eager():
+    if _private.is_watched():
         return None
-    layouts: list[Any] = []
-    values: list[Any] = []
     try:
-        recorded = False
-        for input in inputs:
-            layout, address = _look(input)
-            layouts.append(layout)
-            values.append(address)
-            recorded |= _is_recorded(input)
-            if layout[0] not in effect.input_dtypes or (recorded and effect.sampler != "dropout"):
-                return None
-        mask = None if mask is None else _integers(mask)
-        constants = effect.plain_constants(numbers, layouts[0][0])
-        if constants is None:
+        input = inputs[0]
+        layout, address = _look(input)
+        layouts: Any = (layout,)
+        values: Any = (address,)
+        recorded = input.requires_grad
+        if len(inputs) == 2:
+            layouts, values = zip((layout, address), _look(inputs[1]), strict=True)
+            recorded |= inputs[1].requires_grad
+        recorded = recorded and torch.is_grad_enabled()
+        constants = effect.plain_constants(numbers, layout[0])
+        if constants is None or (recorded and effect.sampler != "dropout"):
             return None
-        layouts += "d" * len(constants)
-        values += constants
+        mask = None if mask is None else _integers(mask)
+        source = (
+            _DEFAULT if generator is key is window is None else _look_at(generator, key, window)
+        )
+        dtype = effect.dtype(inputs, numbers)
+        out = torch.empty_like(input) if recorded else torch.empty_like(input, dtype=dtype)
+        plan = _plan.for_effect(
+            effect, (dtype, out.stride()), layouts, len(constants), mask, source
+        )
+        if plan is None:
+            return None
         if recorded:
-            return _Dropout.apply(inputs[0], (layouts, values, source, mask))
-        out = torch.empty_like(inputs[0], dtype=effect.dtype(inputs, numbers))
-        _draw(effect.sampler, out, layouts, values, source, mask)
+            call = plan, out, values + constants, generator, key, (effect, mask, source[0])
+            return _Dropout.apply(input, call)
+        _draw(plan, out, values + constants, generator, key)
         return out
     except _Declined:
         return None
 
 
 class _Dropout(_private.SingleLevelFunction):
-    """It saves what the full path does, since a checkpoint may recompute one through the other."""
-
     @staticmethod
-    def forward(ctx: Any, *args: Any) -> Tensor:
-        input, (layouts, values, source, mask) = args
-        out = torch.empty_like(input)
-        ctx.save_for_backward(_draw("dropout", out, layouts, values, source, mask, keeps_key=True))
-        window = source[2] and Window(tuple(source[2][0]), tuple(source[2][1]))
-        ctx.call = values[1], values[2], mask, window
+    def forward(ctx: Any, input: Tensor, call: Any) -> Tensor:
+        plan, out, values, generator, given, geometry = call
+        key, held = _draw(plan, out, values, generator, given), None
+        # Saving a tensor costs a tenth of the call. But hooks must see what the full path saves,
+        # since a checkpoint may recompute one path through the other.
+        if given is not None or _private.saved_tensor_hooks(True):
+            ctx.save_for_backward(key.clone() if key is _scratch.key else key)
+        else:
+            held = array.array("q", key.tolist())
+        ctx.call = held, values, geometry
         return out
 
     @staticmethod
-    def backward(ctx: Any, *grads: Any) -> tuple[Tensor | None, ...]:
-        (grad,), (key,), (p, scale, mask, window) = grads, ctx.saved_tensors, ctx.call
-        if _is_eager() and not torch.is_grad_enabled():
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        held, (_, p, scale, _, _), (effect, mask, window) = ctx.call
+        key = None if held else ctx.saved_tensors[0]
+        if not (_private.is_watched() or torch.is_grad_enabled()):
             try:
                 layout, address = _look(grad)
-                out, values = torch.empty_like(grad), [address, p, scale, 0.0, 0.0]
-                _draw("dropout", out, [layout, *"dddd"], values, (None, key, window), mask)
-                return out, None
+                key_layout, key_address = (ONE_KEY, held.buffer_info()[0]) if held else _look(key)
+                out, source = torch.empty_like(grad), (window, key_layout)
+                plan = _plan.for_effect(
+                    effect, (layout[0], out.stride()), (layout,), 4, mask, source
+                )
             except _Declined:
-                pass
+                plan = None
+            if plan is not None:
+                values = plan.pack(-1, out.data_ptr(), key_address, address, p, scale, 0.0, 0.0)
+                if draw(plan.description, values):
+                    return out, None
+        key = torch.tensor(held.tolist(), device="cpu") if held else key
         operator = _native.ops.affine_dropout.default
         return operator(grad, key, p, scale, 0.0, 0.0, mask, *window or ()), None
