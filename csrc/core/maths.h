@@ -112,18 +112,33 @@ TR_INLINE Lanes<T> two_to(Lanes<T> rounded) {
   return reinterpret<T>((reinterpret<Unsigned<T>>(rounded) + kExponentBias<T>) << kMantissaBits<T>);
 }
 
-// For any x but NaN. Results overflow, and underflow through the subnormals.
 template <class T>
-TR_INLINE Lanes<T> exp(Lanes<T> x) {
-  constexpr T kUsual = kIsFloat<T> ? 87 : 708, kBeyond = kIsFloat<T> ? 105 : 750;
-  const auto extreme = abs(x) > kUsual;
-  const auto usual = power(x);
-  const auto result = (usual.excess + T(1)) * two_to(usual.rounded);
-  if (!TR_RARELY(any(extreme))) return result;
+TR_INLINE Mask<T> is_extreme(Lanes<T> x) {
+  return abs(x) > T(kIsFloat<T> ? 87 : 708);
+}
+
+// Where the result is a normal number, whose exponent k can be added to.
+template <class T>
+TR_INLINE Lanes<T> usual_exp(Lanes<T> x) {
+  using U = Unsigned<T>;
+  const auto p = power(x);
+  const auto shift = reinterpret<U>(p.rounded) << kMantissaBits<T>;
+  return reinterpret<T>(reinterpret<U>(p.excess + T(1)) + shift);
+}
+
+template <class T>
+TR_APART Lanes<T> extreme_exp(Lanes<T> x) {
+  constexpr T kBeyond = kIsFloat<T> ? 105 : 750;
   const auto p = power(clamp(x, -kBeyond, kBeyond));
   const auto step = with_sign_of(x, T(64));
   const auto scaled = (p.excess + T(1)) * two_to(p.rounded - step) * two_to(step + kRounder<T>);
-  return select(extreme, scaled, result);
+  return select(is_extreme<T>(x), scaled, usual_exp<T>(x));
+}
+
+// For any x but NaN. Results overflow, and underflow through the subnormals.
+template <class T>
+TR_INLINE Lanes<T> exp(Lanes<T> x) {
+  return TR_RARELY(any(is_extreme<T>(x))) ? extreme_exp<T>(x) : usual_exp<T>(x);
 }
 
 // exp(x) - 1, for x <= 0.

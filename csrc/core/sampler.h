@@ -4,6 +4,8 @@
 //   static valid(format, params)   whether it can serve these parameters
 //   a constructor (format, params) which precomputes; it only sees valid parameters
 //   sample(column, inputs)         an element's value; an Attempt if it may reject
+//   finish(value), if it likes     the rest of a long computation, using no parameter. A CPU gives
+//                                  it a pass of its own, in which more elements overlap
 #pragma once
 
 #include <utility>
@@ -78,11 +80,21 @@ TR_INLINE S construct(const Format& format, const Lanes<typename S::Param>* para
   return construct<S>(format, params, std::make_index_sequence<S::kParams>{});
 }
 
+template <class S>
+concept Finishing = requires { &S::finish; };
+
 template <class S, class Column>
-TR_INLINE auto sample(const S& sampler, Column& column, const Lanes<typename S::Value>* inputs) {
+TR_INLINE auto unfinished(const S& sampler, Column& column,
+                          const Lanes<typename S::Value>* inputs) {
   if constexpr (S::kInputs == 0) return sampler.sample(column);
   else if constexpr (S::kInputs == 1) return sampler.sample(column, inputs[0]);
   else return sampler.sample(column, inputs[0], inputs[1]);
+}
+
+template <class S, class Column>
+TR_INLINE auto sample(const S& sampler, Column& column, const Lanes<typename S::Value>* inputs) {
+  if constexpr (Finishing<S>) return sampler.finish(unfinished(sampler, column, inputs));
+  else return unfinished(sampler, column, inputs);
 }
 
 template <class T>

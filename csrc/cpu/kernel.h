@@ -60,13 +60,15 @@ struct Kernel {
     using T = typename S::Value;
     T* const out = static_cast<T*>(buffers.out);
     const bool varying = buffers.varying;
+    const auto sampler = [&]() -> const S& {
+      return *std::launder(reinterpret_cast<const S*>(buffers.sampler));
+    };
     int rejected = 0;
     for (int at = 0; at < count; at += kLanes) {
       if (varying) prepare_lanes<S>(buffers, at);
-      const S& sampler = *std::launder(reinterpret_cast<const S*>(buffers.sampler));
       const Loaded<T, S::kInputs> inputs(buffers.inputs, at);
       Column column{planes, at};
-      const auto result = sample(sampler, column, inputs.lanes);
+      const auto result = unfinished(sampler(), column, inputs.lanes);
       if constexpr (S::kRejects) {
         store(out + at, result.value);
         for (uint64_t lanes = lane_bits(!result.accepted); lanes; lanes &= lanes - 1) {
@@ -75,6 +77,9 @@ struct Kernel {
       } else {
         store(out + at, result);
       }
+    }
+    if constexpr (Finishing<S>) {
+      for (int at = 0; at < count; at += kLanes) store(out + at, sampler().finish(load(out + at)));
     }
     while (rejected && buffers.rejected[rejected - 1] >= count) --rejected;
     return rejected;

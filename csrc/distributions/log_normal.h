@@ -15,8 +15,9 @@ struct LogNormal : Normal<T> {
   }
 
   TR_INLINE Lanes<T> sample(auto& column) const {
-    return this->support.keep(exp(fma(draw_normal<T>(column), this->scale, this->location)));
+    return fma(draw_normal<T>(column), this->scale, this->location);
   }
+  TR_INLINE Lanes<T> finish(Lanes<T> x) const { return this->support.keep(exp(x)); }
 };
 
 }  // namespace torchrand::TR_TARGET

@@ -32,18 +32,30 @@ struct LogitRace : RaceSampler<1> {
   }
 };
 
-// A number that rises with weight / exponential. The quotient itself could overflow, so its
-// exponent is put together in the bits, which are then halved to fit.
-template <class Noise>
-TR_INLINE Doubles weight_score(auto& column, Doubles weight) {
+// A number that rises with weight / noise. The quotient itself could overflow, so its exponent is
+// put together in the bits, which are then halved to fit.
+TR_APART Doubles any_score(Doubles weight, Doubles noise) {
   const auto subnormal = weight < DBL_MIN;
   const auto bits = reinterpret<uint64_t>(select(subnormal, weight * 0x1p64, weight));
   const auto exponent = bits & 0x7FF0000000000000u;
   const auto mantissa = reinterpret<double>(bits - exponent + reinterpret<uint64_t>(0x1p-900));
-  const auto ratio = mantissa / convert<double>(-log(draw_unit<Noise>(column)));
+  const auto ratio = mantissa / noise;
   const auto sum = reinterpret<uint64_t>(select(subnormal, ratio * 0x1p-64, ratio)) + exponent;
   const auto score = select(weight == 0.0, Doubles(-kInfinity), reinterpret<double>(sum >> 1));
   return select(is_scale<double>(weight), score, kInfinity);
+}
+
+// That score for exponential noise, which is shorter to reach where the quotient is a normal
+// number.
+template <class Noise>
+TR_INLINE Doubles weight_score(auto& column, Doubles weight) {
+  const auto noise = convert<double>(-log(draw_unit<Noise>(column)));
+  const auto zero = weight == 0.0;
+  if (TR_RARELY(any(!(zero || (weight > 0x1p-900 && weight < 0x1p900))))) {
+    return any_score(weight, noise);
+  }
+  const auto sum = reinterpret<uint64_t>(weight / noise) + reinterpret<uint64_t>(0x1p-900);
+  return select(zero, Doubles(-kInfinity), reinterpret<double>(sum >> 1));
 }
 
 struct WeightRace : RaceSampler<0> {
