@@ -49,12 +49,16 @@ class Fit:
     def value(self, found: list[Terms], x: mp.mpf) -> mp.mpf:
         return mp.polyval(found[0][::-1], x)
 
-    def body(self, x: str, terms: list[str]) -> str:
-        return f"polynomial({x}, {{\n{terms[0]}}})"
+    def source(self, ctype: str, terms: list[str]) -> str:
+        x = f"x - {self.centre}{'f' * (ctype == 'float')}" if self.centre else "x"
+        return (
+            f"TR_INLINE Lanes<{ctype}> {self.name}(Lanes<{ctype}> x) {{\n"
+            f"  return polynomial({x}, {{\n{terms[0]}}});\n}}\n"
+        )
 
 
 class RationalFit(Fit):
-    """A quotient of two polynomials, for a function with a branch point at 0."""
+    """A scaled quotient of two monic polynomials, for a function with a branch point at 0."""
 
     def nodes(self, count: int) -> list[mp.mpf]:
         """Zolotarev's, as in Beckermann, Bisch and Luce, "On the rational approximation of Markov
@@ -69,14 +73,19 @@ class RationalFit(Fit):
         points = [(x, self.function(x)) for x in self.nodes(count)]
         rows = [[x**k for k in range(above)] + [-y * x**k for k in range(below)] for x, y in points]
         found = list(mp.lu_solve(mp.matrix(rows), [y * x**below for x, y in points]))
-        # A constant term of 1 keeps every partial sum far from underflow.
-        return [[c / found[above] for c in part] for part in (found[:above], [*found[above:], 1])]
+        scale = found[above - 1]
+        return [[c / scale for c in found[: above - 1]], found[above:], [scale]]
 
     def value(self, found: list[Terms], x: mp.mpf) -> mp.mpf:
-        return mp.polyval(found[0][::-1], x) / mp.polyval(found[1][::-1], x)
+        above, below = (mp.polyval([1, *terms[::-1]], x) for terms in found[:2])
+        return found[2][0] * above / below
 
-    def body(self, x: str, terms: list[str]) -> str:
-        return f"quotient({x}, {{\n{terms[0]}}}, {{\n{terms[1]}}})"
+    def source(self, ctype: str, terms: list[str]) -> str:
+        return (
+            f"TR_INLINE Quotient<{ctype}> {self.name}(Lanes<{ctype}> x) {{\n"
+            f"  return {{monic(x, {{\n{terms[0]}}}) / monic(x, {{\n{terms[1]}}}),\n"
+            f"{terms[2]}}};\n}}\n"
+        )
 
 
 def probit_ratio(w: mp.mpf) -> mp.mpf:
@@ -149,10 +158,7 @@ def source(fit: Fit) -> str:
     print(fit.name, flush=True)
     text = f"// {fit.meaning},\n// for x in [{fit.low}, {fit.high}].\n"
     for ctype in fit.types:
-        terms = [rows_of(each, ctype) for each in coefficients(fit, ctype)]
-        x = f"x - {fit.centre}{'f' * (ctype == 'float')}" if fit.centre else "x"
-        text += f"TR_INLINE Lanes<{ctype}> {fit.name}(Lanes<{ctype}> x) {{\n"
-        text += f"  return {fit.body(x, terms)};\n}}\n"
+        text += fit.source(ctype, [rows_of(each, ctype) for each in coefficients(fit, ctype)])
     return text
 
 

@@ -19,7 +19,9 @@ TR_INLINE Mask<T> is_outer(Lanes<T> product) {
 // A quotient costs less than a logarithm would, and serves all but one draw in a thousand.
 template <class T>
 TR_INLINE Lanes<T> inner_ratio(Lanes<T> product) {
-  return fma(probit_centre(product), fma(product, T(-4), T(1)), T(1.2533141373155002512));
+  const auto excess = probit_centre(product);
+  return fma(excess.value, fma(product, T(-4) * excess.scale, excess.scale),
+             T(1.2533141373155002512));
 }
 
 // The change of variable is from Giles, "Approximating the erfinv function", 2011.

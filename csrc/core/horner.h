@@ -17,9 +17,18 @@ TR_INLINE Lanes<T> polynomial(Lanes<T> x, const T (&c)[N]) {
   return fma(horner<1, 2>(square, c), x, horner<0, 2>(square, c));
 }
 
-template <class T, int M, int N>
-TR_INLINE Lanes<T> quotient(Lanes<T> x, const T (&above)[M], const T (&below)[N]) {
-  return horner<0, 1>(x, above) / horner<0, 1>(x, below);
+// With a further, leading coefficient of 1. These come in pairs.
+template <int First = 0, class T, int N>
+TR_INLINE Lanes<T> monic(Lanes<T> x, const T (&c)[N]) {
+  if constexpr (First + 1 == N) return x + c[First];
+  else return fma(monic<First + 1>(x, c), x, c[First]);
 }
+
+// value * scale. The caller can take the scale off the chain.
+template <class T>
+struct Quotient {
+  Lanes<T> value;
+  T scale;
+};
 
 }  // namespace torchrand::TR_TARGET
