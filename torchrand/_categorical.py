@@ -31,9 +31,16 @@ def _check_every_row(function: str, name: str, needs: str, values: Tensor, good:
         raise _checks.bad_value(function, name, needs, f"{values[row].item()}{where}")
 
 
+def _lie_between(low: float, values: Tensor, high: float) -> bool:
+    """A quick test, after whose failure the row at fault is worth finding."""
+    least, most = torch.aminmax(values)
+    return low < least.item() and most.item() < high
+
+
 def _check_logits(function: str, logits: Tensor, dim: int = -1) -> None:
-    if _can_look(logits):
-        top = logits.detach().amax(dim)
+    if _can_look(logits) and not _lie_between(
+        -math.inf, top := logits.detach().amax(dim), math.inf
+    ):
         _check_every_row(
             function, "logits", "have a finite maximum in every row", top, top.isfinite()
         )
@@ -46,12 +53,17 @@ def check_weights(function: str, name: str, weights: Tensor, needed: int) -> Non
         raise _checks.bad_value(function, "num_samples", needs, needed)
     if not _can_look(weights):
         return
-    least, most = weights.detach().amin(-1), weights.detach().amax(-1)
-    _check_every_row(function, name, "not be negative or NaN", least, least >= 0)
-    _check_every_row(
-        function, name, "have a finite, positive maximum", most, most.isfinite() & (most > 0)
-    )
-    if needed > 1 and not least.all():
+    weights = weights.detach()
+    least, most = (extreme.item() for extreme in torch.aminmax(weights))
+    if least > 0 and most < math.inf:
+        return
+    if not least >= 0:
+        lows = weights.amin(-1)
+        _check_every_row(function, name, "not be negative or NaN", lows, lows >= 0)
+    if not _lie_between(0, tops := weights.amax(-1), math.inf):
+        good = tops.isfinite() & (tops > 0)
+        _check_every_row(function, name, "have a finite, positive maximum", tops, good)
+    if needed > 1:
         count = weights.count_nonzero(-1)
         _check_every_row(function, name, f"have {needed} weights above 0", count, count >= needed)
 

@@ -21,6 +21,11 @@ _PIECE = 2**17  # elements
 _BAD_ROW = "torchrand: a row has NaN, infinite, negative or too few weights, or a bad temperature"
 
 
+def _assert_finite(scores: Tensor) -> None:
+    """In a third of the time that isfinite takes. A GPU is not waited for."""
+    _private.assert_async((scores - scores).sum().logical_not(), _BAD_ROW)
+
+
 def _race(input: Tensor, key: Tensor, temperature: Tensor, mode: int) -> Tensor:
     """One pass, which keeps a (score, class) for each segment of a row."""
     span = _native.RACE_SEGMENT if input.is_cpu else 128  # a GPU thread's share
@@ -31,7 +36,7 @@ def _race(input: Tensor, key: Tensor, temperature: Tensor, mode: int) -> Tensor:
         raise ValueError(_BAD_ROW)
     scores, classes = leaders.unbind(-1)
     best = scores if shape[-2] == 1 else scores.amax(-1, keepdim=True)
-    _private.assert_async(best.isfinite().all(), _BAD_ROW)
+    _assert_finite(best)
     return (
         classes
         if best is scores
@@ -44,7 +49,7 @@ def _best_scores(weights: Tensor, key: Tensor, samples: int) -> Tensor:
     _native.draw("weight_score", scores, key, [weights])
     chosen = scores.topk(samples, sorted=False).indices.sort().values
     best, order = scores.gather(-1, chosen).sort(descending=True, stable=True)  # ties: first class
-    _private.assert_async(best.isfinite().all(), _BAD_ROW)
+    _assert_finite(best)
     return chosen.gather(-1, order)
 
 

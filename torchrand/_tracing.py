@@ -50,10 +50,14 @@ def anchor() -> Tensor:
 # multiples of 8 keep a draw aligned to Philox's blocks.
 KEY_RANGE, KEY_MASK = (-(2**63), 2**63 - 1), -8
 
+# Tensors, since torch takes longer to wrap a number than to compute with it.
+_MASK, _ONE_STEP = torch.tensor(KEY_MASK, device="cpu"), torch.tensor([0, 1], device="cpu")
+
 
 def random_key(generator: torch.Generator | None, device: Any, rows: Sequence[int] = ()) -> Tensor:
     with _private.no_function_modes():  # torchrand.override would serve this call
-        return torch.randint(*KEY_RANGE, (*rows, 2), generator=generator, device=device) & KEY_MASK
+        key = torch.randint(*KEY_RANGE, (*rows, 2), generator=generator, device=device)
+        return key & KEY_MASK if _private.is_watched() else key.bitwise_and_(_MASK)
 
 
 def _fake_key(anchor: Tensor) -> Tensor:
@@ -100,11 +104,8 @@ def _draw_keys(info: Any, dims: Any, probe: Tensor) -> tuple[Tensor, int]:
 torch.library.register_vmap(_draw_key, _draw_keys, lib=library)
 
 
-_ONE_STEP = torch.tensor([0, 1], device="cpu")
-
-
 def _advance_kernel(state: Tensor, step: int, _: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    if state.is_cpu and not _private.is_special(state):  # in a third of the time
+    if state.is_cpu and not _private.is_special(state):
         return state.clone(), state.add(_ONE_STEP, alpha=step)
     following = state.clone()
     following[1].add_(step)
