@@ -205,3 +205,13 @@ def test_tracers_refuse_to_freeze_a_generator():
     for trace in tracers:
         with pytest.raises(RuntimeError, match="pass a key"):
             trace(torch.ones(3))
+
+
+@pytest.mark.parametrize("function", [tr.dropout, tr.gaussian_dropout])
+def test_compiled_autograd_after_an_eager_forward(function):
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        step = torch.compile(lambda y: (y * 1).sum().backward(), backend="aot_eager")
+        for _ in range(3):
+            x = torch.ones(64, requires_grad=True)
+            step(y := function(x))
+            assert_same(x.grad, y)

@@ -14,6 +14,7 @@ from helpers import ROOT, assert_same, cpu_path
 from table import DRAWS, EVERYTHING, FILLS, FLOATING
 
 import torchrand as tr
+from torchrand._permute import _permutation
 
 FIXTURES = ROOT / "tests/fixtures"
 KEY = tr.key(0x0123456789ABCDEF, 2**34 - 1003)
@@ -67,9 +68,45 @@ def cases():
     for name, function in others.items():
         for dtype in FLOATING:
             yield f"{name} of {dtype}", on_ramp(function, dtype)
+    for name in ("dropout1d", "dropout2d", "dropout3d", "feature_alpha_dropout"):
+        shape = (40, 30, 3, 2, 2)[: {"dropout1d": 3, "dropout2d": 4}.get(name, 5)]
+        function = partial(getattr(tr, name), training=True)
+        yield f"{name} of channels", on_ramp(function, torch.float32, shape)
+    for name in ("categorical of one", "multinomial with replacement", "multinomial without"):
+        yield f"{name}, long rows", on_ramp(others[name], torch.float32, (200, 2500))
+    one = partial(tr.multinomial, num_samples=1)
+    yield "multinomial of one, long rows", on_ramp(one, torch.float32, (200, 2500))
+    for replacement in (True, False):
+        yield (
+            f"weighted choice, {replacement=}",
+            on_ramp(partial(weighted, replacement=replacement), torch.float32, (300,)),
+        )
+    for dtype in (*tr._checks.INTEGER, *FLOATING, torch.bool):
+        high = 2 if dtype is torch.bool else 101
+        yield (
+            f"small randint {dtype}",
+            lambda device, d=dtype, h=high: tr.randint(h, (999,), dtype=d, device=device, key=KEY),
+        )
+    yield "long randperm", lambda device: tr.randperm(1_000_003, device=device, key=KEY)
+    for n in (2**27 + 5, 2**29 + 5, 2**40 + 5):  # of which choice takes the first few
+        yield (
+            f"a permutation of {n}",
+            lambda device, n=n: _permutation(KEY, n, 500, torch.int64, torch.device(device)),
+        )
+    yield (
+        "many crops",
+        lambda device: tr.random_crop(
+            ramp((200, 9, 13), torch.float32, device), (3, 4), key=tr.split(KEY, 200)
+        ),
+    )
     yield "split", lambda device: tr.split(KEY.to(device), 100)
     yield "fold_in", lambda device: tr.fold_in(KEY, torch.arange(-50, 50, device=device))
     yield "draw_key", lambda device: tr.draw_key(tr.Generator(1, device=device))
+
+
+def weighted(x, replacement, key):
+    index = torch.arange(len(x), device=x.device)
+    return tr.choice(index, 200, weights=x, replacement=replacement, key=key)
 
 
 def rounded(x, dtype, key):

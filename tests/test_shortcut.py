@@ -1,5 +1,6 @@
 """The shortcut for eager CPU calls gives what the full path does, which a profiler forces."""
 
+import contextlib
 import random
 from functools import partial
 
@@ -51,7 +52,7 @@ def test_new_tensors(draw, dtype, agree):
 
 @pytest.mark.parametrize("fill", FILLS, ids=lambda fill: fill.name)
 def test_targets(fill, agree):
-    empty = partial(torch.empty, SHAPE, dtype=fill.dtypes[1])
+    empty = partial(torch.empty, SHAPE, dtype=fill.dtypes[0])
     agree(lambda: [fill.over(lay(empty()), **source) for lay in LAYOUTS for source in sources()])
 
 
@@ -144,3 +145,71 @@ def test_both_paths_refuse_the_same_geometries():
     with torch.device("cpu"):  # a mode forces the full path too
         assert actual == [outcome(call) for call in calls]
     assert 500 < sum(isinstance(each, list) for each in actual) < 2500
+
+
+def test_everyday_spellings(agree):
+    x = tr.randn(SHAPE)
+
+    def run():
+        torch.manual_seed(0)
+        weight = tr.normal_(torch.nn.Parameter(x.clone()))
+        return [weight, tr.randn_like(x), tr.rand(3, device=x.device), tr.gaussian_noise(x, 2)]
+
+    agree(run)
+
+
+def test_in_place(agree):
+    def run():
+        torch.manual_seed(0)
+        leaf, plain = torch.ones(SHAPE, requires_grad=True), torch.ones(SHAPE)
+        hidden = leaf * 2
+        assert tr.dropout(hidden, inplace=True) is hidden
+        assert (
+            tr.dropout(plain[1:], inplace=True)._version == plain._version == hidden._version == 1
+        )
+        return [plain, hidden, *torch.autograd.grad(hidden.sum(), leaf)]
+
+    agree(run)
+
+
+@pytest.fixture(params=["shortcut", "full path"])
+def either_path(request):
+    with torch.profiler.profile() if request.param == "full path" else contextlib.nullcontext():
+        yield
+
+
+class Stops(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x.clone())
+    backward = staticmethod(lambda ctx, grad: None)
+
+
+def test_an_undefined_gradient_stays_undefined(either_path):
+    x = torch.ones(8, requires_grad=True)
+    Stops.apply(tr.dropout(x)).sum().backward()
+    assert x.grad is None
+
+
+def test_a_sparse_gradient_passes(either_path):
+    x = torch.ones(4, 50, requires_grad=True)
+    rows = torch.nn.functional.embedding(torch.tensor([2]), tr.dropout(x), sparse=True)
+    rows.sum().backward()
+    assert_same(x.grad[2:3], rows)
+
+
+def test_a_freed_graph_is_refused(either_path):
+    loss = tr.dropout(torch.ones(8, requires_grad=True)).sum()
+    loss.backward()
+    with pytest.raises(RuntimeError, match="a second time"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("rows", [slice(None), 1])
+def test_a_key_inside_the_target_is_refused(rows, either_path):
+    x = torch.zeros(2, 30, dtype=torch.float64)
+    with pytest.raises(ValueError, match="overlaps"):
+        tr.uniform_(x, key=x[rows, -2:].view(torch.int64))
+
+
+def test_a_parameter_of_no_use_is_named(either_path):
+    with pytest.raises(TypeError, match="dtype of std"):
+        tr.normal(torch.ones(3), torch.ones(3).to(torch.float8_e5m2))

@@ -59,10 +59,10 @@ class Rule:
         return number
 
     def is_plain(self, value: object, dtype: torch.dtype) -> bool:
-        """Whether `check` would return this very value."""
+        """Whether it is valid, and as good as what `check` would return."""
         narrow = self.in_float32
         return (
-            type(value) is float
+            (type(value) is float or (type(value) is int and -(2**24) < value < 2**24))
             and self.holds(value)
             and (narrow is None or dtype is torch.float64 or narrow.holds(value))
         )

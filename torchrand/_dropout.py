@@ -24,7 +24,7 @@ def rescaling(p: float) -> float:
 
 def _affine(p: float, scale: float, shift: float, fill: float) -> tuple[float, ...]:
     """The sampler's p, scale, shift and dropped value."""
-    return p, scale, shift, (scale * fill if scale else 0.0) + shift
+    return p, scale, shift, (float(scale) * fill if scale else 0.0) + shift
 
 
 def _alpha(p: float) -> tuple[float, ...]:
@@ -68,8 +68,10 @@ def dropout(
 
     A 1 in `mask_shape` makes one draw serve that whole axis. Backward keeps only the key.
     """
-    if training is True and inplace is False and out is None:  # as apply would, a call later
-        result = _shortcut.apply(DROPOUT, (input,), (p,), mask_shape, generator, key, window)
+    if training is True and type(inplace) is bool and out is None:  # as apply would, a call later
+        result = _shortcut.apply(
+            DROPOUT, (input,), (p,), inplace, mask_shape, generator, key, window
+        )
         if result is not None:
             return result
     return DROPOUT.apply(

@@ -153,8 +153,8 @@ class Effect:
         function: str | None = None,
     ) -> Tensor:
         """Checks, takes the key, and only then draws. `source` is (generator, key, window)."""
-        if training is True and inplace is False and out is None:
-            result = _shortcut.apply(self, inputs, numbers, mask_shape, *source)
+        if training is True and type(inplace) is bool and out is None:
+            result = _shortcut.apply(self, inputs, numbers, inplace, mask_shape, *source)
             if result is not None:
                 return result
         function, input, (generator, key, window) = function or self.name, inputs[0], source

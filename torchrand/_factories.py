@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -102,7 +101,15 @@ def create_like(
     return out.requires_grad_() if requires_grad else out
 
 
-def _standard(name: str, law: Law, doc: str) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+class _New(Protocol):
+    def __call__(self, *size: Size, **keywords: Any) -> Tensor: ...
+
+
+class _Like(Protocol):
+    def __call__(self, input: Tensor, **keywords: Any) -> Tensor: ...
+
+
+def _standard(name: str, law: Law, doc: str) -> tuple[_New, _Like]:
     def new(
         *size: Size,
         generator: Source | None = None,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -13,10 +13,10 @@ from torch import Tensor
 from . import _checks, _dtensor, _gpu, _keys, _memory, _native, _shortcut, _window
 from ._checks import Rule
 from ._operator import WINDOW, Operator, Writer
-from ._source import take_key
+from ._source import Source, take_key
 
 Param = float | Tensor
-P = ParamSpec("P")
+_CPU = torch.device("cpu")
 
 # slope(draw, name, *params) is the derivative of each element by the parameter `name`.
 # draw(law, *params) gives what any law draws from the same key, so that nothing else is saved.
@@ -143,7 +143,7 @@ class Law:
     ) -> Tensor:
         """Checks everything, takes the key, and only then draws."""
         target = size.tensor if isinstance(size, Into) else None
-        if device is None or device == "cpu":
+        if device is None or device == "cpu" or device == _CPU:
             result = _shortcut.fill(self, params, target, size, dtype, generator, key, window)
             if result is not None:
                 return result
@@ -280,7 +280,19 @@ def _device_of(tensors: Sequence[Tensor]) -> torch.device:
     return ([tensor for tensor in tensors if not tensor.is_cpu] or tensors)[0].device
 
 
-def in_place(new: Callable[P, Tensor]) -> Callable[Concatenate[Tensor, P], Tensor]:
+class InPlace(Protocol):
+    def __call__(
+        self,
+        tensor: Tensor,
+        *params: Param,
+        generator: Source | None = None,
+        key: Tensor | None = None,
+        window: _window.Window | None = None,
+        **named_params: Param,
+    ) -> Tensor: ...
+
+
+def in_place(new: Callable[..., Tensor]) -> InPlace:
     """The twin of a fill, which takes a tensor where that takes size, dtype and device."""
     name, signature, absent = (
         new.__name__ + "_",
@@ -297,7 +309,7 @@ def in_place(new: Callable[P, Tensor]) -> Callable[Concatenate[Tensor, P], Tenso
             misfit |= each not in names
         if misfit:
             raise TypeError(f"torchrand.{name} takes a tensor and then {', '.join(names)}")
-        return new(*args, size=Into(tensor), **kwargs)  # type: ignore[arg-type]
+        return new(*args, size=Into(tensor), **kwargs)
 
     first = inspect.Parameter(
         "tensor", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation="Tensor"

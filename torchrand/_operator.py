@@ -272,7 +272,7 @@ class _Derivatives(_private.SingleLevelFunction):
         needed, results = ctx.needs_input_grad, [None] * (len(arguments) + 2)
         for i in operator.tensors:
             if needed[i] and grads[0] is not None:
-                results[i] = _times_derivative(operator, i, grads[0], arguments)
+                results[i] = _times_derivative(operator, i, dense(grads[0]), arguments)
         return tuple(results)
 
     @staticmethod
@@ -291,6 +291,10 @@ class _Derivatives(_private.SingleLevelFunction):
                 if tangents[i] is not None and tangents[i].is_floating_point()
             ]
             return sum(terms[1:], terms[0]).to(dtype, copy=True)
+
+
+def dense(grad: Tensor) -> Tensor:
+    return grad if grad.layout is torch.strided else grad.to_dense()
 
 
 def _restore(ctx: Any) -> tuple[Operator, dict[str, Any]]:

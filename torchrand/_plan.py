@@ -38,6 +38,7 @@ class Plan(NamedTuple):
     pack: Callable[..., bytes]  # takes a mask for the key, and each operand's address or number
     positions: int  # how many it covers
     out: Layout
+    near: range  # of the key's address less the output's, in which the two may overlap
 
 
 def _words(layout: Layout | str) -> tuple[int, ...]:
@@ -45,6 +46,13 @@ def _words(layout: Layout | str) -> tuple[int, ...]:
         return (-1,)
     dtype, shape, strides = layout
     return _native.ops._dtype_code(dtype), len(shape), *shape, *strides
+
+
+def _span(layout: Layout) -> int:
+    dtype, shape, strides = layout
+    return dtype.itemsize * (
+        1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
+    )
 
 
 def _plan(sampler: str, out: Layout, mask: Any, source: Any, rest: Any) -> Plan | None:
@@ -75,14 +83,13 @@ def _plan(sampler: str, out: Layout, mask: Any, source: Any, rest: Any) -> Plan 
         struct.Struct(f"=3q{codes}").pack,
         math.prod(whole or shape),
         out,
+        range(1 - _span(key), _span(out)),
     )
 
 
 @_remembered
 def for_target(law: Law, out: Layout, source: Any, rest: Any) -> Plan | None:
-    if out[0] not in law.dtypes or (out[0] is torch.int64 and len(source[1][1]) > 1):
-        return None  # the keys could lie inside it
-    return _plan(law.name, out, None, source, rest)
+    return _plan(law.name, out, None, source, rest) if out[0] in law.dtypes else None
 
 
 @_remembered
@@ -95,10 +102,10 @@ def for_new(law: Law, size: Any, dtype: Any, _default: Any, source: Any, rest: A
             size = _checks.broadcast("", {str(i): each.shape for i, each in enumerate(tensors)})
         except ValueError:
             return None
-    dtype = dtype or law.dtype_of(tensors)
-    if dtype not in law.dtypes or any(each.dtype not in law.param_dtypes for each in tensors):
+    if any(each.dtype not in law.param_dtypes for each in tensors):
         return None
-    if min(size, default=1) < 1 or math.prod(size) > _MOST_ELEMENTS:
+    dtype = dtype or law.dtype_of(tensors)
+    if dtype not in law.dtypes or min(size, default=1) < 1 or math.prod(size) > _MOST_ELEMENTS:
         return None
     strides = tuple(math.prod(size[i + 1 :]) for i in range(len(size)))
     return _plan(law.name, (dtype, size, strides), None, source, rest)

@@ -16,8 +16,15 @@ from torch._functorch.utils import enable_single_level_autograd_function
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# An autograd Function that serves one level of torch.func, as a kernel at the Autograd key must.
-SingleLevelFunction: Any = torch.autograd.function._SingleLevelFunction
+_Base: Any = torch.autograd.function._SingleLevelFunction
+
+
+class SingleLevelFunction(_Base):
+    """An autograd Function for one level of torch.func, as a kernel at the Autograd key must be."""
+
+    _compiled_autograd_key = staticmethod(torch.autograd.Function._compiled_autograd_key)
+
+
 single_level = enable_single_level_autograd_function
 
 below_autograd = torch._C._AutoDispatchBelowAutograd

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from . import _native, _plan, _private
 from ._generator import Generator
+from ._operator import dense
 from ._plan import ONE_KEY, Layout, Plan, accepts, draw
 from ._tracing import KEY_MASK, KEY_RANGE
 from ._window import Window
@@ -117,8 +118,13 @@ def fill(
         )
 
         if fills := out is not None:
-            plan = _plan.for_target(law, _look(out)[0], source, layouts)
-            if (out.requires_grad and torch.is_grad_enabled()) or out.is_inference():
+            layout, address = _look(out)
+            plan = _plan.for_target(law, layout, source, layouts)
+            # A parameter is filled as under no_grad.
+            recorded = out.requires_grad and torch.is_grad_enabled() and not out.is_leaf
+            if recorded or out.is_inference():
+                return None
+            if key is not None and plan and key.data_ptr() - address in plan.near:
                 return None
         elif dtype is None or type(dtype) is torch.dtype:
             size = size if size is None else (size,) if type(size) is int else _integers(size)
@@ -144,9 +150,16 @@ def fill(
 
 
 def apply(
-    effect: Effect, inputs: Any, numbers: Any, mask: Any, generator: Any, key: Any, window: Any
+    effect: Effect,
+    inputs: Any,
+    numbers: Any,
+    inplace: bool,
+    mask: Any,
+    generator: Any,
+    key: Any,
+    window: Any,
 ) -> Tensor | None:
-    """Into a new tensor. Of the effects that autograd records, it serves the dropouts."""
+    """Into a new tensor or a lone input. Where autograd records, it serves only the dropouts."""
     if _private.is_watched():
         return None
     try:
@@ -167,7 +180,12 @@ def apply(
             _DEFAULT if generator is key is window is None else _look_at(generator, key, window)
         )
         dtype = effect.dtype(inputs, numbers)
-        out = torch.empty_like(input) if recorded else torch.empty_like(input, dtype=dtype)
+        if not inplace:
+            out = torch.empty_like(input) if recorded else torch.empty_like(input, dtype=dtype)
+        elif len(inputs) == 1 and _may_write(input, recorded):
+            out = input
+        else:
+            return None
         plan = _plan.for_effect(
             effect, (dtype, out.stride()), layouts, len(constants), mask, source
         )
@@ -177,9 +195,18 @@ def apply(
             call = plan, out, values + constants, generator, key, (effect, mask, source[0])
             return _Dropout.apply(input, call)
         _draw(plan, out, values + constants, generator, key)
-        return out
     except _Declined:
         return None
+    if inplace:
+        _private.increment_version((out,))
+    return out
+
+
+def _may_write(input: Tensor, recorded: bool) -> bool:
+    """Whether autograd is sure to have no objection."""
+    if recorded:
+        return not input.is_leaf and _private.base_of(input) is input
+    return not input.is_inference()
 
 
 class _Dropout(_private.SingleLevelFunction):
@@ -187,6 +214,9 @@ class _Dropout(_private.SingleLevelFunction):
     def forward(ctx: Any, input: Tensor, call: Any) -> Tensor:
         plan, out, values, generator, given, geometry = call
         key, held = _draw(plan, out, values, generator, given), None
+        if out is input:
+            ctx.mark_dirty(out)
+        ctx.set_materialize_grads(False)
         # Saving a tensor costs a tenth of the call. But hooks must see what the full path saves,
         # since a checkpoint may recompute one path through the other.
         if given is not None or _private.saved_tensor_hooks(True):
@@ -197,9 +227,11 @@ class _Dropout(_private.SingleLevelFunction):
         return out
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, None]:
+        if grad is None:
+            return None, None
         held, (_, p, scale, _, _), (effect, mask, window) = ctx.call
-        key = None if held else ctx.saved_tensors[0]
+        (key,) = ctx.saved_tensors or (None,)  # which raises if the graph was freed
         if not (_private.is_watched() or torch.is_grad_enabled()):
             try:
                 layout, address = _look(grad)
@@ -216,4 +248,4 @@ class _Dropout(_private.SingleLevelFunction):
                     return out, None
         key = torch.tensor(held.tolist(), device="cpu") if held else key
         operator = _native.ops.affine_dropout.default
-        return operator(grad, key, p, scale, 0.0, 0.0, mask, *window or ()), None
+        return operator(dense(grad), key, p, scale, 0.0, 0.0, mask, *window or ()), None
