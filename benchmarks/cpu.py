@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import ctypes
 import os
+import platform
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +23,14 @@ PATH = str(tr.info()["cpu_path"])
 def on_threads(threads: int, job: Job) -> None:
     torch.set_num_threads(threads)
     job()
+
+
+def reuse_memory() -> None:
+    """Else whether glibc gives 32 MB as fresh pages, which fault, depends on who ran before."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # as in malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
 
 
 def confined(n: int) -> dict[str, peers.Ways]:
@@ -81,6 +91,7 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, help="draw the rows that have targets into this file")
     options = parser.parse_args()
     n = 2**options.log2_size
+    reuse_memory()
     on_threads(2, partial(tr.rand, n))  # starts torch's threads while they may use any core
     others = confined(n)
     print(

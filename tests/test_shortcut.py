@@ -172,6 +172,13 @@ def test_in_place(agree):
     agree(run)
 
 
+def test_in_place_with_gaps_in_the_input_and_its_gradient():
+    leaf = torch.ones(500, requires_grad=True)
+    hidden, grad = (torch.empty_strided((500,), (3,)).copy_(x) for x in (leaf, leaf.detach()))
+    tr.dropout(hidden, inplace=True).backward(grad)
+    assert_same(leaf.grad, hidden)
+
+
 @pytest.fixture(params=["shortcut", "full path"])
 def either_path(request):
     with torch.profiler.profile() if request.param == "full path" else contextlib.nullcontext():

@@ -44,6 +44,7 @@ class Effect:
         self.name, self.sampler, self.constants = name, sampler, constants
         self.inputs = ("input", *others)
         self.rules = {text.partition("=")[0]: rule for text, rule in rules.items()}
+        self._numbered_rules = tuple(enumerate(rules.values()))
         rest = "".join(f"Tensor {other}, " for other in others) + "Tensor key, "
         rest += (
             "".join(f"{rule.schema_type} {text}, " for text, rule in rules.items())
@@ -135,7 +136,7 @@ class Effect:
         self, numbers: Sequence[Any], dtype: torch.dtype
     ) -> tuple[float, ...] | None:
         """The sampler's parameters, if `numbers` are valid and plain."""
-        for i, rule in enumerate(self.rules.values()):
+        for i, rule in self._numbered_rules:
             if not rule.is_plain(numbers[i], dtype):
                 return None
         return self.constants(*numbers)

@@ -179,7 +179,7 @@ def apply(
         source = (
             _DEFAULT if generator is key is window is None else _look_at(generator, key, window)
         )
-        dtype = effect.dtype(inputs, numbers)
+        dtype = layout[0] if recorded else effect.dtype(inputs, numbers)
         if not inplace:
             out = torch.empty_like(input) if recorded else torch.empty_like(input, dtype=dtype)
         elif len(inputs) == 1 and _may_write(input, recorded):
@@ -192,7 +192,7 @@ def apply(
         if plan is None:
             return None
         if recorded:
-            call = plan, out, values + constants, generator, key, (effect, mask, source[0])
+            call = plan, out, values + constants, generator, key, (effect, layout, mask, source)
             return _Dropout.apply(input, call)
         _draw(plan, out, values + constants, generator, key)
     except _Declined:
@@ -223,23 +223,23 @@ class _Dropout(_private.SingleLevelFunction):
             ctx.save_for_backward(key.clone() if key is _scratch.key else key)
         else:
             held = array.array("q", key.tolist())
-        ctx.call = held, values, geometry
+        ctx.call = plan, held, values, geometry
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, None]:
         if grad is None:
             return None, None
-        held, (_, p, scale, _, _), (effect, mask, window) = ctx.call
+        plan, held, (_, p, scale, _, _), (effect, planned, mask, (window, planned_key)) = ctx.call
         (key,) = ctx.saved_tensors or (None,)  # which raises if the graph was freed
         if not (_private.is_watched() or torch.is_grad_enabled()):
             try:
                 layout, address = _look(grad)
                 key_layout, key_address = (ONE_KEY, held.buffer_info()[0]) if held else _look(key)
-                out, source = torch.empty_like(grad), (window, key_layout)
-                plan = _plan.for_effect(
-                    effect, (layout[0], out.stride()), (layout,), 4, mask, source
-                )
+                out = torch.empty_like(grad)
+                if (layout, key_layout, out.stride()) != (planned, planned_key, plan.out[2]):
+                    result, source = (layout[0], out.stride()), (window, key_layout)
+                    plan = _plan.for_effect(effect, result, (layout,), 4, mask, source)
             except _Declined:
                 plan = None
             if plan is not None:
