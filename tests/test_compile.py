@@ -211,7 +211,7 @@ def test_tracers_refuse_to_freeze_a_generator():
 def test_compiled_autograd_after_an_eager_forward(function):
     with torch._dynamo.config.patch(compiled_autograd=True):
         step = torch.compile(lambda y: (y * 1).sum().backward(), backend="aot_eager")
-        for source in [{}, {"generator": tr.Generator(1)}, {"key": tr.key(1)}] * 2:
+        for options in [{}, {"generator": tr.Generator(1)}, {"key": tr.key(1)}] * 2:
             x = torch.ones(64, requires_grad=True)
-            step(y := function(x, **source))
+            step(y := function(x, **options))
             assert_same(x.grad, y)
