@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from torchrand._arguments import warning
+
 pytest.register_assert_rewrite("helpers")
 
 # A GPU machine may have only torch and pytest. The tests that compare with the CPU need no more.
@@ -29,6 +31,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+    warning.warned.clear()
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

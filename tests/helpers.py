@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 import torchrand as tr
@@ -70,6 +71,18 @@ def threads(count):
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextlib.contextmanager
+def enabled(**options):
+    tr.enable(**options)
+    try:
+        yield
+    finally:
+        tr.disable()
+
+
+each_conversion = pytest.mark.parametrize("converted", [enabled, tr.override], ids=["enable", "override"])
 
 
 def saved_bytes(function):

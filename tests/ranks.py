@@ -10,7 +10,8 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from distribution_table import FILLS
-from helpers import KEY, allocations, assert_same
+from helpers import KEY, allocations, assert_same, enabled
+from stock_programs import seeded
 from table import DRAWS, PERTURBATIONS
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
@@ -147,6 +148,38 @@ def fsdp():
         model = initialised(mesh, tr.Generator(1), tensor_mesh)
         for actual, weight in zip(model.parameters(), expected.parameters(), strict=True):
             assert_same(actual.full_tensor(), weight)
+
+
+def converted():
+    """Stock's own calls on DTensors, which under stock would repeat in every shard."""
+    calls = [
+        lambda x: x.normal_(),
+        lambda x: nn.init.kaiming_uniform_(x),
+        lambda x: nn.init.trunc_normal_(x, a=-9, b=9),
+        torch.rand_like,
+        torch.bernoulli,
+        nn.Dropout(),
+        nn.Dropout(inplace=True),
+        nn.Dropout1d(),
+    ]
+    whole = torch.full((8, 12), 0.5)
+    for context in enabled, tr.override:
+        for mesh, placements in layouts():
+            with context():
+                for call in calls:
+                    x = distribute_tensor(whole.clone(), mesh, placements)
+                    expected = seeded(partial(call, whole.clone()))
+                    assert_same(seeded(partial(call, x)).full_tensor(), expected)
+                made = partial(dist.tensor.randn, 5, 7, device_mesh=mesh, placements=placements)
+                assert_same(seeded(made).full_tensor(), seeded(partial(tr.randn, 5, 7)))
+    x = distribute_tensor(whole, mesh, placements).requires_grad_()
+    with enabled():
+        for layer in nn.Dropout(), torch.compile(nn.Dropout(), backend="aot_eager", fullgraph=True):
+            y = seeded(partial(layer, x))
+            assert_same(y.full_tensor(), seeded(partial(tr.dropout, whole)))
+            assert_same(torch.autograd.grad(y.sum(), x)[0].full_tensor(), y.full_tensor() * 2)
+        with torch.inference_mode():
+            assert_same(seeded(partial(nn.Dropout(), x)).full_tensor(), y.full_tensor())
 
 
 def steps(weight, generator, count):

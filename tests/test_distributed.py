@@ -6,7 +6,7 @@ import pytest
 from helpers import python
 
 pytestmark = pytest.mark.xdist_group("ranks")
-SCENARIOS = ["draws", "gradients", "refusals", "fsdp", "resume", "ddp", "compiled"]
+SCENARIOS = ["draws", "gradients", "refusals", "fsdp", "converted", "resume", "ddp", "compiled"]
 
 
 def torchrun(processes, *arguments):

@@ -51,6 +51,7 @@ from ._functions.structured_dropout import (
 )
 from ._kernels.info import info
 from ._moved import keep_old_modules
+from ._serving.enable import disable, enable, is_enabled
 from ._serving.override import override
 from ._serving.patch import patch
 from ._sources.checkpoint import checkpoint
@@ -79,6 +80,7 @@ __all__ = [
     "checkpoint",
     "choice",
     "dirichlet",
+    "disable",
     "draw_key",
     "drop_path",
     "dropout",
@@ -86,6 +88,7 @@ __all__ = [
     "dropout2d",
     "dropout3d",
     "dropout_add",
+    "enable",
     "exponential",
     "exponential_",
     "feature_alpha_dropout",
@@ -101,6 +104,7 @@ __all__ = [
     "gumbel_softmax",
     "info",
     "init",
+    "is_enabled",
     "key",
     "laplace",
     "laplace_",

@@ -53,7 +53,11 @@ Key default_key() {
       aoti_torch_cpu_randint_low_out(drawn, INT64_MIN, INT64_MAX, &size, 1) == AOTI_TORCH_SUCCESS &&
           aoti_torch_get_data_ptr(drawn, &data) == AOTI_TORCH_SUCCESS,
       "torch's default generator gave no key");
-  const auto* halves = static_cast<const uint64_t*>(data);
+  return aligned_key(data);
+}
+
+Key aligned_key(const void* integers) {
+  const auto* halves = static_cast<const uint64_t*>(integers);
   return {halves[0] & ~uint64_t{7}, halves[1] & ~uint64_t{7}};
 }
 

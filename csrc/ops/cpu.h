@@ -18,6 +18,8 @@ int sampler_named(std::string_view name, bool wide = false);
 // GIL, and must once have called the first of these, outside inference mode.
 void prepare_default_key();
 Key default_key();
+// The key that two random 64-bit integers make.
+Key aligned_key(const void* integers);
 
 // The row-major index, in the parameters' broadcast shape, of the first invalid ones; or -1.
 int64_t first_invalid(const Request& request);

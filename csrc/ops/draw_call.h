@@ -258,8 +258,9 @@ class DrawCall {
 
   bool take_key(int64_t positions) {
     if (!key_taker_) {
-      if (!capturing_) call_.keys.single = cpu::default_key();
-      return !capturing_;
+      const std::optional<Key> key = capturing_ ? std::nullopt : torch_.default_key();
+      if (key) call_.keys.single = *key;
+      return key.has_value();
     }
     taken_.emplace(call(key_taker_, given_.generator, integer(positions), integer(call_.out.device),
                         capturing_ ? Py_True : Py_False));

@@ -101,6 +101,12 @@ PyObject* use_torch(Arguments arguments) {
   Py_RETURN_NONE;
 }
 
+PyObject* use_key_kernel(Arguments arguments) {
+  require(arguments.size() == 1, "use_key_kernel takes a function or None");
+  torch->use_key_kernel(arguments[0]);
+  Py_RETURN_NONE;
+}
+
 PyObject* use_gpu(Arguments arguments) {
   require(arguments.size() == 1, "use_gpu takes an address");
   gpu = static_cast<const Gpu*>(PyLong_AsVoidPtr(arguments[0]));
@@ -149,6 +155,7 @@ PyMethodDef methods[] = {method<draw>("draw"),
                          method<find_invalid>("find_invalid"),
                          method<sampler>("sampler"),
                          method<use_torch>("use_torch"),
+                         method<use_key_kernel>("use_key_kernel"),
                          method<use_gpu>("use_gpu"),
                          method<cpu_paths>("cpu_paths"),
                          method<use_cpu_path>("use_cpu_path"),

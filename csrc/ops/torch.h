@@ -6,6 +6,8 @@
 // Python's header comes first.
 #include <ATen/dlpack.h>
 
+#include "ops/cpu.h"
+
 namespace torchrand::python {
 
 using DTypeSet = uint32_t;
@@ -82,6 +84,22 @@ class Torch {
   Object empty(Extents sizes, DType dtype, PyObject* device, PyObject* like) const {
     return try_call(empty_, like ? Object(Py_NewRef(like)) : tuple_of(sizes), dtypes_[int(dtype)],
                     device);
+  }
+
+  // Under torchrand.enable, aten::random_ leads to Python and not to torch's generator. Default keys
+  // then come from `kernel`, which is torch's own. None restores the usual way.
+  void use_key_kernel(PyObject* kernel) {
+    Py_XDECREF(std::exchange(key_kernel_, kernel == Py_None ? nullptr : Py_NewRef(kernel)));
+  }
+  std::optional<Key> default_key() const {
+    if (!key_kernel_) return cpu::default_key();
+    const Object kernel(Py_NewRef(key_kernel_));  // other threads may run during the call
+    const int64_t size[] = {2}, stride[] = {1};
+    const Object drawn = empty_on_cpu(size, stride, DType::kInt64);
+    Argument halves;
+    if (!read_new(drawn, set_of(DType::kInt64), halves)) return {};
+    call(kernel, drawn, integer(INT64_MIN), integer(INT64_MAX));
+    return cpu::aligned_key(halves.data);
   }
 
   // Takes a tensor that torch has only just allocated, and which is therefore plain memory.
@@ -198,6 +216,7 @@ class Torch {
   PyObject* const untyped_storage_ = interned("untyped_storage");
   PyObject* const nbytes_ = interned("nbytes");
   PyObject* dtypes_[kDTypes];
+  PyObject* key_kernel_ = nullptr;
 };
 
 }  // namespace torchrand::python

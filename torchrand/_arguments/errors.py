@@ -12,3 +12,11 @@ def bad_value(function: str, name: str, needs: str, value: object) -> ValueError
 def bad_type(function: str, name: str, needs: str, value: object) -> TypeError:
     found = value if isinstance(value, torch.dtype | torch.layout | type) else type(value).__name__
     return TypeError(f"torchrand.{function}: {name} must be {needs}, got {found}")
+
+
+class Unavailable(RuntimeError):
+    """A draw that the build has no kernels for, or whose write torch forbids. Nothing changed."""
+
+
+class SourceMismatch(ValueError):
+    """A list of generators that does not fit the draw."""

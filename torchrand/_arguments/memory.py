@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .._torch import private
+from .errors import Unavailable
 
 
 def is_parameter(tensor: Tensor) -> bool:
@@ -73,7 +74,7 @@ def objection_to_write(out: Tensor, recorded: bool) -> str | None:
 def check_may_change(function: str, out: Tensor, recorded: bool) -> None:
     objection = objection_to_write(out, recorded) if is_concrete(out) else None
     if objection is not None:
-        raise RuntimeError(f"torchrand.{function}: {objection}")
+        raise Unavailable(f"torchrand.{function}: {objection}")
 
 
 def check_writable(

@@ -13,7 +13,7 @@ from .._kernels import cuda
 from .._kernels.native import entry
 from .._torch import private
 from .dtypes import as_dtype
-from .errors import bad_type, bad_value
+from .errors import Unavailable, bad_type, bad_value
 from .memory import check_storage
 
 Device = torch.device | str | int
@@ -32,8 +32,12 @@ def as_device(function: str, name: str, device: Device) -> torch.device:
     if device.type not in ("cpu", "cuda", "meta"):
         raise bad_value(function, name, "be cpu, cuda or meta", device)
     if device.type == "cuda" and cuda.problem:
-        raise RuntimeError(f"torchrand.{function}: {cuda.problem}")
+        raise Unavailable(f"torchrand.{function}: {cuda.problem}")
     return device
+
+
+def has_kernels(device: torch.device) -> bool:
+    return device.type in ("cpu", "meta") or (device.type == "cuda" and not cuda.problem)
 
 
 def check_tensor(

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arguments.errors import bad_type, bad_value
+from .._arguments.errors import SourceMismatch, bad_type, bad_value
 from .._arguments.shapes import check_broadcasts
 from .._arguments.window import Window
 from .._sources.source import SourceKeywords, check_source
@@ -81,7 +81,7 @@ class Block:
     ) -> SourceKeywords:
         """The generator, key and window of the local draw, whose leading rows are `rows`."""
         if window is not None or isinstance(generator, list | tuple):
-            raise ValueError(
+            raise SourceMismatch(
                 f"torchrand.{self.function}: a DTensor takes no window or list of generators"
             )
         if key is not None:

@@ -53,6 +53,9 @@ def sampler(
 ) -> bytes:
     """The sampler of this name, for results and tensor operands of these dtypes."""
 
+def use_key_kernel(kernel: object, /) -> None:
+    """Has default keys drawn by kernel(tensor, low, high), or for None by aten::random_."""
+
 def use_torch(names: object, /) -> None: ...
 def use_gpu(address: int, /) -> None: ...
 def cpu_paths() -> str: ...

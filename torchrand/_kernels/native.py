@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from .._torch import private
+from .._torch.lookup import isolated
 
 try:
     from . import _entry as entry
@@ -51,9 +52,9 @@ TORCH = types.SimpleNamespace(
     parameter=torch.nn.Parameter,
     cpu=torch.device("cpu"),
     watchers=private.WATCHERS,
-    profiler=torch.autograd.profiler,
+    profiler=private.PROFILER,
     is_profiling=private.IS_PROFILING,
-    forward_mode=torch.autograd.forward_ad,
+    forward_mode=private.FORWARD_MODE,
     forward_level=private.FORWARD_LEVEL,
     is_grad_enabled=torch.is_grad_enabled,
     is_inference_mode_enabled=torch.is_inference_mode_enabled,
@@ -64,8 +65,7 @@ TORCH = types.SimpleNamespace(
     empty=_empty,
     key_takers=key_takers,
 )
-with torch.inference_mode(False), private.no_dispatch_modes():  # it makes a tensor, to keep
-    entry.use_torch(TORCH)
+isolated(lambda: entry.use_torch(TORCH))  # it makes a tensor, which must be a plain one
 
 
 class Sampler(bytes):

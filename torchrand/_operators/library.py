@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._torch import patches
+from .._torch import compiler
 
 library = torch.library.Library("torchrand", "DEF")
 ops = torch.ops.torchrand
@@ -53,6 +53,6 @@ def define_opaque(
 def define_side_effect(schema: str, kernel: Callable[..., None]) -> Any:
     """An operator with no result, which the compiler keeps."""
     overload: Any = define_opaque(
-        f"{schema} -> ()", kernel, lambda *_: patches.count_no_memory_for(overload), keep=True
+        f"{schema} -> ()", kernel, lambda *_: compiler.count_no_memory_for(overload), keep=True
     )
     return overload

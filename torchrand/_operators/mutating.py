@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from .._arguments.memory import check_may_change, is_parameter, is_recorded
 from .._torch import private
@@ -41,6 +42,12 @@ class MutatingOperator(Operator):
             check=check,
             derivative=self._derivative,
         )
+
+    def __call__(self, *args: Any) -> None:
+        if not is_dynamo_compiling() and private.transforming() and private.is_functional(args[0]):
+            args[0].copy_(self.pure(*self.translate(*args)))  # functionalize knows only this write
+        else:
+            super().__call__(*args)
 
     def compute(self, *args: Any) -> None:
         check_may_change(self.name, args[0], False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -42,10 +43,11 @@ class Operator:
         saves: bool = False,
     ) -> None:
         self.name, self.overload = name.partition(".")[0], declare(name, arguments, self.returns)
-        defaults = private.default_arguments(self.overload)
-        self.names, self.defaults = tuple(defaults), tuple(defaults.values())
         self.allocate, self.run, self.check = allocate, run, check
         declared = [argument.strip() for argument in arguments.split(",")]
+        named = [text.split()[-1].partition("=") for text in declared]
+        self.names = tuple(name for name, _, _ in named)
+        self.defaults = tuple(ast.literal_eval(default or "None") for _, _, default in named)
         self.tensors = [i for i, text in enumerate(declared) if text.startswith("Tensor")]
         self.inputs = [i for i in self.tensors if self.names[i] != "key"]
         self.others = [i for i in range(len(declared)) if i not in self.tensors]

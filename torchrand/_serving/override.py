@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import types
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -13,9 +12,14 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
 from .._arguments.numbers import check_flag
+from .._sources.overrides import Override, innermost_override
 from .._sources.source import Source, check_generator
-from .._torch import patches, private
-from .stock import GENERATOR_AT, SERVED
+from .._torch import compiler, private
+from .._torch.checkpoints import wrap_checkpointed
+from .kernels import ATTENTION_IS_FUSED
+from .leaving import leave
+from .python_calls import prepare_for_override
+from .table import SERVED, serve
 
 
 def _opened(function: Any) -> Any:
@@ -35,16 +39,6 @@ def _never(*_: object) -> bool:
 _OPENED = {F.multi_head_attention_forward: _opened(F.multi_head_attention_forward)}
 _RECURRENT = {torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu}
 _FUSED = {torch.native_dropout, torch.rrelu, torch.rrelu_}
-_warned: set[str] = set()
-
-
-@private.at_trace_time
-def _warn_once(name: str, reason: str) -> None:
-    if name not in _warned:
-        _warned.add(name)
-        warnings.warn(
-            f"torchrand leaves the draws of {name} to stock PyTorch: {reason}", stacklevel=2
-        )
 
 
 def _recurrent_drops(args: tuple[Any, ...]) -> bool:
@@ -53,19 +47,23 @@ def _recurrent_drops(args: tuple[Any, ...]) -> bool:
     return layers > 1 and p > 0 and train
 
 
-class Serving(TorchFunctionMode):
+class Serving(Override):
     def __init__(self, generator: Source | None, attention: bool) -> None:
         super().__init__()
         self.generator, self.attention = generator, attention
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func in SERVED:
-            return self._serve(func, args, kwargs)
-        if func in _OPENED and all([kind in (torch.Tensor, torch.nn.Parameter) for kind in types]):
+        if func in SERVED or func in _OPENED:
+            if any([kind not in (torch.Tensor, torch.nn.Parameter) for kind in types]):
+                return NotImplemented  # the subclass goes first, and then its own call comes here
+            if func in SERVED:
+                return self._serve(func, args, kwargs)
             with self:
                 return _OPENED[func](*args, **kwargs)
-        if torch.compiler.is_dynamo_compiling() and private.is_traced_region(func):
+        if torch.compiler.is_dynamo_compiling() and compiler.is_traced_region(func):
+            with self:  # Dynamo lets a region change the modes only if that was done outside too
+                pass
             args = [
                 self.around(arg) if callable(arg) and not isinstance(arg, torch.Tensor) else arg
                 for arg in args
@@ -73,29 +71,20 @@ class Serving(TorchFunctionMode):
         if torch.compiler.is_dynamo_compiling() and func is torch.Tensor.unflatten:
             func = torch.unflatten  # Dynamo cannot trace the method's Python body
         if func in _FUSED or (func in _RECURRENT and _recurrent_drops(args)):
-            _warn_once(func.__name__, "they are inside its kernel")
+            reason = "they are inside its kernel, which only torchrand.enable reaches"
+            return leave(func.__name__, reason, func, *args, **kwargs)
         return func(*args, **kwargs)
 
     def _serve(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        name = func.__name__
         if func is F.scaled_dot_product_attention:
-            if (args[4] if len(args) > 4 else kwargs.get("dropout_p", 0)) == 0:
-                return func(*args, **kwargs)
-            if not (self.attention or (args[0] if args else kwargs["query"]).is_cpu):
-                _warn_once(func.__name__, "attention=True serves them, without the fused kernel")
-                return func(*args, **kwargs)
-
-        at = GENERATOR_AT.get(func, len(args))
-        named = args[at] if at < len(args) else kwargs.get("generator")
-        generator = self.generator if named is None else named
-        try:
-            return SERVED[func](*args[:at], **{**kwargs, "generator": generator})
-        except (TypeError, ValueError) as error:  # after which nothing has changed
-            reason = (
-                "torchrand refuses its arguments" if torch.compiler.is_compiling() else str(error)
-            )
-        result = func(*args, **kwargs)  # raises stock's own error, if the call is bad there too
-        _warn_once(func.__name__, reason)
-        return result
+            drops = (args[4] if len(args) > 4 else kwargs.get("dropout_p", 0)) != 0
+            if drops and not (self.attention or (args[0] if args else kwargs["query"]).is_cpu):
+                return leave(name, ATTENTION_IS_FUSED, func, *args, **kwargs)
+        if self.generator is None and private.in_function_mode() and innermost_override() is not None:
+            with Override():  # or the draw would be warned of, for ignoring the outer one
+                return serve(SERVED[func], name, func, args, kwargs, None)
+        return serve(SERVED[func], name, func, args, kwargs, self.generator)
 
     def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def within(*args: Any, **kwargs: Any) -> Any:
@@ -116,15 +105,16 @@ class Serving(TorchFunctionMode):
 
 
 def _within_current(function: Callable[..., Any]) -> Callable[..., Any]:
-    modes = [mode for mode in private.function_modes() if isinstance(mode, Serving)]
-    return modes[-1].around(function) if modes else function
+    mode = innermost_override()
+    return mode.around(function) if isinstance(mode, Serving) else function
 
 
 @functools.cache
 def _extend_reach() -> None:
     # Recomputation happens outside the `with` block, where it would get stock's masks.
-    patches.on_checkpoint(_within_current)
-    patches.show_modes_under_dynamo(SERVED)
+    wrap_checkpointed(_within_current)
+    compiler.show_modes_under_dynamo(SERVED)
+    prepare_for_override()
 
 
 @private.at_trace_time
@@ -144,7 +134,8 @@ def override(generator: Source | None = None, *, attention: bool = False) -> Tor
     """Makes a context in which torchrand serves stock calls, such as `torch.rand` and `nn.Dropout`.
 
     A call that names a `torch.Generator` takes its key from that. A draw that is left to stock is
-    warned of once.
+    warned of. Every torch call in the block costs a few microseconds more, which under `enable` it
+    does not.
 
     Args:
         generator: A `Generator` to draw from. By default the draws follow `torch.manual_seed`.

@@ -20,12 +20,13 @@ class PatchedForward:
     A hook would do less: torch.compile does not notice one being added.
     """
 
-    def __init__(self, module: torch.nn.Module, mode: Serving, own: Any) -> None:
-        self.module, self.mode, self.own = module, mode, own  # `own` is an instance's own forward
+    def __init__(self, module: torch.nn.Module, mode: Serving | None, own: Any) -> None:
+        # `own` is an instance's own forward. `mode` is None once the patch has been undone.
+        self.module, self.mode, self.own = module, mode, own
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         forward = self._original()
-        if self.mode.is_innermost():
+        if self.mode is None or self.mode.is_innermost():
             return forward(*args, **kwargs)
         with self.mode:
             return forward(*args, **kwargs)
@@ -52,11 +53,10 @@ class PatchedForward:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The module comes afterwards, as state, since it refers back to this.
-        return (
-            _stored_forward,
-            (self.mode.generator, self.mode.attention),
-            {"module": self.module, "own": self.own},
-        )
+        state = {"module": self.module, "own": self.own}
+        if self.mode is None:
+            return _stored_forward, (None, False), {**state, "mode": None}
+        return _stored_forward, (self.mode.generator, self.mode.attention), state
 
 
 def _stored_forward(generator: Source | None, attention: bool) -> PatchedForward:
@@ -81,14 +81,21 @@ class Patch:
             self._changes.append((module, before, after))
 
     def undo(self) -> None:
-        """Puts the model back as it was. Patches are undone newest first."""
-        if any(vars(module).get("forward") is not after for module, _, after in self._changes):
-            raise RuntimeError("torchrand.patch: a forward was replaced since: undo that first")
+        """Puts the model back as it was. Patches are undone newest first.
+
+        Where another library has wrapped a forward since, its wrapper stays, and ours passes calls on.
+        """
+        for module, _, after in self._changes:
+            now = vars(module).get("forward")
+            if now is not after and isinstance(now, PatchedForward) and now.mode is not None:
+                raise RuntimeError("torchrand.patch: it was patched again since: undo that first")
         while self._changes:
-            module, before, _ = self._changes.pop()
-            del vars(module)["forward"]
-            if before is not None:
-                vars(module)["forward"] = before
+            module, before, after = self._changes.pop()
+            after.mode = None
+            if vars(module).get("forward") is after:
+                del vars(module)["forward"]
+                if before is not None:
+                    vars(module)["forward"] = before
 
 
 def patch(

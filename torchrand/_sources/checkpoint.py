@@ -7,7 +7,7 @@ from typing import Any
 
 import torch.utils.checkpoint
 
-from .._torch import patches
+from .._torch import compiler
 from .replay import Tape
 
 
@@ -33,11 +33,11 @@ def checkpoint(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """
     kwargs.setdefault("use_reentrant", False)
     tape, traced = Tape(), torch.compiler.is_dynamo_compiling()
-    before = traced and patches.allow_writes_in_compiled_checkpoint(True)
+    before = traced and compiler.allow_writes_in_compiled_checkpoint(True)
 
     def run(*args: Any, **kwargs: Any) -> Any:
         if traced:
-            patches.allow_writes_in_compiled_checkpoint(before)  # Dynamo has read it by now
+            compiler.allow_writes_in_compiled_checkpoint(before)  # Dynamo has read it by now
         if torch.compiler.is_dynamo_compiling():
             # Here a Generator is a pure function of its state, so recomputation is right as it is.
             return function(*args, **kwargs)

@@ -6,11 +6,13 @@ import contextlib
 import os
 import threading
 from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 
 from .._torch import private
+from .._torch.checkpoints import recomputing
 
 
 def _state_of(generator: Any) -> Any:
@@ -68,11 +70,27 @@ def _forget_other_threads() -> None:
 os.register_at_fork(after_in_child=_forget_other_threads)
 
 
+_trusted: ContextVar[object] = ContextVar("trusted", default=False)
+
+
+@contextlib.contextmanager
+def trusting(generator: torch.Generator) -> Iterator[None]:
+    """Lets any checkpoint's recomputation use this generator, as it may in stock.
+
+    A stock program that does so seeds or restores the generator itself.
+    """
+    token = _trusted.set(generator)
+    try:
+        yield
+    finally:
+        _trusted.reset(token)
+
+
 def before_use(generator: Any) -> None:
     """Records a generator, torchrand's or torch's, that is about to be read or changed."""
     thread, runs = threading.get_ident(), list(running_tapes)
     replaying = any(run.replaying and run.thread == thread for run in runs)
-    if not replaying and private.recomputing():
+    if not replaying and generator is not _trusted.get() and recomputing():
         raise RuntimeError(
             "torchrand: torch's checkpoint cannot replay a generator, so the gradients would be "
             "wrong. Use torchrand.checkpoint, a key, or the default source"

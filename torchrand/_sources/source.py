@@ -9,13 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arguments.errors import bad_type, bad_value
+from .._arguments.errors import SourceMismatch, bad_type, bad_value
 from .._arguments.tensors import Device
 from .._kernels import cuda
 from .._kernels.native import key_takers
-from .._torch import private
+from .._torch import compiler, private
 from .generator import Generator
 from .keys import as_key, check_key_batch, split
+from .overrides import warn_of_default_source
 from .replay import before_use
 from .tracing import compiled_default_key, random_key
 
@@ -27,7 +28,7 @@ SourceKeywords = tuple[Any, Any, Any]
 def _from_torch(
     generator: torch.Generator | None, device: Device = "cpu", mapped: bool = True
 ) -> Tensor:
-    if generator is None and torch.compiler.is_compiling():
+    if generator is None and (torch.compiler.is_compiling() or compiler.is_tracing()):
         return compiled_default_key(mapped)
     if generator is not None and generator is not torch.default_generator:
         before_use(generator)
@@ -82,6 +83,7 @@ def draw_key(generator: Source | None = None) -> Tensor:
         True
     """
     if generator is None:
+        warn_of_default_source("draw_key")
         capturing = cuda.is_capturing(torch.device("cuda"))
         return _from_torch(None, "cuda" if capturing else "cpu")
     check_generator("draw_key", generator)
@@ -105,7 +107,7 @@ def check_source(function: str, generator: Any, key: Any, rows: Sequence[int] | 
         listed = isinstance(generator, (list, tuple)) and rows is not None
         if listed and tuple(rows or ())[:1] != (len(generator),):
             needs = f"list one generator for each row of the shape {tuple(rows or ())}"
-            raise bad_value(function, "generator", needs, len(generator))
+            raise SourceMismatch(str(bad_value(function, "generator", needs, len(generator))))
     return key
 
 
@@ -139,6 +141,7 @@ def take_key(
     mapped = is_used or not (private.transforming() and private.vmap_forbids_randomness())
     capturing = cuda.is_capturing(device)
     if generator is None and key is None:
+        warn_of_default_source(function)
         # Only torch's CUDA generator moves on between the replays of a graph.
         return _from_torch(None, device if capturing else "cpu", mapped)
     key = check_source(function, generator, key, rows)

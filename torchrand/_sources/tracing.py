@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .._kernels.native import entry
 from .._operators.library import define_opaque, define_side_effect, library
-from .._torch import patches, private
+from .._torch import compiler, private
 
 
 def anchor() -> Tensor:
@@ -23,7 +23,8 @@ def anchor() -> Tensor:
 
 # A key from a torch generator is two integers of this range, under this mask, as it is in
 # csrc/ops/cpu.cpp. Offsets that are multiples of 8 keep a draw aligned to Philox's blocks.
-_KEY_RANGE, _KEY_MASK = (-(2**63), 2**63 - 1), -8
+# torchrand.enable knows our own calls by this range, and leaves them to torch.
+KEY_RANGE, _KEY_MASK = (-(2**63), 2**63 - 1), -8
 
 # Tensors, since torch takes longer to wrap a number than to compute with it.
 _MASK, _ONE_STEP = torch.tensor(_KEY_MASK, device="cpu"), torch.tensor([0, 1], device="cpu")
@@ -31,12 +32,13 @@ _MASK, _ONE_STEP = torch.tensor(_KEY_MASK, device="cpu"), torch.tensor([0, 1], d
 
 def random_key(generator: torch.Generator | None, device: Any, rows: Sequence[int] = ()) -> Tensor:
     with private.no_function_modes():  # torchrand.override would serve this call
-        key = torch.randint(*_KEY_RANGE, (*rows, 2), generator=generator, device=device)
+        key = torch.randint(*KEY_RANGE, (*rows, 2), generator=generator, device=device)
         return key & _KEY_MASK if entry.is_watched() else key.bitwise_and_(_MASK)
 
 
 def _fake_key(anchor: Tensor) -> Tensor:
-    patches.keep_order_in_inductor(_draw_key)
+    compiler.prove_trace_time()
+    compiler.keep_order_in_inductor(_draw_key)
     return anchor.new_empty((*anchor.shape[:-1], 2), dtype=torch.int64)
 
 
@@ -59,18 +61,21 @@ def compiled_default_key(mapped: bool) -> Tensor:
     """The key that eager code would draw at this point. Unless `mapped`, vmap does not see it."""
     if private.transforming():
         key = _draw_key(_probe() if mapped else anchor())
-    elif private.compiler_recomputes() and not private.exporting():
-        # In a checkpoint, the compiler restores torch's generator if it draws this again.
+    elif not compiler.recomputes() or private.exporting():
+        key = _anchored_key()
+    # In a checkpoint, the compiler restores torch's generator if it draws this again.
+    elif torch.compiler.is_dynamo_compiling():
         key = torch.utils.checkpoint.checkpoint(_anchored_key, use_reentrant=False)
     else:
         key = _anchored_key()
+        compiler.mark_as_checkpointed()
     _pin(key)
     return key
 
 
 def _probe() -> Tensor:
     """Under vmap it raises for randomness="error", and is batched only for "different"."""
-    return torch.ops.aten.rand.default((0,), device="cpu")
+    return torch.ops.aten.randint.low(*KEY_RANGE, (0,), device="cpu")
 
 
 def _draw_keys(info: Any, dims: Any, probe: Tensor) -> tuple[Tensor, int]:

@@ -1,0 +1,129 @@
+"""Under tr.enable, torch.compile gives eager's draws."""
+
+import os
+import random
+from functools import partial
+
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import assert_alike, assert_same, enabled, python, saved_bytes, with_gradient
+from stock_programs import CALLS, SEQUENCES, Noisy, X, seeded
+from torch.utils.checkpoint import checkpoint
+
+import torchrand as tr
+
+pytestmark = pytest.mark.filterwarnings("error:torchrand")
+whole = partial(torch.compile, fullgraph=True)
+
+
+def two_steps(function, *inputs):
+    torch.manual_seed(1)
+    return [with_gradient(function, x) for x in inputs], torch.get_rng_state()
+
+
+def assert_as_eager(function, *inputs, wrap=whole):
+    with enabled():
+        actual, expected = two_steps(wrap(function), *inputs), two_steps(function, *inputs)
+    torch.testing.assert_close(actual, expected)
+
+
+def test_every_stock_call():
+    def everything():
+        return [stock() for stock, _ in CALLS]
+
+    with enabled():
+        actual = seeded(torch.compile(everything, backend="aot_eager_decomp_partition"))
+        torch.testing.assert_close(actual, seeded(everything))
+
+
+def mixed(x):
+    y = F.dropout(x).sin() + F.dropout(x * 2) * torch.rand_like(x.mT).mT + torch.randn(x.shape[-1])
+    y = F.dropout1d(y) + torch.empty_like(x).uniform_() + torch.randint(9, x.shape)
+    y = y + F.gumbel_softmax(x) + torch.multinomial(x[0], 1) + torch.bernoulli(x)
+    return F.rrelu(y - 5, training=True)[torch.randperm(x.shape[0])]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_under_inductor(dynamic):
+    assert_as_eager(mixed, X, X[1:] if dynamic else X, wrap=partial(whole, dynamic=dynamic))
+
+
+@pytest.mark.parametrize("region", [None, partial(checkpoint, use_reentrant=False)])
+def test_a_model(region):
+    assert_as_eager(Noisy(region), SEQUENCES, SEQUENCES, wrap=partial(whole, backend="aot_eager"))
+
+
+def test_without_grad():
+    with enabled(), torch.inference_mode():
+        compiled = whole(mixed, backend="aot_eager_decomp_partition")
+        torch.testing.assert_close(seeded(partial(compiled, X)), seeded(partial(mixed, X)))
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TORCHRAND_TEST_GRAPHS", 4))))
+def test_random_graphs(seed):
+    """Twin draws, unused draws and late uses tempt the compiler to merge, drop and reorder."""
+    chance = random.Random(seed)
+    kinds = [
+        lambda a, b: F.dropout(a),
+        lambda a, b: a * torch.rand(a.shape).round(),
+        lambda a, b: a * 2 - F.dropout(b.detach() * 2, inplace=True),
+        lambda a, b: checkpoint(lambda x: F.dropout(x) * x, a, use_reentrant=False),
+        lambda a, b: tr.dropout_add(a, b),
+        lambda a, b: a - b,
+    ]
+    steps = [(chance.choice(kinds), chance.randrange(i), chance.randrange(i)) for i in range(1, 11)]
+    kept = chance.sample(range(1, 11), 4)
+
+    def graph(x):
+        values = [x]
+        for kind, i, j in steps:
+            values.append(kind(values[i], values[j]))
+        return torch.stack([x, *[values[i] for i in kept]])
+
+    with torch._functorch.config.patch(activation_memory_budget=(1, 0.3, 0, 0.3)[seed % 4]):
+        assert_as_eager(graph, X, X)
+
+
+def test_compiled_dropout_keeps_no_mask():
+    x = torch.ones(10_000, requires_grad=True)
+    with enabled():
+        compiled = whole(lambda x: F.dropout(x), backend="aot_eager")
+        assert saved_bytes(partial(compiled, x)) <= 16
+
+
+def test_switching_reaches_compiled_code_and_the_caches_on_disk():
+    program = """if True:
+        import threading, torch, torchrand as tr
+        compiled = torch.compile(lambda x: torch.nn.functional.dropout(x))
+        def is_served():
+            draws = []
+            for function in compiled, tr.dropout:
+                torch.manual_seed(0)
+                draws.append(function(torch.ones(99)))
+            print(torch.equal(*draws))
+        is_served()
+        tr.enable()
+        thread = threading.Thread(target=is_served)
+        thread.start(), thread.join()
+        tr.disable()
+        is_served()
+    """
+    result = python("-c", program)
+    assert result.stdout.split() == ["False", "True", "False"], result.stderr
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_program_keeps_atens_operators(strict):
+    model = Noisy()
+    with enabled():
+        program = torch.export.export(model, (SEQUENCES,), strict=strict)
+        for each in (program, program.run_decompositions()):
+            assert "torchrand" not in each.graph_module.code
+        assert_alike(*[seeded(partial(with_gradient, m, SEQUENCES)) for m in (program.module(), model)])
+
+
+def test_vmap_in_compiled_code():
+    mapped = torch.func.vmap(lambda x: F.dropout(x) + torch.rand(5), randomness="different")
+    with enabled():
+        assert_same(seeded(partial(whole(mapped), X)), seeded(partial(mapped, X)))

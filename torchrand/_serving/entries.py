@@ -1,0 +1,306 @@
+"""Stock PyTorch's random calls, each done by torchrand.
+
+An entry takes the arguments of a stock call that torch has parsed, and the generator to draw from. It returns None if the
+call draws nothing. It raises TypeError or ValueError, having changed nothing, if torchrand cannot
+make the draw or stock would refuse it. In all three cases stock's own function is called instead.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import init
+from .._arguments.dtypes import exact_range
+from .._arguments.errors import SourceMismatch
+from .._arguments.memory import is_parameter
+from .._arguments.numbers import PROBABILITY
+from .._functions import categorical, continuous, discrete, gumbel_softmax, permutations
+from .._functions.dropout import dropout
+from .._functions.gamma import dirichlet, gamma
+from .._functions.integers import RANDINT
+from .._sources.source import draw_key
+from .._torch import private
+from .leaving import call_stock
+
+Entry = Callable[..., Any]
+
+
+def as_stock_requires(holds: object) -> None:
+    """Hands the call to stock, for its own error, where torchrand would have accepted it."""
+    if not holds:
+        raise ValueError("torchrand expected stock to refuse its arguments")
+
+
+def _check_written(tensor: Tensor) -> None:
+    """Unlike torchrand, stock fills a Parameter only without grad."""
+    if tensor.requires_grad and torch.is_grad_enabled():
+        as_stock_requires(not is_parameter(tensor))
+
+
+def _into(out: Tensor | None, result: Tensor) -> Tensor:
+    if out is not None and out.shape != result.shape:
+        out.resize_(result.shape)
+    return result if out is None else out.copy_(result)
+
+
+def _check_out(out: Any, dtype: torch.dtype | None, *inputs: Any) -> None:
+    if out is not None:
+        tensors = [x for x in (out, *inputs) if isinstance(x, Tensor)]
+        as_stock_requires(dtype in (None, out.dtype))
+        as_stock_requires(all([x.device == out.device for x in tensors]))
+        as_stock_requires(not (torch.is_grad_enabled() and any([x.requires_grad for x in tensors])))
+
+
+# Fills in place.
+
+
+def uniform_(tensor: Tensor, low: Any = 0.0, high: Any = 1.0, *, generator: Any, **named: Any) -> Any:
+    _check_written(tensor)
+    if named:
+        low, high = named.get("from", low), named.get("to", high)
+    return continuous.UNIFORM.fill((low, high), tensor, generator, None, None)
+
+
+def normal_(tensor: Tensor, mean: Any = 0.0, std: Any = 1.0, *, generator: Any) -> Tensor:
+    _check_written(tensor)
+    return continuous.normal_(tensor, mean, std, generator=generator)
+
+
+def log_normal_(tensor: Tensor, mean: Any = 1.0, std: Any = 2.0, *, generator: Any) -> Tensor:
+    _check_written(tensor)
+    as_stock_requires(std != 0)
+    return continuous.log_normal_(tensor, mean, std, generator=generator)
+
+
+def cauchy_(tensor: Tensor, median: Any = 0.0, sigma: Any = 1.0, *, generator: Any) -> Tensor:
+    _check_written(tensor)
+    as_stock_requires(sigma != 0)
+    return continuous.cauchy_(tensor, median, sigma, generator=generator)
+
+
+def exponential_(tensor: Tensor, lambd: Any = 1.0, *, generator: Any) -> Tensor:
+    _check_written(tensor)
+    return continuous.exponential_(tensor, lambd, generator=generator)
+
+
+def geometric_(tensor: Tensor, p: Any, *, generator: Any) -> Tensor:
+    _check_written(tensor)
+    as_stock_requires(p != 1)
+    return discrete.geometric_(tensor, p, generator=generator)
+
+
+def bernoulli_(tensor: Tensor, p: Any = 0.5, *, generator: Any) -> Tensor:
+    _check_written(tensor)
+    if isinstance(p, Tensor):
+        as_stock_requires(p.is_floating_point())
+        p = p if p.requires_grad else p.detach()  # stock ignores its tangent
+    return discrete.bernoulli_(tensor, p, generator=generator)
+
+
+def random_(tensor: Tensor, *bounds: Any, generator: Any, **named: Any) -> Tensor:
+    if named or len(bounds) != 2:
+        given = [named.pop("from")] if "from" in named else []
+        given += [*bounds, named.pop("to")] if "to" in named else bounds
+        bounds = tuple([0, *(given or [None])][-2:])
+    low, high = bounds
+    _check_written(tensor)
+    high = exact_range(tensor.dtype)[1] + 1 if high is None else high
+    return RANDINT.fill((low, high), tensor, generator, None, None)
+
+
+# New tensors.
+
+
+def factory(ours: Entry) -> Entry:
+    """torch.rand and its kin."""
+
+    def entry(*args: Any, **kwargs: Any) -> Tensor:
+        _check_out(kwargs.get("out"), None)
+        return ours(*args, **kwargs)
+
+    return entry
+
+
+def normal(mean: Any, std: Any = 1.0, size: Any = None, *, out: Any = None, **rest: Any) -> Tensor:
+    _check_out(out, None, mean, std)
+    if size is not None:
+        if isinstance(mean, Tensor) or isinstance(std, Tensor):
+            mean, std = float(mean), float(std)
+        return continuous.normal(mean, std, size, out=out, **rest)
+    tensors = [x for x in (mean, std) if isinstance(x, Tensor)]
+    params = [x.detach() if isinstance(x, Tensor) else x for x in (mean, std)]
+    result = continuous.normal(*params, dtype=tensors[0].dtype, **rest)
+    if out is not None:
+        return torch.mul(result, 1, out=out)  # which, like stock, warns if it resizes
+    for tensor in tensors:  # stock's derivative is zero, not reparameterised
+        if tensor.requires_grad or private.in_forward_mode():
+            result = result + (tensor * 0).to(result.dtype)
+    return result
+
+
+def bernoulli(input: Tensor, p: Any = None, *, out: Any = None, generator: Any) -> Tensor:
+    as_stock_requires(p is not None or input.is_floating_point())
+    _check_out(out, None, input)
+    return _into(out, discrete.bernoulli(input, p=p, generator=generator))
+
+
+def poisson(input: Tensor, *, generator: Any) -> Tensor:
+    as_stock_requires(input.is_floating_point())
+    return discrete.poisson(input, generator=generator)
+
+
+def binomial(count: Tensor, prob: Tensor, *, generator: Any) -> Tensor:
+    as_stock_requires(count.is_floating_point() and count.dtype is prob.dtype)
+    return discrete.binomial(count, prob, generator=generator)
+
+
+def standard_gamma(input: Tensor, *, generator: Any) -> Tensor:
+    as_stock_requires(input.is_floating_point())
+    return gamma(input, generator=generator)
+
+
+def sample_dirichlet(input: Tensor, *, generator: Any) -> Tensor:
+    as_stock_requires(input.is_floating_point())
+    return dirichlet(input, generator=generator)
+
+
+def multinomial(
+    input: Tensor, num_samples: int, replacement: bool = False, *, out: Any = None, generator: Any
+) -> Tensor:
+    as_stock_requires(input.dim() <= 2 and num_samples != 0)
+    _check_out(out, torch.int64)
+    return _into(out, categorical.multinomial(input, num_samples, replacement, generator=generator))
+
+
+def randperm(n: int, *, out: Any = None, generator: Any, **rest: Any) -> Tensor:
+    if isinstance(generator, (list, tuple)):
+        raise SourceMismatch("torchrand: torch.randperm has no rows for a list of generators")
+    if out is not None:
+        _check_out(out, rest.get("dtype"))
+        rest = {**rest, "dtype": out.dtype, "device": out.device}
+    return _into(out, permutations.randperm(n, generator=generator, **rest))
+
+
+def relaxed_choice(
+    logits: Tensor, tau: Any = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1, **source: Any
+) -> Tensor:
+    """F.gumbel_softmax."""
+    if eps != 1e-10:  # for stock's warning
+        call_stock(torch.nn.functional.gumbel_softmax, torch.empty(0), eps=eps)
+    return gumbel_softmax.gumbel_softmax(logits, tau, hard, dim=dim, **source)
+
+
+# Layers.
+
+
+def dropping(ours: Entry, inplace: bool = False, channels: bool = False) -> Entry:
+    """torch.dropout and its kin."""
+
+    def entry(input: Tensor, p: float, train: bool, *, generator: Any) -> Tensor | None:
+        if not train:
+            return input if 0 <= p <= 1 else None
+        if p == 0 and not input.is_floating_point():
+            return None
+        mask = None
+        if channels:
+            as_stock_requires(input.dim() >= 2 or p == 0 or p == 1)
+            mask = [*input.shape[:2], *[1] * (input.dim() - 2)]
+        return ours(input, p, True, inplace, mask_shape=mask, generator=generator)
+
+    return entry
+
+
+def functional_dropout(ours: Entry, stock: Entry, by_default: bool) -> Entry:
+    """F.dropout and its kin. Those of channels check, and warn of, the number of dimensions."""
+    has_ranks = ours.__name__.endswith("d")
+
+    def entry(
+        input: Tensor, p: float = 0.5, training: bool = by_default, inplace: bool = False, **source: Any
+    ) -> Tensor | None:
+        if not training or (p == 0 and not input.is_floating_point()):
+            return None
+        result = ours(input, p, True, inplace, **source)
+        if has_ranks:
+            stock(input, p, False, inplace and p == 0)
+        return result
+
+    return entry
+
+
+def native_dropout(input: Tensor, p: float, train: bool | None, *, generator: Any) -> Any:
+    """Dropout that returns its mask too."""
+    if train is False:
+        return None
+    as_stock_requires(input.is_floating_point())
+    PROBABILITY.check("native_dropout", "p", p)
+    dropped, key = torch.empty_like(input, dtype=torch.bool), draw_key(generator)
+    result = dropout(input, p, key=key) if p else input.clone()
+    return result, discrete.bernoulli_(dropped, p, key=key).logical_not_()
+
+
+def _slopes(input: Tensor, lower: float, upper: float, generator: Any) -> Tensor:
+    slopes = continuous.uniform_(torch.empty_like(input), lower, upper, generator=generator)
+    return slopes.masked_fill(input > 0, 1)
+
+
+def rrelu(
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    inplace: bool = False,
+    *,
+    generator: Any,
+) -> Tensor | None:
+    if not training:
+        return None
+    if inplace:
+        _check_written(input)
+    slopes = _slopes(input, lower, upper, generator)
+    return input.mul_(slopes) if inplace else (input * slopes).contiguous()
+
+
+def rrelu_with_noise(inplace: bool) -> Entry:
+    """The kernel behind rrelu, which also writes the slopes that stock's backward reads."""
+
+    def entry(
+        input: Tensor,
+        noise: Tensor,
+        lower: float = 1 / 8,
+        upper: float = 1 / 3,
+        training: bool = False,
+        *,
+        out: Any = None,
+        generator: Any,
+    ) -> Tensor | None:
+        if not training:
+            return None
+        as_stock_requires(noise.shape == input.shape)
+        slopes = _slopes(input, lower, upper, generator)
+        noise.copy_(slopes)
+        return input.mul_(slopes) if inplace else _into(out, (input * slopes).contiguous())
+
+    return entry
+
+
+def pooling(stock: Entry, dims: int) -> Entry:
+    def entry(
+        input: Tensor, *args: Any, generator: Any, _random_samples: Any = None, **kwargs: Any
+    ) -> Any:
+        if _random_samples is None:
+            as_stock_requires(input.dim() in (dims + 1, dims + 2))
+            shape = math.prod(input.shape[: -dims - 1]), input.shape[-dims - 1], dims
+            _random_samples = continuous.uniform_(input.new_empty(shape), generator=generator)
+        return stock(input, *args, _random_samples=_random_samples, **kwargs)
+
+    return entry
+
+
+def kaiming_uniform_(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor | None:
+    init.kaiming_uniform_(tensor, *args, **kwargs)
+    return tensor if tensor.numel() else None  # stock warns of an empty one

@@ -1,0 +1,57 @@
+"""Leaving a call to stock PyTorch, and saying so."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._arguments.errors import SourceMismatch, Unavailable
+from .._arguments.tensors import has_kernels
+from .._arguments.warning import warn_once
+
+# What an entry raises for a call that is stock's to make, or to refuse.
+REFUSALS = TypeError, ValueError, Unavailable
+
+
+class _Thread(threading.local):
+    is_leaving = False  # whether it is inside a call that was left to stock
+
+
+thread = _Thread()
+
+
+def call_stock(stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Makes a call in which `enable` serves none of the steps."""
+    if torch.compiler.is_dynamo_compiling():
+        return stock(*args, **kwargs)
+    before, thread.is_leaving = thread.is_leaving, True
+    try:
+        return stock(*args, **kwargs)
+    finally:
+        thread.is_leaving = before
+
+
+def reason_for(refusal: Exception) -> str:
+    if isinstance(refusal, SourceMismatch):  # which is no fault of the stock call's
+        raise refusal
+    return "torchrand refuses its arguments" if torch.compiler.is_dynamo_compiling() else str(refusal)
+
+
+def warn_of_device(device: torch.device) -> None:
+    message = f"torchrand leaves the draws of {device.type} tensors to stock PyTorch: "
+    warn_once(device.type, message + "it has no kernels for them, as torchrand.info() shows", False)
+
+
+def leave(name: str, reason: str, stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Has stock make a draw, and warns of it. A call that is bad raises stock's own error."""
+    result = call_stock(stock, *args, **kwargs)
+    first = result[0] if isinstance(result, tuple) else result
+    if isinstance(first, Tensor) and not has_kernels(first.device):
+        warn_of_device(first.device)
+    elif isinstance(first, Tensor) and first.numel() > 0:
+        warn_once(name, f"torchrand leaves the draws of {name} to stock PyTorch: {reason}")
+    return result

@@ -1,0 +1,116 @@
+"""Serves the few stock calls whose Python code must be changed: see _torch/redirects.py.
+
+Once made, a change stays. It does what stock did whenever nothing is being served.
+"""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from .._sources.overrides import Override, innermost_override
+from .._torch import private
+from .._torch.redirects import redirect, redirect_dirichlet, redirect_dtensor_factories
+from .kernels import is_foreign
+from .leaving import thread
+from .table import DIRICHLET, SERVED, serve
+
+Function = Callable[..., Any]
+is_enabled = False
+
+
+def _is_enabled_for(tensor: object) -> bool:
+    if not is_enabled or not isinstance(tensor, Tensor) or private.exporting():
+        return False
+    return is_dynamo_compiling() or not (thread.is_leaving or is_foreign(tensor))
+
+
+def _override() -> Any:
+    return innermost_override() if private.in_function_mode() else None
+
+
+def _with_our_gradient(stock: Any) -> Any:
+    """Stock's backward for a Dirichlet is not finite at large concentrations."""
+
+    def apply(concentration: Tensor) -> Tensor:
+        override = _override()
+        if override is None and not _is_enabled_for(concentration):
+            return stock.apply(concentration)
+        generator = None if override is None else override.generator
+        return serve(DIRICHLET, "Dirichlet", stock.apply, (concentration,), {}, generator)
+
+    return types.SimpleNamespace(apply=apply)
+
+
+def _by_filling(stock: Function) -> Function:
+    """Stock draws each shard as a plain tensor, which from the default source would repeat."""
+
+    def make(factory: Function, *args: Any, requires_grad: bool, **kwargs: Any) -> Tensor:
+        if not is_enabled and _override() is None:
+            return stock(factory, *args, requires_grad=requires_grad, **kwargs)
+        result = stock(torch.empty, *args, requires_grad=False, **kwargs)
+        result = result.uniform_() if factory is torch.rand else result.normal_()
+        return result.requires_grad_(requires_grad)
+
+    return make
+
+
+def _asking(has_torch_function: Function) -> Function:
+    def asks(tensor: object) -> bool:
+        return has_torch_function(tensor) or (not is_dynamo_compiling() and _is_enabled_for(tensor))
+
+    return asks
+
+
+def _answering(handle_torch_function: Function) -> Function:
+    def answer(function: Function, tensors: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.overrides.has_torch_function(tensors):
+            return handle_torch_function(function, tensors, *args, **kwargs)
+        return serve(SERVED[function], function.__name__, function, args, kwargs, None)
+
+    return answer
+
+
+def _apart_from_overrides(has_torch_function: Function) -> Function:
+    def asks(tensors: Any) -> bool:
+        if is_dynamo_compiling() or not has_torch_function(tensors):
+            return has_torch_function(tensors)
+        modes = private.function_modes()
+        return not modes or not (
+            all(isinstance(mode, Override) for mode in modes)
+            and all(x is None or type(x) in (Tensor, torch.nn.Parameter) for x in tensors)
+        )
+
+    return asks
+
+
+@functools.cache
+def _prepare_distributions(feature: str) -> None:
+    redirect_dirichlet(feature, _with_our_gradient)
+    redirect_dtensor_factories(feature, _by_filling)
+
+
+def prepare_for_enable() -> None:
+    """Makes these functions ask us, as they would a mode. Their steps would give other values."""
+    feature = "torchrand.enable"
+    _prepare_distributions(feature)
+    for path, question in (
+        ("torch.nn.functional:gumbel_softmax", "has_torch_function_unary"),
+        ("torch.nn.init:kaiming_uniform_", "has_torch_function_variadic"),
+    ):
+        redirect(feature, path, "handle_torch_function", _answering)
+        redirect(feature, path, question, _asking)
+
+
+def prepare_for_override() -> None:
+    """Keeps the transformers' fast paths, which draw nothing, and which any mode would turn off."""
+    feature = "torchrand.override"
+    _prepare_distributions(feature)
+    for layer in ("TransformerEncoder", "TransformerEncoderLayer", "MultiheadAttention"):
+        redirect(feature, f"torch.nn:{layer}.forward", "has_torch_function", _apart_from_overrides)

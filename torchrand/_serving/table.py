@@ -1,0 +1,155 @@
+"""The one table of stock's random calls, behind `enable`, `override` and `patch`."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .. import init
+from .._functions import structured_dropout
+from .._functions.dropout import alpha_dropout, dropout
+from .._functions.factories import rand, rand_like, randn, randn_like
+from .._functions.integers import randint, randint_like
+from .._torch import dispatcher
+from . import entries
+from .attention import attention, unfused_attention
+from .leaving import REFUSALS, call_stock, leave, reason_for
+
+
+class Call(NamedTuple):
+    """An entry, and the names under which stock offers the same call.
+
+    `functions` are what a function mode sees. The rest are aten's operators, separated by spaces:
+    the `kernels` draw, the `wrappers` allocate and then call a kernel, and the `differentiable`
+    ones are served above autograd, so that their backward is torchrand's.
+    """
+
+    entry: entries.Entry
+    functions: tuple[Any, ...] = ()
+    kernels: str = ""
+    wrappers: str = ""
+    differentiable: str = ""
+    generator_at: int | None = None  # where it takes a torch.Generator by position
+
+
+def _overloads(name: str, overloads: str) -> str:
+    return " ".join(f"{name}.{each}".removesuffix(".default") for each in overloads.split())
+
+
+_FACTORY = "default generator out generator_out"
+ATTENTION = Call(attention, (F.scaled_dot_product_attention,))
+DIRICHLET = Call(
+    entries.sample_dirichlet, (dispatcher.sample_dirichlet,), "_sample_dirichlet", generator_at=1
+)
+UNFUSED_ATTENTION = Call(unfused_attention)
+
+TABLE = [
+    Call(entries.uniform_, (Tensor.uniform_,), "uniform_"),
+    Call(entries.normal_, (Tensor.normal_,), "normal_"),
+    Call(entries.log_normal_, (Tensor.log_normal_,), "log_normal_"),
+    Call(entries.cauchy_, (Tensor.cauchy_,), "cauchy_"),
+    Call(entries.exponential_, (Tensor.exponential_,), "exponential_"),
+    Call(entries.geometric_, (Tensor.geometric_,), "geometric_"),
+    Call(entries.bernoulli_, (Tensor.bernoulli_,), "bernoulli_.float bernoulli_.Tensor"),
+    Call(entries.random_, (Tensor.random_,), "random_ random_.to random_.from"),
+    Call(entries.factory(rand), (torch.rand,), wrappers=_overloads("rand", _FACTORY)),
+    Call(entries.factory(randn), (torch.randn,), wrappers=_overloads("randn", _FACTORY)),
+    Call(rand_like, (torch.rand_like,), wrappers="rand_like rand_like.generator"),
+    Call(randn_like, (torch.randn_like,), wrappers="randn_like randn_like.generator"),
+    Call(
+        entries.factory(randint),
+        (torch.randint,),
+        wrappers=_overloads("randint", f"{_FACTORY} low low_generator low_out low_generator_out"),
+    ),
+    Call(
+        randint_like,
+        (torch.randint_like,),
+        wrappers=_overloads(
+            "randint_like",
+            "default generator Tensor Tensor_generator low_dtype low_generator_dtype",
+        ),
+    ),
+    Call(
+        entries.randperm,
+        (torch.randperm,),
+        "randperm.generator_out",
+        "randperm randperm.generator randperm.out",
+    ),
+    Call(
+        entries.normal,
+        (torch.normal,),
+        _overloads("normal", "Tensor_float float_Tensor Tensor_Tensor ")
+        + " "
+        + _overloads("normal", "Tensor_float_out float_Tensor_out Tensor_Tensor_out"),
+        "normal.float_float normal.float_float_out",
+    ),
+    Call(
+        entries.bernoulli,
+        (torch.bernoulli, Tensor.bernoulli),
+        "bernoulli.out",
+        "bernoulli bernoulli.p bernoulli.Tensor",
+    ),
+    Call(entries.poisson, (torch.poisson,), "poisson", generator_at=1),
+    Call(entries.binomial, (torch.binomial,), "binomial", generator_at=2),
+    Call(entries.multinomial, (torch.multinomial, Tensor.multinomial), "multinomial multinomial.out"),
+    Call(
+        entries.standard_gamma,
+        (dispatcher.standard_gamma,),
+        differentiable="_standard_gamma",
+        generator_at=1,
+    ),
+    DIRICHLET,
+    ATTENTION,
+    Call(entries.relaxed_choice, (F.gumbel_softmax,)),
+    Call(entries.native_dropout, kernels="native_dropout"),
+    Call(entries.rrelu, (F.rrelu,)),
+    Call(entries.rrelu_with_noise(False), (), "rrelu_with_noise rrelu_with_noise.out", generator_at=5),
+    Call(entries.rrelu_with_noise(True), (), "rrelu_with_noise_", generator_at=5),
+]
+for _ours in (dropout, alpha_dropout):
+    for _prefix in ("", "feature_"):
+        for _suffix in ("", "_"):
+            _name = _prefix + _ours.__name__ + _suffix
+            _entry = entries.dropping(_ours, bool(_suffix), bool(_prefix))
+            TABLE.append(Call(_entry, (getattr(torch, _name),), differentiable=_name))
+
+# The rest are Python functions around those operators. A mode is off inside the call that it
+# handles, so it must know them too.
+for _ours in (
+    *(dropout, structured_dropout.dropout1d, structured_dropout.dropout2d),
+    *(structured_dropout.dropout3d, alpha_dropout, structured_dropout.feature_alpha_dropout),
+):
+    _stock = getattr(F, _ours.__name__)
+    _entry = entries.functional_dropout(_ours, _stock, "alpha" not in _ours.__name__)
+    TABLE.append(Call(_entry, (_stock,)))
+for _dims in (2, 3):
+    for _suffix in ("", "_with_indices"):
+        _stock = getattr(F, f"fractional_max_pool{_dims}d{_suffix}")
+        TABLE.append(Call(entries.pooling(_stock, _dims), (_stock,)))
+for _name in init.__all__:  # most never reach a mode, which sees the calls inside them instead
+    _entry = entries.kaiming_uniform_ if _name == "kaiming_uniform_" else getattr(init, _name)
+    TABLE.append(Call(_entry, (getattr(torch.nn.init, _name),)))
+
+SERVED = {function: call for call in TABLE for function in call.functions}
+
+
+def split_generator(call: Call, args: Any, kwargs: dict[str, Any], otherwise: Any) -> Any:
+    """The arguments for an entry, with the generator that the call names, or else `otherwise`."""
+    at = len(args) if call.generator_at is None else call.generator_at
+    named = args[at] if at < len(args) else kwargs.get("generator")
+    return args[:at], {**kwargs, "generator": otherwise if named is None else named}
+
+
+def serve(call: Call, name: str, stock: Any, args: Any, kwargs: Any, generator: Any) -> Any:
+    """Makes a stock call with its entry, or else with the function `stock`."""
+    own, keywords = split_generator(call, args, kwargs, generator)
+    try:
+        result = call.entry(*own, **keywords)
+    except REFUSALS as refusal:
+        reason = reason_for(refusal)
+    else:
+        return call_stock(stock, *args, **kwargs) if result is None else result
+    return leave(name, reason, stock, *args, **kwargs)

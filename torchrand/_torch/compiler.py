@@ -1,0 +1,134 @@
+"""What torchrand asks of torch's compiler, and the changes to it, each made when first needed."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import math
+from collections.abc import Collection
+from typing import Any
+
+import torch
+
+from . import private
+from .lookup import find, require, unsupported
+
+_COMPILING = "compiling a draw"
+_tracing_context = find(_COMPILING, "torch._guards:TracingContext.try_get")
+_HigherOrderOperator = find(
+    "torchrand.override in compiled code", "torch._ops:HigherOrderOperator"
+)
+
+
+def is_tracing() -> bool:
+    """Whether this thread is tracing for the compiler. torch 2.11's is_compiling omits autograd."""
+    return private.dispatch_modes() > 0 and _tracing_context() is not None
+
+
+def is_traced_region(function: object) -> bool:
+    """Whether it is a checkpoint, cond or the like, which Dynamo hands to a mode as one call."""
+    return isinstance(function, _HigherOrderOperator)
+
+
+@private.at_trace_time
+def recomputes() -> bool:
+    """Whether a memory budget lets backward recompute what forward computed."""
+    return require(_COMPILING, "torch._functorch.config:activation_memory_budget") < 1
+
+
+def mark_as_checkpointed() -> None:
+    """Tags the call that was last traced below Dynamo, as a checkpoint around it would."""
+    mode = private.proxy_mode()
+    if mode is not None:
+        node = next(reversed(mode.tracer.graph.nodes))
+        node.meta["recompute"] = torch.utils.checkpoint.CheckpointPolicy.PREFER_RECOMPUTE
+        node.meta.setdefault("ac_graph_id", 0)
+
+
+@private.at_trace_time
+def allow_writes_in_compiled_checkpoint(allowed: bool) -> bool:
+    """Sets whether the checkpoint that Dynamo meets next may rebind attributes. Gives the last."""
+    name = "skip_fwd_side_effects_in_bwd_under_checkpoint"
+    before = require("torchrand.checkpoint in compiled code", f"torch._dynamo.config:{name}")
+    setattr(torch._dynamo.config, name, allowed)
+    return before
+
+
+@functools.cache
+def prove_trace_time() -> None:
+    """Checks that private.at_trace_time still marks a function as Dynamo's own decorator does."""
+    ours, theirs = private.at_trace_time, torch.compiler.assume_constant_result
+    if not vars(theirs(lambda: None)).items() <= vars(ours(lambda: None)).items():
+        raise unsupported(_COMPILING, "assume_constant_result marks a function in another way")
+
+
+@functools.cache
+def keep_order_in_inductor(operator: object) -> None:
+    """Inductor reorders calls as it fuses, side effects or not. These go first, in order."""
+    feature = "compiling a draw from the default source"
+    scheduler = require(feature, "torch._inductor.scheduler:Scheduler")
+    # This follows the last pass that reorders.
+    finish = require(feature, "torch._inductor.scheduler:Scheduler.compute_last_usage")
+    emit = require(feature, "torch._inductor.scheduler:Scheduler.codegen")
+    state = require(feature, "torch._inductor.virtualized:V")
+
+    def calls(step: Any) -> bool:  # directly, or through the operator that saves torch's state
+        seen = getattr(step.node, "op_overload", None), *getattr(step.node, "constant_args", ())
+        return any(each is operator for each in seen)
+
+    def in_order(self: Any) -> None:
+        needed = {
+            name
+            for step in self.nodes
+            if calls(step)
+            for name in (step.get_name(), *step.ancestors)
+        }
+        self.nodes.sort(
+            key=lambda step: (
+                step.min_order if needed.intersection(step.get_operation_names()) else math.inf
+            )
+        )
+        finish(self)
+        self.torchrand_draws = [step.get_name() for step in self.nodes if calls(step)]
+
+    def proved(self: Any) -> Any:
+        """Refuses to emit a graph whose draws `in_order` did not find, or that were moved again."""
+        if any(node.target is operator for node in state.graph.graph.nodes):
+            ordered = getattr(self, "torchrand_draws", None)
+            if not ordered or ordered != [step.get_name() for step in self.nodes if calls(step)]:
+                raise unsupported(feature, "inductor's schedule cannot be kept in order")
+        return emit(self)
+
+    scheduler.compute_last_usage, scheduler.codegen = in_order, proved
+
+
+@functools.cache
+def count_no_memory_for(operator: object) -> None:
+    """Under a memory budget, torch 2.11 fails on the size of an operator that has no result."""
+    if torch.__version__ < (2, 13):  # type: ignore[operator]
+        module: Any = importlib.import_module("torch._functorch.partitioners")
+        size_of = module._size_of
+        module._size_of = lambda node: 0 if node.target is operator else size_of(node)
+
+
+def show_modes_under_dynamo(functions: Collection[Any]) -> None:
+    """Dynamo passes some calls, such as torch.rand_like, by a mode that eager would ask."""
+    feature = "torchrand.override"
+    shown = require(feature, "torch._dynamo.variables.torch:get_overridable_functions")
+    shown().update(functions)
+    if not shown().issuperset(functions):
+        raise unsupported(feature, "Dynamo's set of overridable functions cannot be added to")
+
+
+def tag_caches(tag: str) -> Any:
+    """Adds to the keys of the compiler's caches on disk. Returns a function that undoes it.
+
+    The setting is forced, since an assignment would reach this thread alone.
+    """
+    feature, config = "torchrand.enable", importlib.import_module("torch.compiler.config")
+    setting = require(feature, "torch.compiler.config:_config")["cache_key_tag"]
+    before, tagged = getattr(setting, "env_value_force", None), config.cache_key_tag + tag
+    setting.env_value_force = tagged
+    if config.cache_key_tag != tagged:
+        raise unsupported(feature, "the compiler's cache_key_tag cannot be forced")
+    return lambda: setattr(setting, "env_value_force", before)

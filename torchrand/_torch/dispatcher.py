@@ -1,0 +1,49 @@
+"""The private names of torch that serving stock's calls needs."""
+
+from __future__ import annotations
+
+import multiprocessing
+from typing import Any
+
+import torch
+
+from .lookup import find, needs, require, unsupported
+
+_ENABLE = "torchrand.enable"
+
+# What torch.distributions calls.
+standard_gamma = find("serving Gamma", "torch:_standard_gamma")
+sample_dirichlet = find("serving Dirichlet", "torch:_sample_dirichlet")
+
+# Whether a meta kernel is running for a fake tensor, and not for a tensor that is really meta.
+is_in_fake_kernel = find(_ENABLE, "torch._C:_meta_in_tls_dispatch_include")
+
+
+def has_kernel(operator: str, key: str) -> bool:
+    """Whether the operator exists in this torch, and a call of it would find a kernel at `key`."""
+    exists = require(_ENABLE, "torch._C:_dispatch_has_kernel")
+    computed = require(_ENABLE, "torch._C:_dispatch_has_computed_kernel_for_dispatch_key")
+    return exists(operator) and computed(operator, key)
+
+
+def key_of_device(device_type: str) -> str:
+    return require(_ENABLE, "torch._C:_dispatch_key_for_device")(device_type)
+
+
+@needs(
+    _ENABLE,
+    "torch._subclasses.fake_tensor:FakeTensor",
+    "torch._subclasses.functional_tensor:FunctionalTensor",
+)
+def is_traced_tensor(tensor: torch.Tensor) -> bool:
+    """Whether it is one of the subclasses with which the compiler traces a plain tensor."""
+    kinds = torch._subclasses
+    return isinstance(tensor, kinds.FakeTensor | kinds.functional_tensor.FunctionalTensor)
+
+
+def inherited_settings() -> dict[str, Any]:
+    """A dict that multiprocessing gives to each process that it starts, by pickle if it spawns."""
+    settings = getattr(multiprocessing.current_process(), "_config", None)
+    if not isinstance(settings, dict):
+        raise unsupported(_ENABLE, "multiprocessing has no settings for its children")
+    return settings

@@ -1,0 +1,72 @@
+"""Changes what a few of torch's Python functions call, where no mode or kernel could step in."""
+
+from __future__ import annotations
+
+import importlib.abc
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .lookup import require, unsupported
+
+
+def redirect(feature: str, path: str, name: str, replace: Callable[[Any], Any]) -> None:
+    """Makes the function at `path` use replace(original) where it says `name`.
+
+    The name is one of its globals, or else an attribute of torch.overrides. Only this function is
+    affected, and it stays the same object with the same source. So references that were taken
+    earlier follow, and TorchScript and Dynamo's tables of functions notice nothing.
+    """
+    function = require(feature, path)
+    code, new_name = function.__code__, f"_torchrand_{function.__name__}_{name}"
+    if new_name in code.co_names:
+        return
+    scope = function.__globals__ if name in function.__globals__ else vars(torch.overrides)
+    if name not in code.co_names or name not in scope:
+        raise unsupported(feature, f"{path.replace(':', '.')} does not use {name}")
+    scope[new_name] = replace(scope[name])
+    names = tuple(new_name if each == name else each for each in code.co_names)
+    function.__code__ = code.replace(co_names=names)
+
+
+class _Waiting(importlib.abc.MetaPathFinder):
+    """Calls `action` once `module` has been imported."""
+
+    def __init__(self, module: str, action: Callable[[], None]) -> None:
+        self.module, self.action = module, action
+
+    def find_spec(self, name: str, *_: Any, **__: Any) -> Any:
+        if name != self.module:
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        spec: Any = next(filter(None, (each.find_spec(name, *_, **__) for each in later)))
+        execute = spec.loader.exec_module
+
+        def execute_and_act(module: types.ModuleType) -> None:
+            execute(module)
+            self.action()
+
+        spec.loader.exec_module = execute_and_act
+        return spec
+
+
+def redirect_dtensor_factories(feature: str, replace: Callable[[Any], Any]) -> None:
+    """Redirects the helper of DTensor's rand and randn, without the second that its import takes."""
+    module = "torch.distributed.tensor"
+
+    def action() -> None:
+        for name in ("rand", "randn"):
+            redirect(feature, f"{module}:{name}", "_dtensor_init_helper", replace)
+
+    if module in sys.modules:
+        action()
+    else:
+        sys.meta_path.insert(0, _Waiting(module, action))
+
+
+def redirect_dirichlet(feature: str, replace: Callable[[Any], Any]) -> None:
+    """Redirects the autograd Function behind Dirichlet.rsample, and so behind Beta's."""
+    redirect(feature, "torch.distributions.dirichlet:Dirichlet.rsample", "_Dirichlet", replace)
