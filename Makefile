@@ -8,7 +8,7 @@ BIN := $(abspath $(VENV))/bin
 RUN := $(BIN)/python
 NATIVE := $(wildcard csrc/*/* tests/native/*)
 
-.PHONY: demo test bench cliffs battery gallery package-check build gpu-check cuda-check lint format clean
+.PHONY: demo test bench bench-models cliffs battery gallery package-check build gpu-check cuda-check lint format clean
 
 demo: build
 	$(RUN) examples/train.py
@@ -19,6 +19,9 @@ test: build
 
 bench: build
 	$(RUN) benchmarks/cpu.py $(ARGS)
+
+bench-models: build
+	$(RUN) benchmarks/models.py $(ARGS)
 
 cliffs: build
 	$(RUN) benchmarks/cliffs.py $(ARGS)

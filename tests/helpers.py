@@ -82,7 +82,9 @@ def enabled(**options):
         tr.disable()
 
 
-each_conversion = pytest.mark.parametrize("converted", [enabled, tr.override], ids=["enable", "override"])
+each_conversion = pytest.mark.parametrize(
+    "converted", [enabled, tr.override], ids=["enable", "override"]
+)
 
 
 def saved_bytes(function):

@@ -14,7 +14,6 @@ import torch
 import torch.autograd.forward_ad as forward_ad
 import torch.nn.functional as F
 from helpers import assert_same, enabled
-from torch import distributions as D
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
@@ -29,7 +28,9 @@ def describe(value):
     if value.layout is not torch.strided or value.is_nested:
         return type(value), value.layout, value.dtype, value.requires_grad
     # The stride of an axis of length 1 has no effect, and nor has any stride of an empty tensor.
-    strides = [s for s, n in zip(value.stride(), value.shape, strict=True) if n > 1 and value.numel()]
+    strides = [
+        s for s, n in zip(value.stride(), value.shape, strict=True) if n > 1 and value.numel()
+    ]
     return type(value), value.shape, value.dtype, value.device, strides, value.requires_grad
 
 

@@ -50,7 +50,9 @@ def test_switching():
     for _ in range(2):
         assert not tr.is_enabled()
         tr.enable(), tr.enable(), tr.enable(attention=True)
-        assert tr.is_enabled() and torch.equal(seeded(partial(torch.rand, 3)), seeded(partial(tr.rand, 3)))
+        assert tr.is_enabled() and torch.equal(
+            seeded(partial(torch.rand, 3)), seeded(partial(tr.rand, 3))
+        )
         tr.disable(), tr.disable()
         assert_same(seeded(partial(torch.rand, 3)), stock)
     with pytest.raises(TypeError, match="attention"):
@@ -102,7 +104,9 @@ def test_callers_in_cpp_are_reached():
     lstm, x = nn.LSTM(5, 5, 2, dropout=0.5), X
     first, second = (nn.LSTM(5, 5) for _ in range(2))
     for i, single in enumerate((first, second)):
-        single.load_state_dict({k[:-1] + "0": v for k, v in lstm.state_dict().items() if k[-1] == str(i)})
+        single.load_state_dict(
+            {k[:-1] + "0": v for k, v in lstm.state_dict().items() if k[-1] == str(i)}
+        )
     expected = seeded(lambda: second(tr.dropout(first(x)[0]))[0])
     with enabled():
         torch.testing.assert_close(seeded(lambda: lstm(x)[0]), expected)
@@ -135,7 +139,10 @@ def test_threads_are_served_and_never_share_a_key():
         barrier.wait()
         return [int(torch.randint(2**62, ())) for _ in range(500)]
 
-    expected, barrier = seeded(lambda: [int(tr.randint(2**62, ())) for _ in range(2000)]), threading.Barrier(4)
+    expected, barrier = (
+        seeded(lambda: [int(tr.randint(2**62, ())) for _ in range(2000)]),
+        threading.Barrier(4),
+    )
     with ThreadPoolExecutor(4) as pool, enabled():
         drawn = seeded(lambda: [x for part in pool.map(draws, range(4)) for x in part])
     assert sorted(drawn) == sorted(expected)
@@ -224,7 +231,9 @@ def test_other_transforms(transform):
 
     with enabled():
         ones = torch.ones(4, 5)
-        torch.testing.assert_close(seeded(partial(transform(function), ones)), seeded(partial(function, ones)))
+        torch.testing.assert_close(
+            seeded(partial(transform(function), ones)), seeded(partial(function, ones))
+        )
 
 
 def test_vmap_still_forbids_randomness():
@@ -249,7 +258,9 @@ def test_a_draw_that_is_left_to_stock_is_stocks():
     with enabled(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         assert torch.equal(seeded(partial(torch.randn, 3, dtype=torch.cfloat)), stock)
-    assert [(w.filename.endswith("stock_programs.py"), "of normal_" in str(w.message)) for w in caught] == [(True, True)]
+    assert [
+        (w.filename.endswith("stock_programs.py"), "of normal_" in str(w.message)) for w in caught
+    ] == [(True, True)]
 
 
 @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")

@@ -120,7 +120,9 @@ def test_an_exported_program_keeps_atens_operators(strict):
         program = torch.export.export(model, (SEQUENCES,), strict=strict)
         for each in (program, program.run_decompositions()):
             assert "torchrand" not in each.graph_module.code
-        assert_alike(*[seeded(partial(with_gradient, m, SEQUENCES)) for m in (program.module(), model)])
+        assert_alike(
+            *[seeded(partial(with_gradient, m, SEQUENCES)) for m in (program.module(), model)]
+        )
 
 
 def test_vmap_in_compiled_code():

@@ -1,5 +1,6 @@
 """tr.override and tr.patch, on stock calls and on models that know nothing of torchrand."""
 
+import contextlib
 import copy
 import inspect
 import io
@@ -10,13 +11,24 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_alike, assert_same, saved_bytes, stock_draws, with_gradient
+from helpers import (
+    assert_alike,
+    assert_mean,
+    assert_same,
+    each_conversion,
+    enabled,
+    python,
+    saved_bytes,
+    stock_draws,
+    with_gradient,
+)
 from stock_programs import CALLS, SEQUENCES, Noisy, Recompute, X, new, seeded
 from torch import distributions as D
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import torchrand as tr
+
 
 @pytest.fixture(autouse=True)
 def strict():
@@ -81,6 +93,118 @@ def test_a_draw_that_is_left_to_stock_is_warned_of_once(call):
         with pytest.warns(UserWarning, match="leaves the draws of"):
             call()
         call()
+
+
+def test_it_is_warned_of_at_each_place():
+    weights = torch.tensor([1.0, 0, 1, 0])
+    with tr.override(), pytest.warns(UserWarning, match="leaves the draws of") as caught:
+        for _ in range(2):
+            torch.multinomial(weights, 3)
+            torch.multinomial(weights, 3)
+            F.gumbel_softmax(X, tau=0)
+    assert [w.filename for w in caught] == [__file__] * 3
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: torch.rand(12, 3),
+        lambda: torch.rand(()),
+        lambda: F.dropout(X),
+        lambda: X[:, 0].multinomial(1),
+        lambda: torch.randperm(4),
+        lambda: D.Beta(X, X).rsample(),
+    ],
+)
+def test_a_list_of_generators_must_fit_the_draw(call):
+    state = torch.get_rng_state()
+    with tr.override(tr.Generator(0).split(4)), pytest.raises(ValueError, match="generator"):
+        call()
+    assert_same(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize(
+    "ours",
+    [
+        partial(tr.nn.Dropout(), X),
+        partial(tr.randn, 3),
+        tr.draw_key,
+        partial(torch.compile(tr.nn.Dropout(), fullgraph=True, backend="eager"), X),
+    ],
+)
+def test_torchrands_own_call_says_that_it_ignores_the_generator(ours):
+    expected = seeded(ours)
+    with tr.override(tr.Generator(0)):
+        with tr.override():
+            assert_same(seeded(ours), expected)
+            torch.rand(3)
+        tr.randn(3, key=tr.key(0))
+        with pytest.warns(UserWarning, match="that generator as generator="):
+            assert_same(seeded(ours), expected)
+
+
+@each_conversion
+@pytest.mark.skipif(tr.info()["cuda"] == "ready", reason="this build has the kernels")
+def test_a_device_without_kernels_keeps_stocks_draws(converted):
+    with torch._subclasses.FakeTensorMode(), converted(), pytest.warns(UserWarning) as caught:
+        x = torch.empty(3, 4, device="cuda")
+        for result in x.normal_(), F.dropout(x), torch.rand(3, 4, device="cuda"):
+            assert result.shape == x.shape and result.is_cuda
+    assert ["no kernels" in str(w.message) for w in caught] == [True]
+
+
+@each_conversion
+def test_a_betas_samples_have_a_density(converted):
+    beta = D.Beta(0.2, 0.2)
+    with converted():
+        assert beta.log_prob(beta.sample((100_000,))).isfinite().all()
+
+
+@each_conversion
+def test_distributions_get_our_gradients(converted):
+    a = torch.full((100_000,), 66000.0, requires_grad=True)
+    small = torch.full((1000, 2), 1e-3, requires_grad=True)
+    with converted():
+        draws = D.Beta(a, 1.25).rsample(), seeded(D.Dirichlet(small).rsample)[:, 0]
+        gammas = seeded(D.Gamma(small, 1.0).rsample)
+    (gradient,) = torch.autograd.grad(draws[0].sum(), a)
+    assert gradient.isfinite().all()
+    assert_mean(gradient, 1.25 / 66001.25**2)  # the derivative of the mean, a / (a + b)
+    for stock, ours in [
+        (draws[1], seeded(partial(tr.dirichlet, small))[:, 0]),
+        (gammas, seeded(partial(tr.gamma, small))),
+    ]:
+        assert_same(*[torch.autograd.grad(y.sum(), small)[0] for y in (stock, ours)])
+
+
+def test_a_dirichlet_takes_the_generator_in_compiled_code_too():
+    def draw(x):
+        with tr.override(g):
+            return D.Dirichlet(x, validate_args=False).rsample()
+
+    g, expected = tr.Generator(4), with_gradient(partial(tr.dirichlet, key=tr.key(4)), X)
+    assert_alike(with_gradient(torch.compile(draw, fullgraph=True, backend="eager"), X), expected)
+
+
+@pytest.mark.parametrize("how", [enabled, tr.override, "patch"])
+def test_the_encoders_fast_path_is_kept(how):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    model = nn.TransformerEncoder(layer, 2).eval()
+    padding = torch.arange(5) >= torch.tensor([[5], [3], [2]])
+
+    @torch.no_grad()
+    def run():
+        nested = torch.nested.nested_tensor([SEQUENCES[0], SEQUENCES[1, :2]])
+        attended = model.layers[0].self_attn(nested, nested, nested, need_weights=False)[0]
+        padded = [x.to_padded_tensor(0) for x in (model(nested), attended)]
+        return torch.cat([model(SEQUENCES, src_key_padding_mask=padding), *padded])
+
+    expected = run()
+    assert not expected[:3][padding].any()
+    if how == "patch":
+        tr.patch(model)
+    with contextlib.nullcontext() if how == "patch" else how():
+        assert_same(run(), expected)
 
 
 def test_bad_calls_get_stocks_error():
@@ -154,6 +278,41 @@ def test_a_patched_model_has_no_stock_draw_until_it_is_undone():
     assert not any("forward" in vars(module) for module in model.modules())
 
 
+def test_a_patch_is_undone_beneath_another_librarys_wrapper():
+    model = Noisy()
+    before, handle = seeded_run(model), tr.patch(model, tr.Generator(0))
+    model.forward = partial(model.forward, scale=1.0)
+    handle.undo()
+    for each in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert isinstance(each.forward, partial)
+        assert_alike(seeded_run(each), before)
+
+
+def test_the_composable_checkpoint_is_served_whenever_it_was_imported():
+    program = """if True:
+        import torch, torchrand as tr
+        from torch.distributed._composable import checkpoint
+        class Layer(torch.nn.Module):
+            def forward(self, x):
+                return torch.nn.functional.dropout(x) * x
+        x = torch.ones(1000, requires_grad=True)
+        with tr.override():
+            y = checkpoint(Layer())(x)
+        y.sum().backward()
+        assert torch.equal(x.grad, 2 * y)
+    """
+    result = python("-c", program)
+    assert result.returncode == 0, result.stderr
+
+
+def test_another_librarys_checkpoint_around_a_patched_module():
+    model = nn.Dropout()
+    tr.patch(model)
+    x = torch.ones(1000, requires_grad=True)
+    y = Recompute.apply(model, x)
+    assert_same(torch.autograd.grad(y.sum(), x)[0], y)
+
+
 def test_evaluation_and_failure_leave_no_trace():
     model = Noisy().eval().encoder
     expected = model(SEQUENCES)
@@ -223,6 +382,32 @@ def test_override_inside_and_around_compiled_code():
     assert_alike(seeded_run(torch.compile(inside, fullgraph=True)), expected)
     with tr.override():
         assert_alike(seeded_run(torch.compile(stock, fullgraph=True)), expected)
+
+
+@pytest.mark.parametrize("own", [False, True], ids=["default", "generator"])
+def test_override_around_compiled_code_that_checkpoints(own):
+    def stock(x):
+        region = tr.checkpoint if own else checkpoint
+        return region(lambda x: F.dropout(x).sin(), x, use_reentrant=False)
+
+    runs = []
+    for function in (stock, torch.compile(stock, fullgraph=True, backend="aot_eager")):
+        with tr.override(tr.Generator(0) if own else None):
+            runs.append(seeded_run(function))
+        assert not torch.overrides.has_torch_function((X,)), "the mode outlived its block"
+    assert_alike(*runs)
+
+
+def test_a_subclass_is_kept_in_compiled_code_too():
+    class Marked(torch.Tensor):
+        pass
+
+    x, g = X.as_subclass(Marked), tr.Generator(4)
+    for function in (F.dropout, torch.compile(lambda x: F.dropout(x), backend="eager")):
+        with tr.override(g.manual_seed(4)):
+            result = function(x)
+        assert type(result) is Marked
+        assert_same(result, tr.dropout(X, key=tr.key(4)))
 
 
 def test_a_patched_model_exports():

@@ -1,4 +1,4 @@
-"""Each private name of torch that torchrand/_torch/private.py uses still means what it did.
+"""Each private name of torch that torchrand/_torch uses still means what it did.
 
 Names that are not here fail loudly in the tests of their features.
 """
@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 import torchrand as tr
 from torchrand._kernels.native import entry
-from torchrand._torch import private
+from torchrand._torch import checkpoints, compiler, private
 
 
 def test_no_other_module_uses_one():
@@ -46,7 +46,7 @@ def inside_vmap(question):
         (lambda: private.is_special(torch.ones(1)), Watching),
         (private.function_modes, tr.override),
         (
-            private.compiler_recomputes,
+            compiler.recomputes,
             lambda: torch._functorch.config.patch(activation_memory_budget=0.5),
         ),
     ],
@@ -73,7 +73,7 @@ def test_transforms_and_tracing_are_seen():
 def test_recomputation_is_seen(reentrant):
     seen, x = [], torch.ones(1, requires_grad=True)
     checkpoint(
-        lambda x: seen.append(private.recomputing()) or x.sin(), x, use_reentrant=reentrant
+        lambda x: seen.append(checkpoints.recomputing()) or x.sin(), x, use_reentrant=reentrant
     ).backward()
     assert seen == [False, True]
 

@@ -86,8 +86,8 @@ class Torch {
                     device);
   }
 
-  // Under torchrand.enable, aten::random_ leads to Python and not to torch's generator. Default keys
-  // then come from `kernel`, which is torch's own. None restores the usual way.
+  // Under torchrand.enable, aten::random_ leads to Python and not to torch's generator. Default
+  // keys then come from `kernel`, which is torch's own. None restores the usual way.
   void use_key_kernel(PyObject* kernel) {
     Py_XDECREF(std::exchange(key_kernel_, kernel == Py_None ? nullptr : Py_NewRef(kernel)));
   }

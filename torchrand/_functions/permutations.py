@@ -38,13 +38,13 @@ from .integers import RANDINT
 from .slices import take_slices
 
 _INDEX_DTYPES = (*INTEGER, *FLOATING)
-_PERMUTE = Sampler("permute", _INDEX_DTYPES)
+PERMUTE = Sampler("permute", _INDEX_DTYPES)
 _PICK = Sampler("pick", (*REAL, *FLOAT8), (*REAL, *FLOAT8))
 
 
 def _run(out: Tensor, key: Key, n: int, *_: object) -> None:
     if out.is_cpu:
-        launch(_PERMUTE, out, key, (n,))
+        launch(PERMUTE, out, key, (n,))
     elif not out.is_meta:
         gpu_rows.permute(out, key, n)
 
@@ -73,7 +73,7 @@ def _permute(
     """The first `count` values of a permutation of n for each key, from unchecked arguments."""
     if not is_dynamo_compiling():
         result = entry.draw(
-            _PERMUTE, NO_RECORD, None, (count,), dtype, device, (n,), None, window, generator, key
+            PERMUTE, NO_RECORD, None, (count,), dtype, device, (n,), None, window, generator, key
         )
         if result is not None:
             return result

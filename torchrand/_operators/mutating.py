@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
 from .._arguments.memory import check_may_change, is_parameter, is_recorded
 from .._torch import private
+from .library import library
 from .operator import Operator
 
 
@@ -42,12 +42,14 @@ class MutatingOperator(Operator):
             check=check,
             derivative=self._derivative,
         )
+        library.impl(name, self._functional_kernel, "Functionalize")
 
-    def __call__(self, *args: Any) -> None:
-        if not is_dynamo_compiling() and private.transforming() and private.is_functional(args[0]):
-            args[0].copy_(self.pure(*self.translate(*args)))  # functionalize knows only this write
-        else:
-            super().__call__(*args)
+    def _functional_kernel(self, *args: Any) -> None:
+        """A traced graph holds the pure operator and a copy, which the compiler mostly removes.
+
+        Inductor's fusion can move a reader ahead of an opaque operator that writes in place.
+        """
+        args[0].copy_(self.pure.overload(*self.translate(*self._complete(args))))
 
     def compute(self, *args: Any) -> None:
         check_may_change(self.name, args[0], False)

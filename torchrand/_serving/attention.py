@@ -13,6 +13,9 @@ from .._functions.dropout import dropout
 from .._torch import private
 from .entries import as_stock_requires
 
+# Why attention off the CPU is left to stock, unless it is asked for.
+FUSED = "attention=True serves them, without the fused kernel"
+
 
 def _autocast_dtype(tensor: Tensor) -> torch.dtype:
     """The dtype in which stock's kernel would be given this tensor."""
@@ -34,7 +37,9 @@ def _check(query: Tensor, key: Tensor, value: Tensor, mask: Any, causal: bool, g
         as_stock_requires(not gqa or (x.shape[-3] > 0 and query.shape[-3] % x.shape[-3] == 0))
     as_stock_requires(query.shape[-1] == key.shape[-1] and key.shape[-2] == value.shape[-2])
     if mask is not None:
-        as_stock_requires(not causal and _autocast_dtype(mask) in (torch.bool, torch.float32, dtype))
+        as_stock_requires(
+            not causal and _autocast_dtype(mask) in (torch.bool, torch.float32, dtype)
+        )
 
 
 def attention(
@@ -67,11 +72,13 @@ def attention(
         scores = (query * scale) @ key.mT
         if is_causal:
             seen = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).tril()
-            scores = scores + _additive(seen, scores.dtype)
+            scores += _additive(seen, scores.dtype)
         if attn_mask is not None:
             check_broadcasts("attention", "attn_mask", attn_mask.shape, scores.shape)
             scores = scores + _additive(attn_mask, scores.dtype)
-        weights = dropout(private.safe_softmax(scores, -1), dropout_p, generator=generator)
+        # Only a given mask can hide a whole row, and looking for one takes three more passes.
+        softmax = torch.softmax if attn_mask is None else private.safe_softmax
+        weights = dropout(softmax(scores, -1), dropout_p, generator=generator)
         return (weights @ value).to(result)
 
 

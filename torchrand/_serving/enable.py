@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import sys
 import threading
 import warnings
 from typing import Any
@@ -15,7 +14,7 @@ from .._arguments.numbers import check_flag
 from .._kernels.native import entry
 from .._torch import compiler, dispatcher
 from .._version import __version__
-from . import kernels, python_calls
+from . import python_calls, registration
 
 
 class _Inherited:
@@ -33,32 +32,28 @@ def _inherit(attention: bool) -> _Inherited:
     return _Inherited(attention)
 
 
-def _forget_compiled_code() -> None:
-    if "torch._dynamo" in sys.modules:
-        torch.compiler.reset()
-
-
 def _switch_on(attention: bool, undo: contextlib.ExitStack) -> None:
     python_calls.prepare_for_enable()
-    undo.callback(_forget_compiled_code)
+    undo.callback(compiler.forget_compiled_code)
     undo.callback(compiler.tag_caches(f"+torchrand {__version__}, {attention=}"))
 
     settings = dispatcher.inherited_settings()
     settings["torchrand"] = _Inherited(attention)
     undo.callback(lambda: dispatcher.inherited_settings().pop("torchrand", None))
 
-    entry.use_key_kernel(functools.partial(*kernels.stock_kernel("random_.from", "CPU")))
+    random_ = registration.stock_kernel("random_.from", "CPU")
+    entry.use_key_kernel(functools.partial(random_, registration.key_set("CPU")))
     undo.callback(entry.use_key_kernel, None)
 
     held = [torch.library.Library("aten", "IMPL")]  # whose kernels go when it does
     undo.callback(held.clear)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        kernels.register(held[0], attention)
+        registration.register(held[0], attention)
 
     python_calls.is_enabled = True
     undo.callback(setattr, python_calls, "is_enabled", False)
-    _forget_compiled_code()
+    compiler.forget_compiled_code()
 
 
 _lock = threading.RLock()

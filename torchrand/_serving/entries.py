@@ -1,8 +1,9 @@
 """Stock PyTorch's random calls, each done by torchrand.
 
-An entry takes the arguments of a stock call that torch has parsed, and the generator to draw from. It returns None if the
-call draws nothing. It raises TypeError or ValueError, having changed nothing, if torchrand cannot
-make the draw or stock would refuse it. In all three cases stock's own function is called instead.
+An entry takes the arguments of a stock call that torch has parsed, and the generator to draw from.
+It returns None if the call draws nothing. It raises TypeError or ValueError, having changed
+nothing, if torchrand cannot make the draw or stock would refuse it. In each of these cases,
+stock's own function is called instead.
 """
 
 from __future__ import annotations
@@ -59,7 +60,9 @@ def _check_out(out: Any, dtype: torch.dtype | None, *inputs: Any) -> None:
 # Fills in place.
 
 
-def uniform_(tensor: Tensor, low: Any = 0.0, high: Any = 1.0, *, generator: Any, **named: Any) -> Any:
+def uniform_(
+    tensor: Tensor, low: Any = 0.0, high: Any = 1.0, *, generator: Any, **named: Any
+) -> Any:
     _check_written(tensor)
     if named:
         low, high = named.get("from", low), named.get("to", high)
@@ -187,7 +190,12 @@ def randperm(n: int, *, out: Any = None, generator: Any, **rest: Any) -> Tensor:
 
 
 def relaxed_choice(
-    logits: Tensor, tau: Any = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1, **source: Any
+    logits: Tensor,
+    tau: Any = 1,
+    hard: bool = False,
+    eps: float = 1e-10,
+    dim: int = -1,
+    **source: Any,
 ) -> Tensor:
     """F.gumbel_softmax."""
     if eps != 1e-10:  # for stock's warning
@@ -220,7 +228,11 @@ def functional_dropout(ours: Entry, stock: Entry, by_default: bool) -> Entry:
     has_ranks = ours.__name__.endswith("d")
 
     def entry(
-        input: Tensor, p: float = 0.5, training: bool = by_default, inplace: bool = False, **source: Any
+        input: Tensor,
+        p: float = 0.5,
+        training: bool = by_default,
+        inplace: bool = False,
+        **source: Any,
     ) -> Tensor | None:
         if not training or (p == 0 and not input.is_floating_point()):
             return None

@@ -1,37 +1,30 @@
-"""The kernels through which `enable` serves aten's random operators.
-
-The dispatcher tries its keys from the top, and a call is served at the first of these that it meets:
-
-1. The keys of torch.func, of subclasses and of the compiler's tracing. Below them a draw would
-   already have been split into shards, batched, or turned into inductor's own generator.
-2. Autocast and autograd, for the operators whose backward must be torchrand's.
-3. The device's key. By then stock has parsed the call, allocated its result and recorded it.
-
-docs/architecture.md says more.
-"""
+"""The kernels through which `enable` serves aten, wherever registration.py places them."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .._arguments.memory import is_recorded
 from .._arguments.tensors import PLAIN_TYPES, has_kernels
 from .._elementwise.dtensor import is_dtensor
 from .._elementwise.jagged import is_jagged
 from .._sources.replay import trusting
 from .._sources.tracing import KEY_RANGE
 from .._torch import compiler, dispatcher, private
-from .leaving import REFUSALS, call_stock, leave, reason_for, thread, warn_of_device
-from .table import ATTENTION, TABLE, UNFUSED_ATTENTION, Call, split_generator
+from .attention import FUSED
+from .leaving import call_stock, leave, thread, warn_of_device
+from .table import Call, named_generator, serve
 
 Kernel = Callable[..., Any]
 # maker(call, name, stock) makes a kernel. It and `stock` take the dispatcher's key set first.
 Maker = Callable[[Call, str, Kernel], Kernel]
+_NOTHING = contextlib.nullcontext()
 
 
 def _tensors(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
@@ -48,26 +41,19 @@ def is_foreign(tensor: Tensor) -> bool:
 def _serve(call: Call, name: str, stock: Kernel, keys: Any, args: Any, kwargs: Any) -> Any:
     if thread.is_leaving:
         return stock(keys, *args, **kwargs)
-    try:
-        if not kwargs and call.generator_at is None:
-            result = call.entry(*args, generator=None)
-        else:
-            own, keywords = split_generator(call, args, kwargs, None)
-            with trusting(keywords["generator"]):
-                result = call.entry(*own, **keywords)
-    except REFUSALS as refusal:
-        reason = reason_for(refusal)
-    else:
-        return stock(keys, *args, **kwargs) if result is None else result
-    return leave(name, reason, stock, keys, *args, **kwargs)
+    named = named_generator(call, args, kwargs)
+    with _NOTHING if named is None else trusting(named):
+        return serve(call, name, functools.partial(stock, keys), args, kwargs, None)
 
 
 def _draws_a_key(args: tuple[Any, ...]) -> bool:
     """Whether it is torchrand's own call of randint or random_."""
-    return any(type(a) is type(b) is int and (a, b) == KEY_RANGE for a, b in zip(args, args[1:3]))
+    return tuple([arg for arg in args if type(arg) is int]) == KEY_RANGE
 
 
-def _at_top(call: Call, name: str, stock: Kernel) -> Kernel:
+def at_top(call: Call, name: str, stock: Kernel) -> Kernel:
+    """Serves what would be batched, sharded or compiled further down, and passes the rest on."""
+
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         tensors = _tensors(args, kwargs)
         if private.exporting() or _draws_a_key(args):  # an exported program keeps aten's operators
@@ -84,7 +70,9 @@ def _at_top(call: Call, name: str, stock: Kernel) -> Kernel:
     return kernel
 
 
-def _above_autograd(call: Call, name: str, stock: Kernel) -> Kernel:
+def above_autograd(call: Call, name: str, stock: Kernel) -> Kernel:
+    """Serves a call so that its backward is torchrand's."""
+
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         if type(args[0]) not in PLAIN_TYPES and is_foreign(args[0]):
             return stock(keys, *args, **kwargs)
@@ -93,28 +81,22 @@ def _above_autograd(call: Call, name: str, stock: Kernel) -> Kernel:
     return kernel
 
 
-def _at_device(call: Call, name: str, stock: Kernel, keys: Any) -> Kernel:
+def at_device(call: Call, name: str, stock: Kernel, keys: Any) -> Kernel:
     """Unlike the others it is given no key set, which would cost a small draw a tenth more."""
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
-        is_recorded = private.in_forward_mode()
-        for arg in args:
-            if type(arg) is not float and isinstance(arg, Tensor) and arg.requires_grad:
-                is_recorded = True
-        if not is_recorded:
+        if _draws_a_key(args):
+            return stock(keys, *args, **kwargs)
+        if not (private.in_forward_mode() or is_recorded(args)):
             return _serve(call, name, stock, keys, args, kwargs)
         # Stock's autograd has recorded this call, so ours must not.
         with torch.no_grad(), private.forward_grad(False):
             return _serve(call, name, stock, keys, args, kwargs)
 
-    def passing_keys(*args: Any, **kwargs: Any) -> Any:
-        is_key = args[1:] == KEY_RANGE
-        return stock(keys, *args, **kwargs) if is_key else kernel(*args, **kwargs)
-
-    return passing_keys if name == "random_" else kernel
+    return kernel
 
 
-def _on_meta(call: Call, name: str, stock: Kernel) -> Kernel:
+def on_meta(call: Call, name: str, stock: Kernel) -> Kernel:
     """A meta tensor moves the generator, so that later draws do not depend on where it was."""
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
@@ -125,7 +107,7 @@ def _on_meta(call: Call, name: str, stock: Kernel) -> Kernel:
     return kernel
 
 
-def _attention_on_request(maker: Maker, is_requested: bool) -> Maker:
+def attention_on_request(maker: Maker, is_requested: bool) -> Maker:
     """Off the CPU, serving attention costs its fused kernel."""
 
     def make(call: Call, name: str, stock: Kernel) -> Kernel:
@@ -136,76 +118,13 @@ def _attention_on_request(maker: Maker, is_requested: bool) -> Maker:
                 return stock(keys, *args, **kwargs)
             if is_requested or args[0].is_cpu:
                 return served(keys, *args, **kwargs)
-            return leave(name, ATTENTION_IS_FUSED, stock, keys, *args, **kwargs)
+            return leave(name, FUSED, stock, keys, *args, **kwargs)
 
         return kernel
 
     return make
 
 
-ATTENTION_IS_FUSED = "attention=True serves them, without the fused kernel"
-
-
-def _warning(_: object, name: str, stock: Kernel) -> Kernel:
+def warning(_: object, name: str, stock: Kernel) -> Kernel:
+    """For an operator whose draws cannot be served."""
     return functools.partial(leave, name, "they are inside its kernel", stock)
-
-
-def _device_keys() -> list[str]:
-    """An accelerator that has no kernels here is included, so that its draws are warned of."""
-    accelerator = torch.accelerator.current_accelerator()
-    others = [] if accelerator is None else [dispatcher.key_of_device(accelerator.type)]
-    return list(dict.fromkeys(["CPU", "CUDA", *others]))
-
-
-def _meta_key(operator: str) -> str:
-    """Factories skip autograd. Fake tensors, which we leave alone, skip it on the meta device."""
-    is_factory = re.fullmatch(r"(rand(?!om)|normal.float_float).*(?<!out)", operator)
-    return "Meta" if is_factory else "AutogradMeta"
-
-
-def _places(attention: bool) -> Iterator[tuple[Call, str, list[str], Maker | None]]:
-    """Each operator with dispatch keys and the maker of its kernel there, or None for a device's."""
-    top, devices = ["FuncTorchDynamicLayerFrontMode", "PythonTLSSnapshot"], _device_keys()
-    # Inference mode skips autograd's keys, so those kernels are at the device's key too.
-    autograd = [prefix + device for device in devices for prefix in ("Autograd", "")]
-    for call in TABLE:
-        for operator in call.kernels.split():
-            yield call, operator, devices, None
-        for operator in call.differentiable.split():
-            yield call, operator, autograd, _above_autograd
-        for operator in f"{call.kernels} {call.wrappers} {call.differentiable}".split():
-            yield call, operator, top, _at_top
-            yield call, operator, [_meta_key(operator)], _on_meta
-
-    # On the CPU, attention with no dropout reaches no kernel of ours, unless autocast is on.
-    yield UNFUSED_ATTENTION, "_scaled_dot_product_attention_math", autograd[:2], _above_autograd
-    fused = [*[f"Autocast{device}" for device in devices], *autograd[2:], "AutogradMeta"]
-    for keys, maker in (top, _at_top), (fused, _above_autograd):
-        operator = "scaled_dot_product_attention"
-        yield ATTENTION, operator, keys, _attention_on_request(maker, attention)
-    # A GPU's recurrent layers call this when they have dropout.
-    yield ATTENTION, "_cudnn_init_dropout_state", ["CUDA"], _warning
-
-
-def stock_kernel(operator: str, key: str) -> tuple[Kernel, Any]:
-    """The kernel that is now at this key, and a key set to call it with."""
-    keys = torch.DispatchKeySet(getattr(torch.DispatchKey, key))
-    return torch.library.get_kernel(f"aten::{operator}", key).call_boxed, keys
-
-
-def register(library: torch.library.Library, attention: bool) -> None:
-    """Puts our kernels over stock's, for as long as the library lives."""
-    made = []
-    # Every kernel of stock's is fetched first, since one of ours can hide a composite.
-    for call, operator, keys, maker in _places(attention):
-        name = operator.partition(".")[0]
-        for key in keys:
-            if dispatcher.has_kernel(f"aten::{operator}", key):
-                if maker is None:
-                    kernel = _at_device(call, name, *stock_kernel(operator, key))
-                else:
-                    stock = torch.library.get_kernel(f"aten::{operator}", key).call_boxed
-                    kernel = maker(call, name, stock)
-                made.append((operator, kernel, key, maker is not None))
-    for operator, kernel, key, with_keyset in made:
-        library.impl(operator, kernel, key, with_keyset=with_keyset, allow_override=True)

@@ -38,7 +38,9 @@ def call_stock(stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 def reason_for(refusal: Exception) -> str:
     if isinstance(refusal, SourceMismatch):  # which is no fault of the stock call's
         raise refusal
-    return "torchrand refuses its arguments" if torch.compiler.is_dynamo_compiling() else str(refusal)
+    return (
+        "torchrand refuses its arguments" if torch.compiler.is_dynamo_compiling() else str(refusal)
+    )
 
 
 def warn_of_device(device: torch.device) -> None:

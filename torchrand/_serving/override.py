@@ -16,7 +16,7 @@ from .._sources.overrides import Override, innermost_override
 from .._sources.source import Source, check_generator
 from .._torch import compiler, private
 from .._torch.checkpoints import wrap_checkpointed
-from .kernels import ATTENTION_IS_FUSED
+from .attention import FUSED
 from .leaving import leave
 from .python_calls import prepare_for_override
 from .table import SERVED, serve
@@ -38,7 +38,7 @@ def _never(*_: object) -> bool:
 # A mode is off inside the call that it handles, which would hide the draws inside.
 _OPENED = {F.multi_head_attention_forward: _opened(F.multi_head_attention_forward)}
 _RECURRENT = {torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu}
-_FUSED = {torch.native_dropout, torch.rrelu, torch.rrelu_}
+_DRAW_INSIDE = {torch.native_dropout, torch.rrelu, torch.rrelu_}
 
 
 def _recurrent_drops(args: tuple[Any, ...]) -> bool:
@@ -55,12 +55,14 @@ class Serving(Override):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func in SERVED or func in _OPENED:
-            if any([kind not in (torch.Tensor, torch.nn.Parameter) for kind in types]):
+            is_plain = all([kind in (torch.Tensor, torch.nn.Parameter) for kind in types])
+            if not (is_plain or torch.compiler.is_dynamo_compiling()):
                 return NotImplemented  # the subclass goes first, and then its own call comes here
             if func in SERVED:
                 return self._serve(func, args, kwargs)
-            with self:
-                return _OPENED[func](*args, **kwargs)
+            if is_plain:
+                with self:
+                    return _OPENED[func](*args, **kwargs)
         if torch.compiler.is_dynamo_compiling() and compiler.is_traced_region(func):
             with self:  # Dynamo lets a region change the modes only if that was done outside too
                 pass
@@ -70,7 +72,7 @@ class Serving(Override):
             ]
         if torch.compiler.is_dynamo_compiling() and func is torch.Tensor.unflatten:
             func = torch.unflatten  # Dynamo cannot trace the method's Python body
-        if func in _FUSED or (func in _RECURRENT and _recurrent_drops(args)):
+        if func in _DRAW_INSIDE or (func in _RECURRENT and _recurrent_drops(args)):
             reason = "they are inside its kernel, which only torchrand.enable reaches"
             return leave(func.__name__, reason, func, *args, **kwargs)
         return func(*args, **kwargs)
@@ -80,8 +82,12 @@ class Serving(Override):
         if func is F.scaled_dot_product_attention:
             drops = (args[4] if len(args) > 4 else kwargs.get("dropout_p", 0)) != 0
             if drops and not (self.attention or (args[0] if args else kwargs["query"]).is_cpu):
-                return leave(name, ATTENTION_IS_FUSED, func, *args, **kwargs)
-        if self.generator is None and private.in_function_mode() and innermost_override() is not None:
+                return leave(name, FUSED, func, *args, **kwargs)
+        if (
+            self.generator is None
+            and private.in_function_mode()
+            and innermost_override() is not None
+        ):
             with Override():  # or the draw would be warned of, for ignoring the outer one
                 return serve(SERVED[func], name, func, args, kwargs, None)
         return serve(SERVED[func], name, func, args, kwargs, self.generator)

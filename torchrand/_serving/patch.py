@@ -83,7 +83,7 @@ class Patch:
     def undo(self) -> None:
         """Puts the model back as it was. Patches are undone newest first.
 
-        Where another library has wrapped a forward since, its wrapper stays, and ours passes calls on.
+        If another library has wrapped a forward since, its wrapper stays, and ours does nothing.
         """
         for module, _, after in self._changes:
             now = vars(module).get("forward")

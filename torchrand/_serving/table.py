@@ -40,6 +40,7 @@ def _overloads(name: str, overloads: str) -> str:
 
 
 _FACTORY = "default generator out generator_out"
+_NORMALS = "Tensor_float float_Tensor Tensor_Tensor"
 ATTENTION = Call(attention, (F.scaled_dot_product_attention,))
 DIRICHLET = Call(
     entries.sample_dirichlet, (dispatcher.sample_dirichlet,), "_sample_dirichlet", generator_at=1
@@ -81,9 +82,7 @@ TABLE = [
     Call(
         entries.normal,
         (torch.normal,),
-        _overloads("normal", "Tensor_float float_Tensor Tensor_Tensor ")
-        + " "
-        + _overloads("normal", "Tensor_float_out float_Tensor_out Tensor_Tensor_out"),
+        _overloads("normal", f"{_NORMALS} Tensor_float_out float_Tensor_out Tensor_Tensor_out"),
         "normal.float_float normal.float_float_out",
     ),
     Call(
@@ -94,7 +93,9 @@ TABLE = [
     ),
     Call(entries.poisson, (torch.poisson,), "poisson", generator_at=1),
     Call(entries.binomial, (torch.binomial,), "binomial", generator_at=2),
-    Call(entries.multinomial, (torch.multinomial, Tensor.multinomial), "multinomial multinomial.out"),
+    Call(
+        entries.multinomial, (torch.multinomial, Tensor.multinomial), "multinomial multinomial.out"
+    ),
     Call(
         entries.standard_gamma,
         (dispatcher.standard_gamma,),
@@ -106,9 +107,12 @@ TABLE = [
     Call(entries.relaxed_choice, (F.gumbel_softmax,)),
     Call(entries.native_dropout, kernels="native_dropout"),
     Call(entries.rrelu, (F.rrelu,)),
-    Call(entries.rrelu_with_noise(False), (), "rrelu_with_noise rrelu_with_noise.out", generator_at=5),
+    Call(
+        entries.rrelu_with_noise(False), (), "rrelu_with_noise rrelu_with_noise.out", generator_at=5
+    ),
     Call(entries.rrelu_with_noise(True), (), "rrelu_with_noise_", generator_at=5),
 ]
+_ours: entries.Entry
 for _ours in (dropout, alpha_dropout):
     for _prefix in ("", "feature_"):
         for _suffix in ("", "_"):
@@ -136,18 +140,21 @@ for _name in init.__all__:  # most never reach a mode, which sees the calls insi
 SERVED = {function: call for call in TABLE for function in call.functions}
 
 
-def split_generator(call: Call, args: Any, kwargs: dict[str, Any], otherwise: Any) -> Any:
-    """The arguments for an entry, with the generator that the call names, or else `otherwise`."""
-    at = len(args) if call.generator_at is None else call.generator_at
-    named = args[at] if at < len(args) else kwargs.get("generator")
-    return args[:at], {**kwargs, "generator": otherwise if named is None else named}
+def named_generator(call: Call, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The torch.Generator that a stock call names, or None."""
+    at = call.generator_at
+    return args[at] if at is not None and at < len(args) else kwargs.get("generator")
 
 
 def serve(call: Call, name: str, stock: Any, args: Any, kwargs: Any, generator: Any) -> Any:
-    """Makes a stock call with its entry, or else with the function `stock`."""
-    own, keywords = split_generator(call, args, kwargs, generator)
+    """Makes a stock call with its entry, or else with the function `stock`.
+
+    It draws from the generator that the call names, or else from `generator`.
+    """
+    named = named_generator(call, args, kwargs)
+    keywords = {**kwargs, "generator": generator if named is None else named}
     try:
-        result = call.entry(*own, **keywords)
+        result = call.entry(*args[: call.generator_at], **keywords)
     except REFUSALS as refusal:
         reason = reason_for(refusal)
     else:

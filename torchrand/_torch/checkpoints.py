@@ -64,7 +64,7 @@ def wrap_checkpointed(wrap: Callable[[Function], Function]) -> None:
     """From now on, torch's checkpoints run and recompute wrap(function)."""
     feature, name = "torchrand.override", "_checkpoint_without_reentrant_generator"
     name += "_impl" if hasattr(torch.utils.checkpoint, name + "_impl") else ""  # in newer versions
-    steps = require(feature, f"torch.utils.checkpoint:{name}")
+    steps: Function = require(feature, f"torch.utils.checkpoint:{name}")
     reentrant = require(feature, "torch.utils.checkpoint:CheckpointFunction")
     apply, wrapped = reentrant.apply, []
 
@@ -75,7 +75,7 @@ def wrap_checkpointed(wrap: Callable[[Function], Function]) -> None:
 
     # The composable checkpoint has its own reference, if it was imported before now.
     for module in ("torch.utils.checkpoint", "torch.distributed._composable.checkpoint_activation"):
-        if getattr(sys.modules.get(module), name, None) is steps:
+        if module in sys.modules and vars(sys.modules[module]).get(name) is steps:
             setattr(sys.modules[module], name, lambda f, *a, **k: steps(noted(f), *a, **k))
     reentrant.apply = staticmethod(lambda f, *a: apply(noted(f), *a))
     isolated(lambda: _answers(lambda: None))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import math
+import sys
 from collections.abc import Collection
 from typing import Any
 
@@ -15,9 +16,7 @@ from .lookup import find, require, unsupported
 
 _COMPILING = "compiling a draw"
 _tracing_context = find(_COMPILING, "torch._guards:TracingContext.try_get")
-_HigherOrderOperator = find(
-    "torchrand.override in compiled code", "torch._ops:HigherOrderOperator"
-)
+_HigherOrderOperator = find("torchrand.override in compiled code", "torch._ops:HigherOrderOperator")
 
 
 def is_tracing() -> bool:
@@ -132,3 +131,9 @@ def tag_caches(tag: str) -> Any:
     if config.cache_key_tag != tagged:
         raise unsupported(feature, "the compiler's cache_key_tag cannot be forced")
     return lambda: setattr(setting, "env_value_force", before)
+
+
+def forget_compiled_code() -> None:
+    """There is none unless Dynamo has been imported, which takes seconds."""
+    if "torch._dynamo" in sys.modules:
+        torch.compiler.reset()

@@ -6,7 +6,7 @@ import pkgutil
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, NoReturn, TypeVar
 
 import torch
 
@@ -50,7 +50,7 @@ def find(feature: str, path: str) -> Any:
 def needs(feature: str, *paths: str) -> Callable[[F], F]:
     """Decorates a function that reads these names. If one is gone, calling it says so."""
     missing = [each for path in paths if isinstance(each := find(feature, path), Missing)]
-    return lambda function: cast(F, missing[0]) if missing else function
+    return lambda function: missing[0] if missing else function  # type: ignore[return-value]
 
 
 def isolated(function: Callable[[], T]) -> T:

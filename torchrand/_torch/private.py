@@ -63,6 +63,9 @@ _GRADIENTS = "the gradient of a draw"
 below_autograd = find(_GRADIENTS, "torch._C:_AutoDispatchBelowAutograd")
 forward_grad = find("forward mode", "torch.autograd.forward_ad:_set_fwd_grad_enabled")
 backward_id = find("a Generator", "torch._C:_current_graph_task_id")  # -1 outside a backward pass
+saved_tensor_hooks = find(
+    "the gradient of a shuffle", "torch._C:_autograd._top_saved_tensors_default_hooks"
+)
 _Base: Any = find(_GRADIENTS, "torch.autograd.function:_SingleLevelFunction")
 if isinstance(_Base, Missing):
     _Base = type("_Base", (), {"apply": _Base})
@@ -157,7 +160,6 @@ _FUNC = "drawing under torch.func"
 single_level = find(_FUNC, "torch._functorch.utils:enable_single_level_autograd_function")
 outside_transforms = find(_FUNC, "torch._functorch.pyfunctorch:temporarily_clear_interpreter_stack")
 no_transforms = find("a Generator under torch.func or on a GPU", "torch._C:_DisableFuncTorch")
-is_functional = find(_FUNC, "torch:_is_functional_tensor")
 _levels = find(_FUNC, "torch._functorch.pyfunctorch:retrieve_all_functorch_interpreters")
 _is_wrapped = find(_FUNC, "torch._C:_functorch.is_functorch_wrapped_tensor")
 _unwrap = find(_FUNC, "torch._C:_functorch.get_unwrapped")

@@ -54,7 +54,7 @@ class _Waiting(importlib.abc.MetaPathFinder):
 
 
 def redirect_dtensor_factories(feature: str, replace: Callable[[Any], Any]) -> None:
-    """Redirects the helper of DTensor's rand and randn, without the second that its import takes."""
+    """Redirects the helper of DTensor's rand and randn, without importing it, which is slow."""
     module = "torch.distributed.tensor"
 
     def action() -> None:

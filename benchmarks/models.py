@@ -1,0 +1,134 @@
+"""Whole programs under stock, `enable` and `patch`, on one thread: `make bench-models`.
+
+The models are built from configurations, so nothing is downloaded. Words on the command line pick
+the programs whose names contain them. torchvision joins in if it is installed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import math
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+import transformers
+from timing import Job, best_times
+
+import torchrand as tr
+
+Program = tuple[Any, Job]  # the model to patch, if there is one, and what to time
+VOCABULARY = 1000
+
+
+def _llama() -> Any:
+    sizes: dict[str, Any] = {"hidden_size": 128, "intermediate_size": 352, "num_hidden_layers": 4}
+    config = transformers.LlamaConfig(vocab_size=VOCABULARY, num_attention_heads=4, **sizes)
+    return transformers.LlamaForCausalLM(config)
+
+
+def _gpt2(**sizes: Any) -> Any:
+    config = transformers.GPT2Config(bos_token_id=0, eos_token_id=0, **sizes)
+    return transformers.GPT2LMHeadModel(config)
+
+
+def training_step(make: Callable[[], Any]) -> Program:
+    model, tokens = make().train(), torch.randint(VOCABULARY, (4, 128))
+    optimiser = torch.optim.AdamW(model.parameters(), fused=True)
+
+    def step() -> None:
+        model(tokens, labels=tokens, use_cache=False).loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+
+    return model, step
+
+
+def generation() -> Program:
+    model, prompt = _llama().eval(), torch.randint(VOCABULARY, (1, 8))
+    settings = {"do_sample": True, "min_new_tokens": 16, "max_new_tokens": 16, "pad_token_id": 0}
+    return model, partial(
+        model.generate, prompt, attention_mask=torch.ones_like(prompt), **settings
+    )
+
+
+def _grey(image: torch.Tensor) -> torch.Tensor:
+    red, green, blue = image.unbind(-3)
+    return (0.299 * red + 0.587 * green + 0.114 * blue).unsqueeze(-3)
+
+
+def augment(image: torch.Tensor) -> torch.Tensor:
+    """The seven draws of torchvision's RandomCrop, RandomHorizontalFlip and ColorJitter."""
+    top, left = (int(torch.randint(0, 9, (1,))) for _ in range(2))
+    image = F.pad(image, (4, 4, 4, 4))[..., top : top + 32, left : left + 32]
+    image = image.flip(-1) if torch.rand(1) < 0.5 else image
+    # Brightness, contrast and saturation each blend the image with another, in a random order.
+    others = torch.zeros_like, lambda image: _grey(image).mean(), _grey
+    order, shares = torch.randperm(3), [float(torch.empty(1).uniform_(0.6, 1.4)) for _ in others]
+    for i in order:
+        image = (shares[i] * image + (1 - shares[i]) * others[i](image)).clamp(0, 1)
+    return image
+
+
+def augmentation(transform: Callable[[torch.Tensor], object]) -> Program:
+    images = torch.rand(16, 3, 32, 32)
+    return None, lambda: [transform(image) for image in images]
+
+
+def with_torchvision(hue: float) -> Program:
+    T = importlib.import_module("torchvision.transforms")
+    steps = T.RandomCrop(32, padding=4), T.RandomHorizontalFlip(), T.ColorJitter(0.4, 0.4, 0.4, hue)
+    return augmentation(T.Compose(steps))
+
+
+SMALL_GPT2 = partial(_gpt2, n_embd=128, n_layer=4, n_head=4, vocab_size=VOCABULARY)
+PROGRAMS: dict[str, tuple[float, Callable[[], Program]]] = {
+    "Llama of width 128: a training step": (0.97, partial(training_step, _llama)),
+    "its generate, with sampling": (0.97, generation),
+    "crops, flips and jitter of 32 x 32 images": (0.85, partial(augmentation, augment)),
+    "GPT-2 of width 128: a training step": (1.25, partial(training_step, SMALL_GPT2)),
+    "making a GPT-2 of 103M parameters": (3, lambda: (None, partial(_gpt2, n_layer=9))),
+}
+if importlib.util.find_spec("torchvision"):
+    PROGRAMS["the images, through torchvision"] = 0.85, partial(with_torchvision, 0)
+    PROGRAMS["the images, through torchvision, with hue"] = 0.85, partial(with_torchvision, 0.1)
+
+
+@contextlib.contextmanager
+def converted(way: str, model: Any) -> Iterator[None]:
+    """A program with no model to patch runs under `override` instead."""
+    with contextlib.ExitStack() as stack:
+        if way == "enable":
+            tr.enable()
+            stack.callback(tr.disable)
+        elif way == "patch" and model is None:
+            stack.enter_context(tr.override())
+        elif way == "patch":
+            stack.callback(tr.patch(model).undo)
+        yield
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    transformers.logging.set_verbosity_error()
+    print("Stock's time over ours, on one thread\n")
+    print(f"| {'program':42} | stock, ms | enable | target | patch |\n|" + " --- |" * 5)
+    for name, (target, make) in PROGRAMS.items():
+        if any(word in name for word in sys.argv[1:] or [""]):
+            (model, job), best = make(), dict.fromkeys(["stock", "enable", "patch"], math.inf)
+            for turn in range(20):
+                for way in best if turn < 2 or best["stock"] < 1 else ():
+                    with converted(way, model):
+                        best[way] = min(best[way], best_times({way: job}, rounds=0)[way])
+            enable, patch = (best["stock"] / best[way] for way in ("enable", "patch"))
+            verdict = f"{target:g}" + ", missed" * (enable < target)
+            cells = f"{best['stock'] * 1e3:7.1f} | {enable:.2f} | {verdict} | {patch:.2f}"
+            print(f"| {name:42} | {cells} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
