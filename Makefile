@@ -1,14 +1,16 @@
 # Every target sets up what it needs, in $(VENV).
+SHELL := bash
 PYTHON ?= python3
 VENV ?= .venv
 OUTER_PATH := $(PATH)
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 export PYTHONPATH := $(CURDIR):$(CURDIR)/tools
 BIN := $(abspath $(VENV))/bin
+OLDEST := $(VENV)-oldest
 RUN := $(BIN)/python
 NATIVE := $(wildcard csrc/*/* tests/native/*)
 
-.PHONY: demo test bench bench-models cliffs battery gallery package-check build gpu-check cuda-check lint format clean
+.PHONY: demo test test-oldest bench bench-models cliffs battery gallery package-check build gpu-check cuda-check lint format clean
 
 demo: build
 	$(RUN) examples/train.py
@@ -16,6 +18,11 @@ demo: build
 # Idle OpenMP threads would otherwise spin on the core that the other worker needs.
 test: build
 	OMP_WAIT_POLICY=passive $(RUN) -m pytest -q -n 2 --dist loadgroup $(ARGS)
+
+# The same binary serves every torch, so only the tests that lean on its internals run again.
+test-oldest: build $(OLDEST)/ready
+	OMP_WAIT_POLICY=passive $(OLDEST)/bin/python -m pytest -q -n 2 $(ARGS) \
+		tests/test_{as_stock,enable,enable_compiled,override,compile,private}.py
 
 bench: build
 	$(RUN) benchmarks/cpu.py $(ARGS)
@@ -46,7 +53,7 @@ torchrand/_kernels/_entry.abi3.so: $(VENV)/ready setup.py $(wildcard csrc/*/*) t
 
 $(VENV)/ready: requirements-dev.txt
 	$(PYTHON) -m venv $(VENV)
-	$(RUN) -m pip install -r requirements-dev.txt
+	$(RUN) -m pip install --no-compile -r requirements-dev.txt
 	@touch $@
 
 # With the Python at hand, since a GPU machine may have no network. STEPS picks some of the steps.
@@ -54,12 +61,14 @@ gpu-check:
 	PATH="$(OUTER_PATH)" PYTHON=$(PYTHON) tools/gpu_check.sh $(STEPS)
 
 # What can be checked without a GPU. It needs a CUDA 13 toolkit, and installs torch's CUDA build.
-cuda-check: $(VENV)-cuda/ready
-	PATH="$(abspath $(VENV)-cuda)/bin:$(OUTER_PATH)" $(VENV)-cuda/bin/python tools/cuda_check.py
+cuda-check: $(OLDEST)/ready
+	PATH="$(abspath $(OLDEST))/bin:$(OUTER_PATH)" $(OLDEST)/bin/python tools/cuda_check.py
 
-$(VENV)-cuda/ready:
-	$(PYTHON) -m venv $(VENV)-cuda
-	$(VENV)-cuda/bin/python -m pip install torch==2.14.1 numpy ninja "setuptools>=77" pytest
+# The oldest supported torch, whose build on PyPI is for CUDA 13.
+$(OLDEST)/ready:
+	$(PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/python -m pip install --no-compile torch==2.11.0 numpy scipy ninja "setuptools>=77" \
+		pytest pytest-xdist expecttest
 	@touch $@
 
 lint: $(VENV)/ready
