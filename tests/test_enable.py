@@ -72,6 +72,8 @@ def test_it_says_nothing_and_does_not_import_the_compiler():
             torch.manual_seed(0)
             draws.append(function(x))
         assert torch.equal(*draws) and "torch._dynamo" not in sys.modules
+        from torch.distributed.tensor import randn  # which is redirected as it is imported
+        assert any(name.startswith("_torchrand") for name in randn.__code__.co_names)
     """
     result = python("-W", "error", "-c", program)
     assert (result.returncode, result.stdout + result.stderr) == (0, "")

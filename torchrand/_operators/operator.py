@@ -62,9 +62,11 @@ class Operator:
     def __call__(self, *args: Any) -> Any:
         if not (is_dynamo_compiling() or entry.is_watched()) and self._is_plain(args):
             return self.differentiate(self.compute, args)
-        return self.overload(
-            *[key_tensor(arg) if i in self.tensors else arg for i, arg in enumerate(args)]
-        )
+        return self.overload(*self._with_tensors(args))
+
+    def _with_tensors(self, args: tuple[Any, ...]) -> list[Any]:
+        """The arguments, with a tensor for a key that is held as two integers."""
+        return [key_tensor(arg) if i in self.tensors else arg for i, arg in enumerate(args)]
 
     def _is_plain(self, args: tuple[Any, ...]) -> bool:
         for i in self.tensors:
@@ -87,13 +89,10 @@ class Operator:
             refusal = error
         else:
             if out.is_meta:  # which the entry has not seen
-                self._check(args)
+                self.check(*self._with_tensors(args))
             return out
-        self._check(args)
+        self.check(*self._with_tensors(args))
         raise refusal
-
-    def _check(self, args: tuple[Any, ...]) -> None:
-        self.check(*[key_tensor(arg) if i in self.tensors else arg for i, arg in enumerate(args)])
 
     def _backend_kernel(self, *args: Any) -> Any:
         return self.compute(*self._complete(args))

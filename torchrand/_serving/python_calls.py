@@ -91,7 +91,8 @@ def _apart_from_overrides(has_torch_function: Function) -> Function:
 
 
 @functools.cache
-def _prepare_distributions(feature: str) -> None:
+def _prepare_distributions() -> None:
+    feature = "serving stock's calls"
     redirect_dirichlet(feature, _with_our_gradient)
     redirect_dtensor_factories(feature, _by_filling)
 
@@ -99,7 +100,7 @@ def _prepare_distributions(feature: str) -> None:
 def prepare_for_enable() -> None:
     """Makes these functions ask us, as they would a mode. Their steps would give other values."""
     feature = "torchrand.enable"
-    _prepare_distributions(feature)
+    _prepare_distributions()
     for path, question in (
         ("torch.nn.functional:gumbel_softmax", "has_torch_function_unary"),
         ("torch.nn.init:kaiming_uniform_", "has_torch_function_variadic"),
@@ -111,6 +112,6 @@ def prepare_for_enable() -> None:
 def prepare_for_override() -> None:
     """Keeps the transformers' fast paths, which draw nothing, and which any mode would turn off."""
     feature = "torchrand.override"
-    _prepare_distributions(feature)
+    _prepare_distributions()
     for layer in ("TransformerEncoder", "TransformerEncoderLayer", "MultiheadAttention"):
         redirect(feature, f"torch.nn:{layer}.forward", "has_torch_function", _apart_from_overrides)

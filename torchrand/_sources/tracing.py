@@ -68,7 +68,7 @@ def compiled_default_key(mapped: bool) -> Tensor:
         key = torch.utils.checkpoint.checkpoint(_anchored_key, use_reentrant=False)
     else:
         key = _anchored_key()
-        compiler.mark_as_checkpointed()
+        compiler.mark_as_checkpointed(_draw_key)
     _pin(key)
     return key
 

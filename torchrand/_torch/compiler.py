@@ -35,11 +35,11 @@ def recomputes() -> bool:
     return require(_COMPILING, "torch._functorch.config:activation_memory_budget") < 1
 
 
-def mark_as_checkpointed() -> None:
-    """Tags the call that was last traced below Dynamo, as a checkpoint around it would."""
+def mark_as_checkpointed(operator: object) -> None:
+    """Tags its call that was last traced below Dynamo, as a checkpoint around it would."""
     mode = private.proxy_mode()
     if mode is not None:
-        node = next(reversed(mode.tracer.graph.nodes))
+        node = next(node for node in reversed(mode.tracer.graph.nodes) if node.target is operator)
         node.meta["recompute"] = torch.utils.checkpoint.CheckpointPolicy.PREFER_RECOMPUTE
         node.meta.setdefault("ac_graph_id", 0)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.abc
+import importlib.machinery
 import sys
 import types
 from collections.abc import Callable
@@ -38,15 +39,15 @@ class _Waiting(importlib.abc.MetaPathFinder):
     def __init__(self, module: str, action: Callable[[], None]) -> None:
         self.module, self.action = module, action
 
-    def find_spec(self, name: str, *_: Any, **__: Any) -> Any:
-        if name != self.module:
+    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        spec: Any = name == self.module and importlib.machinery.PathFinder.find_spec(name, path)
+        if not spec:
             return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        spec: Any = next(filter(None, (each.find_spec(name, *_, **__) for each in later)))
         execute = spec.loader.exec_module
 
         def execute_and_act(module: types.ModuleType) -> None:
             execute(module)
+            sys.meta_path.remove(self)
             self.action()
 
         spec.loader.exec_module = execute_and_act
