@@ -81,7 +81,7 @@ def test_it_says_nothing_and_does_not_import_the_compiler():
 
 def test_the_table_has_every_operator_that_takes_a_generator():
     """Each is in the table, or is torch's own composite of some that are."""
-    listed = {n for c in TABLE for n in f"{c.kernels} {c.wrappers} {c.differentiable}".split()}
+    listed = {n for call in TABLE for n in call.operators()}
     missing = [
         str(schema)
         for schema in torch._C._jit_get_all_schemas()
@@ -250,6 +250,32 @@ def test_a_subclass_that_knows_only_atens_operators():
         assert isinstance(F.dropout(pair), TwoTensor)
 
 
+def test_fake_tensors_draw_nothing_outside_their_mode():
+    with torch._subclasses.FakeTensorMode():
+        x = torch.ones(3, 4)
+    state = torch.get_rng_state()
+    with enabled():
+        assert F.dropout(x).shape == nn.init.kaiming_uniform_(x).shape == x.shape
+    assert x.uniform_().shape == torch.bernoulli(x).shape == x.shape  # after disable too
+    assert_same(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_meta_tensor_moves_the_generator(mode):
+    def program():
+        with mode(), torch.device("meta"):
+            F.dropout(nn.Linear(3, 3)(torch.randn(3)))
+        return torch.rand(3)
+
+    assert_as_override(program)
+
+
+def test_the_unfused_attention_returns_its_weights():
+    with enabled():
+        result, weights = torch._scaled_dot_product_attention_math(X, X, X, None, 0.5)
+    torch.testing.assert_close(weights @ X, result)
+
+
 def test_a_jagged_tensor():
     x = torch.nested.nested_tensor([X[0], X[1, :2]], layout=torch.jagged)
     assert_as_override(lambda: (F.dropout(x) + torch.rand_like(x)).values())
@@ -275,3 +301,7 @@ def test_torchscript():
         traced = torch.jit.trace(layer, SEQUENCES, check_trace=False)
         assert "torchrand" not in str(traced.inlined_graph)
         assert_same(seeded(partial(traced, SEQUENCES)), expected)
+        relaxed = torch.jit.trace(lambda x: F.gumbel_softmax(x), X, check_trace=False)
+        torch.testing.assert_close(
+            seeded(partial(relaxed, X)), seeded(partial(F.gumbel_softmax, X))
+        )

@@ -125,6 +125,72 @@ def test_an_exported_program_keeps_atens_operators(strict):
         )
 
 
+class NoisyGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, draw):
+        ctx.draw = draw
+        return F.dropout(x)
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * ctx.draw(grad.shape), None
+
+
+@pytest.mark.parametrize("draw", [torch.rand, tr.rand])
+@pytest.mark.parametrize("budget", [1, 0])
+def test_a_draw_in_backward_is_made_there(draw, budget):
+    def run(function):
+        y = function(x := X.clone().requires_grad_())
+        return [(torch.rand(3), torch.autograd.grad(y.sum(), x, retain_graph=True)) for _ in "ab"]
+
+    def function(x):
+        return NoisyGradient.apply(x, draw)
+
+    settings = {"activation_memory_budget": budget, "donated_buffer": False}
+    with enabled(), torch._functorch.config.patch(**settings):
+        compiled = whole(function, backend="aot_eager_decomp_partition")
+        torch.testing.assert_close(seeded(partial(run, compiled)), seeded(partial(run, function)))
+
+
+def test_sizes_that_depend_on_the_data():
+    def function(x):
+        some = x[x > 0.5]
+        n = some.shape[0]
+        drawn = torch.rand_like(some), some.clone().normal_(), torch.bernoulli(some)
+        return (
+            *drawn,
+            F.dropout(some),
+            torch.randperm(n),
+            torch.randint(n + 1, (n,)),
+            torch.randn(n),
+        )
+
+    with enabled():
+        compiled = whole(function, backend="aot_eager")
+        torch.testing.assert_close(seeded(partial(compiled, X)), seeded(partial(function, X)))
+
+
+def test_a_jagged_tensor():
+    x = torch.nested.nested_tensor([X[0], X[1, :2]], layout=torch.jagged, requires_grad=True)
+    with enabled():
+        compiled = whole(torch.nn.Dropout(), backend="aot_eager")
+        assert_same(*[seeded(partial(f, x)).values() for f in (compiled, F.dropout)])
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_draw_at_a_graph_break_is_not_traced():
+    def function(x):
+        drawn = torch.randn(5, generator=g) + torch.randperm(5, generator=g)
+        return torch.nn.init.trunc_normal_(x.clone()) + drawn
+
+    g, runs = torch.Generator(), []
+    with enabled():
+        for each in function, torch.compile(function, backend="aot_eager"):
+            g.manual_seed(1)
+            runs.append(seeded(partial(each, X)))
+    assert_same(*runs)
+
+
 def test_vmap_in_compiled_code():
     mapped = torch.func.vmap(lambda x: F.dropout(x) + torch.rand(5), randomness="different")
     with enabled():

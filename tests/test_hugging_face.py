@@ -58,6 +58,24 @@ def tiny_gpt2():
     )
 
 
+@pytest.mark.filterwarnings("error:torchrand")
+def test_a_model_is_built_alike_either_way():
+    """transformers replaces torch.nn.init's functions while it builds one."""
+
+    def weights():
+        torch.manual_seed(0)
+        config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1])
+        models = transformers.ResNetForImageClassification(config), tiny_gpt2()
+        return torch.cat([p.flatten() for model in models for p in model.parameters()])
+
+    with tr.override(tr.Generator(0)):
+        assert stock_draws(weights) == []
+    with tr.override():
+        expected = weights()
+    with enabled():
+        assert_same(weights(), expected)
+
+
 def trained(folder, model=None, resume=None, **options):
     transformers.set_seed(1)
     arguments = transformers.TrainingArguments(

@@ -102,7 +102,7 @@ def test_a_function_that_no_longer_asks_is_noticed():
     from torchrand._torch.redirects import redirect
 
     with pytest.raises(RuntimeError, match=f"{CLEAR}.*does not use _Dirichlet"):
-        redirect("serving", "torch.nn.functional:relu", "_Dirichlet", lambda stock: stock)
+        redirect("serving", torch.nn.functional.relu, "_Dirichlet", lambda stock: stock)
 
 
 def test_a_failed_enable_leaves_torch_as_it_was(monkeypatch):

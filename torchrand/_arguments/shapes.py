@@ -46,7 +46,7 @@ def as_dim(function: str, dim: object, rank: int) -> int:
 def check_broadcasts(function: str, name: str, own: Sequence[int], shape: Sequence[int]) -> None:
     """That `own` broadcasts to `shape` without enlarging it."""
     extra = len(shape) - len(own)
-    if extra < 0 or any([n != 1 and n != shape[extra + i] for i, n in enumerate(own)]):
+    if extra < 0 or any([n != shape[extra + i] and n != 1 for i, n in enumerate(own)]):
         raise bad_value(function, name, f"broadcast to {tuple(shape)}", f"shape {tuple(own)}")
 
 

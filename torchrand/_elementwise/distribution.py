@@ -243,7 +243,9 @@ class Distribution(FillOperators):
         check_inside(function, shape, whole, start)
         if target is None:
             check_allocates(shape, dtype, device)
-        has_values = is_dynamo_compiling() or (device.type != "meta" and 0 not in shape)
+        # A symbolic size is not compared with 0, since the compiler may not know it.
+        is_empty = not is_dynamo_compiling() and any([type(n) is int and n == 0 for n in shape])
+        has_values = is_dynamo_compiling() or (device.type != "meta" and not is_empty)
         params = self.check_values(function, params, dtype, has_values)
         if target is not None:
             recorded = (

@@ -42,7 +42,7 @@ def _check(query: Tensor, key: Tensor, value: Tensor, mask: Any, causal: bool, g
         )
 
 
-def attention(
+def _attend(
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -53,8 +53,8 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
     generator: Any,
-) -> Tensor | None:
-    """scaled_dot_product_attention, unfused. As in torch, half precision is computed in float32."""
+) -> tuple[Tensor, Tensor] | None:
+    """The result and the weights. As in torch, half precision is computed in float32."""
     if dropout_p == 0:
         return None
     _check(query, key, value, attn_mask, is_causal, enable_gqa)
@@ -79,16 +79,19 @@ def attention(
         # Only a given mask can hide a whole row, and looking for one takes three more passes.
         softmax = torch.softmax if attn_mask is None else private.safe_softmax
         weights = dropout(softmax(scores, -1), dropout_p, generator=generator)
-        return (weights @ value).to(result)
+        return (weights @ value).to(result), weights
+
+
+def attention(*args: Any, **kwargs: Any) -> Tensor | None:
+    """scaled_dot_product_attention, unfused."""
+    both = _attend(*args, **kwargs)
+    return None if both is None else both[0]
 
 
 def unfused_attention(*args: Any, **kwargs: Any) -> tuple[Tensor, Tensor] | None:
-    """The step to which stock's attention comes down on the CPU when it has dropout.
-
-    Its seventh argument is a mask of the caller's own. Stock's attention ignores its second result.
-    """
-    result = None if len(args) > 6 else attention(*args, **kwargs)
-    return None if result is None else (result, result.new_empty(0))
+    """The step to which stock's attention comes down on the CPU when it has dropout."""
+    both = None if len(args) > 6 else _attend(*args, **kwargs)  # a seventh is the caller's own mask
+    return None if both is None else (both[0], both[1].to(both[0].dtype))
 
 
 def _additive(mask: Tensor, dtype: torch.dtype) -> Tensor:

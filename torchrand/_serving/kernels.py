@@ -22,7 +22,7 @@ from .leaving import call_stock, leave, thread, warn_of_device
 from .table import Call, named_generator, serve
 
 Kernel = Callable[..., Any]
-# maker(call, name, stock) makes a kernel. It and `stock` take the dispatcher's key set first.
+# maker(call, name, stock) makes a kernel. That and `stock` take the dispatcher's key set first.
 Maker = Callable[[Call, str, Kernel], Kernel]
 _NOTHING = contextlib.nullcontext()
 
@@ -31,11 +31,17 @@ def _tensors(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
     return [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
 
 
+def _has_no_handler(tensor: Tensor) -> bool:
+    return type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
+
+
 def is_foreign(tensor: Tensor) -> bool:
-    """Whether it is of a subclass that handles aten's operators itself, and would not know ours."""
-    return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__ and not (
-        dispatcher.is_traced_tensor(tensor) or is_dtensor(tensor) or is_jagged(tensor)
-    )
+    """Whether it is of a subclass that handles aten's operators, and here could not take ours."""
+    if _has_no_handler(tensor) or is_dtensor(tensor):
+        return False
+    if dispatcher.is_traced_tensor(tensor):
+        return not private.dispatch_modes()  # outside its mode, a key would be a real tensor
+    return not is_jagged(tensor) or compiler.is_tracing()  # torch cannot trace making a jagged one
 
 
 def _serve(call: Call, name: str, stock: Kernel, keys: Any, args: Any, kwargs: Any) -> Any:
@@ -61,7 +67,13 @@ def at_top(call: Call, name: str, stock: Kernel) -> Kernel:
         is_ours = private.transforming() or compiler.is_tracing()
         is_ours = is_ours or any(is_dtensor(x) or is_jagged(x) for x in tensors)
         if is_ours and not any(map(is_foreign, tensors)):
-            return _serve(call, name, stock, keys, args, kwargs)
+            try:
+                return _serve(call, name, stock, keys, args, kwargs)
+            except RuntimeError as error:
+                if not compiler.is_about_an_unknown_size(error):
+                    raise
+            reason = "it must know a size that depends on the data"
+            return leave(name, reason, stock, keys, *args, **kwargs)
         device = tensors[0].device if tensors else kwargs.get("device")
         if call.kernels + call.wrappers and device is not None and not has_kernels(device):
             warn_of_device(device)  # a fake tensor would not reach the device's key
@@ -96,13 +108,17 @@ def at_device(call: Call, name: str, stock: Kernel, keys: Any) -> Kernel:
     return kernel
 
 
-def on_meta(call: Call, name: str, stock: Kernel) -> Kernel:
-    """A meta tensor moves the generator, so that later draws do not depend on where it was."""
+def on_meta(served: Kernel, stock: Kernel, in_python: Kernel | None) -> Kernel:
+    """A meta tensor moves the generator, so that later draws do not depend on where it was.
 
-    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        if dispatcher.is_in_fake_kernel() or any(map(is_foreign, _tensors(args, kwargs))):
-            return stock(keys, *args, **kwargs)
-        return _serve(call, name, stock, keys, args, kwargs)
+    Under a mode or for a subclass, torch runs the Python kernel that was last registered for a key,
+    whichever was called and even after `disable`. So there stock's own is called directly.
+    """
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        if private.dispatch_modes() or not all(map(_has_no_handler, _tensors(args, kwargs))):
+            return (in_python or stock)(*args, **kwargs)
+        return (stock if dispatcher.is_in_fake_kernel() else served)(*args, **kwargs)
 
     return kernel
 
@@ -125,6 +141,7 @@ def attention_on_request(maker: Maker, is_requested: bool) -> Maker:
     return make
 
 
-def warning(_: object, name: str, stock: Kernel) -> Kernel:
-    """For an operator whose draws cannot be served."""
-    return functools.partial(leave, name, "they are inside its kernel", stock)
+def unserved(name: str, stock: Kernel) -> Kernel:
+    """For an operator whose draws are out of reach."""
+    reason = "they are inside its kernel"
+    return lambda *args, **kwargs: leave(name, reason, stock, *args, **kwargs)

@@ -11,11 +11,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+import torch.nn.functional as F
+from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
 from .._sources.overrides import Override, innermost_override
 from .._torch import private
+from .._torch.dispatcher import hidden_from_dynamo
 from .._torch.redirects import redirect, redirect_dirichlet, redirect_dtensor_factories
 from .kernels import is_foreign
 from .leaving import thread
@@ -28,7 +30,9 @@ is_enabled = False
 def _is_enabled_for(tensor: object) -> bool:
     if not is_enabled or not isinstance(tensor, Tensor) or private.exporting():
         return False
-    return is_dynamo_compiling() or not (thread.is_leaving or is_foreign(tensor))
+    if is_dynamo_compiling():
+        return True
+    return not (thread.is_leaving or private.jit_tracing() or is_foreign(tensor))
 
 
 def _override() -> Any:
@@ -65,7 +69,7 @@ def _asking(has_torch_function: Function) -> Function:
     def asks(tensor: object) -> bool:
         return has_torch_function(tensor) or (not is_dynamo_compiling() and _is_enabled_for(tensor))
 
-    return asks
+    return hidden_from_dynamo(asks)
 
 
 def _answering(handle_torch_function: Function) -> Function:
@@ -74,7 +78,7 @@ def _answering(handle_torch_function: Function) -> Function:
             return handle_torch_function(function, tensors, *args, **kwargs)
         return serve(SERVED[function], function.__name__, function, args, kwargs, None)
 
-    return answer
+    return hidden_from_dynamo(answer)
 
 
 def _apart_from_overrides(has_torch_function: Function) -> Function:
@@ -84,34 +88,49 @@ def _apart_from_overrides(has_torch_function: Function) -> Function:
         modes = private.function_modes()
         return not modes or not (
             all(isinstance(mode, Override) for mode in modes)
-            and all(x is None or type(x) in (Tensor, torch.nn.Parameter) for x in tensors)
+            and all(x is None or type(x) in (Tensor, nn.Parameter) for x in tensors)
         )
 
     return asks
 
 
+# These are taken at import, since transformers replaces the initialisers while it builds a model.
+_GUMBEL_SOFTMAX, _KAIMING_UNIFORM = F.gumbel_softmax, nn.init.kaiming_uniform_
+_ASKERS = _GUMBEL_SOFTMAX, _KAIMING_UNIFORM, nn.init.uniform_, nn.init.normal_
+_FAST_PATHS = [
+    layer.forward
+    for layer in (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
+]
+
+
 @functools.cache
-def _prepare_distributions() -> None:
+def _prepare() -> None:
     feature = "serving stock's calls"
     redirect_dirichlet(feature, _with_our_gradient)
     redirect_dtensor_factories(feature, _by_filling)
+    # Each names itself to a mode by its global name, which may by then be another function's.
+    for function in _ASKERS:
+        if function.__name__ in function.__code__.co_names:
+            redirect(feature, function, function.__name__, functools.partial(_first, function))
+
+
+def _first(function: Function, _: object) -> Function:
+    return function
 
 
 def prepare_for_enable() -> None:
-    """Makes these functions ask us, as they would a mode. Their steps would give other values."""
-    feature = "torchrand.enable"
-    _prepare_distributions()
-    for path, question in (
-        ("torch.nn.functional:gumbel_softmax", "has_torch_function_unary"),
-        ("torch.nn.init:kaiming_uniform_", "has_torch_function_variadic"),
+    """Makes two functions ask us, as they would a mode. Their steps would give other values."""
+    _prepare()
+    for function, question in (
+        (_GUMBEL_SOFTMAX, "has_torch_function_unary"),
+        (_KAIMING_UNIFORM, "has_torch_function_variadic"),
     ):
-        redirect(feature, path, "handle_torch_function", _answering)
-        redirect(feature, path, question, _asking)
+        redirect("torchrand.enable", function, "handle_torch_function", _answering)
+        redirect("torchrand.enable", function, question, _asking)
 
 
 def prepare_for_override() -> None:
     """Keeps the transformers' fast paths, which draw nothing, and which any mode would turn off."""
-    feature = "torchrand.override"
-    _prepare_distributions()
-    for layer in ("TransformerEncoder", "TransformerEncoderLayer", "MultiheadAttention"):
-        redirect(feature, f"torch.nn:{layer}.forward", "has_torch_function", _apart_from_overrides)
+    _prepare()
+    for forward in _FAST_PATHS:
+        redirect("torchrand.override", forward, "has_torch_function", _apart_from_overrides)

@@ -10,15 +10,15 @@ The dispatcher tries its keys from the top, and a call is served at the first of
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
 
 from .._torch import dispatcher
 from . import kernels
-from .kernels import Kernel, Maker
+from .kernels import Kernel
 from .offers import offering
 from .table import ATTENTION, TABLE, UNFUSED_ATTENTION, Call
 
@@ -30,39 +30,31 @@ def _device_keys() -> list[str]:
     return list(dict.fromkeys(["CPU", "CUDA", *others]))
 
 
-def _meta_key(operator: str) -> str:
-    """Factories skip autograd. Fake tensors, which we leave alone, skip it on the meta device."""
-    is_factory = re.fullmatch(r"(rand(?!om)|normal.float_float).*(?<!out)", operator)
-    return "Meta" if is_factory else "AutogradMeta"
+def _with_autograd(*devices: str) -> list[str]:
+    """Inference mode skips autograd's keys, so a kernel there must be at the device's too."""
+    return [prefix + device for device in devices for prefix in ("Autograd", "")]
 
 
-def _places(attention: bool) -> Iterator[tuple[Call, str, list[str], Maker | None]]:
-    """Each operator, with dispatch keys and the maker of its kernel there: None for a device's."""
+def _places(attention: bool) -> Iterator[tuple[str, list[str], Callable[..., Kernel]]]:
+    """Each operator, with dispatch keys and what makes its kernel there of its name and stock's."""
     top, devices = ["FuncTorchDynamicLayerFrontMode", "PythonTLSSnapshot"], _device_keys()
-    # Inference mode skips autograd's keys, so those kernels are at the device's key too.
-    autograd = [prefix + device for device in devices for prefix in ("Autograd", "")]
     for call in TABLE:
-        for operator in call.kernels.split():
-            yield call, operator, devices, None
         for operator in call.differentiable.split():
-            yield call, operator, autograd, kernels.above_autograd
-        for operator in f"{call.kernels} {call.wrappers} {call.differentiable}".split():
-            yield call, operator, top, kernels.at_top
-            yield call, operator, [_meta_key(operator)], kernels.on_meta
+            keys = [*_with_autograd(*devices), "AutogradMeta"]
+            yield operator, keys, partial(kernels.above_autograd, call)
+        for operator in call.operators():
+            yield operator, top, partial(kernels.at_top, call)
 
     # On the CPU, attention with no dropout reaches no kernel of ours, unless autocast is on.
-    yield (
-        UNFUSED_ATTENTION,
-        "_scaled_dot_product_attention_math",
-        autograd[:2],
-        kernels.above_autograd,
-    )
-    fused = [*[f"Autocast{device}" for device in devices], *autograd[2:], "AutogradMeta"]
+    unfused = partial(kernels.above_autograd, UNFUSED_ATTENTION)
+    yield "_scaled_dot_product_attention_math", _with_autograd("CPU"), unfused
+    others = _with_autograd(*[device for device in devices if device != "CPU"])
+    fused = [*[f"Autocast{device}" for device in devices], *others, "AutogradMeta"]
     for keys, maker in (top, kernels.at_top), (fused, kernels.above_autograd):
-        operator = "scaled_dot_product_attention"
-        yield ATTENTION, operator, keys, kernels.attention_on_request(maker, attention)
+        on_request = kernels.attention_on_request(maker, attention)
+        yield "scaled_dot_product_attention", keys, partial(on_request, ATTENTION)
     # A GPU's recurrent layers call this when they have dropout.
-    yield ATTENTION, "_cudnn_init_dropout_state", ["CUDA"], kernels.warning
+    yield "_cudnn_init_dropout_state", ["CUDA"], kernels.unserved
 
 
 def key_set(key: str) -> Any:
@@ -74,19 +66,37 @@ def stock_kernel(operator: str, key: str) -> Kernel:
     return torch.library.get_kernel(f"aten::{operator}", key).call_boxed
 
 
+def _can_replace(operator: str, key: str) -> bool:
+    """torch wants no meta kernel for a composite, whose steps have theirs."""
+    name = f"aten::{operator}"
+    return dispatcher.has_kernel(name, key) and not (
+        key == "Meta" and dispatcher.is_composite(name)
+    )
+
+
+def _at_device(call: Call, operator: str, key: str) -> Kernel:
+    stock, keys = stock_kernel(operator, key), key_set(key)
+    kernel = kernels.at_device(call, operator.partition(".")[0], stock, keys)
+    if key != "Meta":
+        return offering(operator, kernel)
+    return kernels.on_meta(kernel, partial(stock, keys), dispatcher.python_meta_kernel(operator))
+
+
+def _kernels(attention: bool) -> Iterator[tuple[str, str, Kernel, bool]]:
+    """Each operator and key, with our kernel, and whether that takes the key set."""
+    for operator, keys, make in _places(attention):
+        for key in filter(partial(_can_replace, operator), keys):
+            yield operator, key, make(operator.partition(".")[0], stock_kernel(operator, key)), True
+    for call in TABLE:
+        for operator in call.operators():
+            keys = ["Meta", *(_device_keys() if operator in call.kernels.split() else ())]
+            for key in filter(partial(_can_replace, operator), keys):
+                yield operator, key, _at_device(call, operator, key), False
+
+
 def register(library: torch.library.Library, attention: bool) -> None:
     """Puts our kernels over stock's, for as long as the library lives."""
-    made = []
     # Every kernel of stock's is fetched first, since one of ours can hide a composite.
-    for call, operator, keys, maker in _places(attention):
-        name = operator.partition(".")[0]
-        for key in keys:
-            if dispatcher.has_kernel(f"aten::{operator}", key):
-                stock = stock_kernel(operator, key)
-                if maker is None:
-                    kernel = offering(operator, kernels.at_device(call, name, stock, key_set(key)))
-                else:
-                    kernel = maker(call, name, stock)
-                made.append((operator, kernel, key, maker is not None))
-    for operator, kernel, key, with_keyset in made:
+    for operator, key, kernel, with_keyset in list(_kernels(attention)):
+        kernel = dispatcher.hidden_from_dynamo(kernel)
         library.impl(operator, kernel, key, with_keyset=with_keyset, allow_override=True)

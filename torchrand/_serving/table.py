@@ -34,6 +34,9 @@ class Call(NamedTuple):
     differentiable: str = ""
     generator_at: int | None = None  # where it takes a torch.Generator by position
 
+    def operators(self) -> list[str]:
+        return f"{self.kernels} {self.wrappers} {self.differentiable}".split()
+
 
 def _overloads(name: str, overloads: str) -> str:
     return " ".join(f"{name}.{each}".removesuffix(".default") for each in overloads.split())

@@ -49,6 +49,7 @@ _draw_key: Any = define_opaque(
     torch.Tag.nondeterministic_seeded,
     keep=True,
 )
+compiler.keep_backward_calls_there(library, "_draw_key", _draw_key)
 _pin = define_side_effect("_pin(Tensor key)", lambda _: None)
 torch.library.register_vmap(_pin, lambda _, __, key: (_pin(key), None), lib=library)
 

@@ -29,19 +29,46 @@ def is_traced_region(function: object) -> bool:
     return isinstance(function, _HigherOrderOperator)
 
 
+def is_about_an_unknown_size(error: Exception) -> bool:
+    return type(error).__name__ == "GuardOnDataDependentSymNode"  # whose module is slow to import
+
+
 @private.at_trace_time
 def recomputes() -> bool:
     """Whether a memory budget lets backward recompute what forward computed."""
     return require(_COMPILING, "torch._functorch.config:activation_memory_budget") < 1
 
 
-def mark_as_checkpointed(operator: object) -> None:
-    """Tags its call that was last traced below Dynamo, as a checkpoint around it would."""
+def _tags_of_last(operator: object) -> dict[str, Any]:
+    """The tags of the operator's call that was last traced below Dynamo, if any was."""
     mode = private.proxy_mode()
-    if mode is not None:
-        node = next(node for node in reversed(mode.tracer.graph.nodes) if node.target is operator)
-        node.meta["recompute"] = torch.utils.checkpoint.CheckpointPolicy.PREFER_RECOMPUTE
-        node.meta.setdefault("ac_graph_id", 0)
+    nodes = () if mode is None else reversed(mode.tracer.graph.nodes)
+    return next((node.meta for node in nodes if node.target is operator), {})
+
+
+def mark_as_checkpointed(operator: object) -> None:
+    """Tags its last call as a checkpoint around it would."""
+    tags = _tags_of_last(operator)
+    tags["recompute"] = torch.utils.checkpoint.CheckpointPolicy.PREFER_RECOMPUTE
+    tags.setdefault("ac_graph_id", 0)
+
+
+def keep_backward_calls_there(library: torch.library.Library, name: str, operator: Any) -> None:
+    """The compiler would move a call from backward to forward, if it needs no gradient."""
+    key = "PythonTLSSnapshot"  # which only traced calls pass, before anything else
+    side = "partitioner_tag"
+    onward = torch.library.get_kernel(operator, key).call_boxed
+
+    def kernel(keys: Any, *args: Any) -> Any:
+        result, mode = onward(keys, *args), private.proxy_mode()
+        # Once forward has been traced, every node so far is tagged with its side.
+        if mode is not None and side in next(iter(mode.tracer.graph.nodes)).meta:
+            tags = _tags_of_last(operator)
+            if tags.get(side, "is_backward") == "is_backward":
+                tags[side] = "must_be_in_backward"
+        return result
+
+    library.impl(name, kernel, key, with_keyset=True)
 
 
 @private.at_trace_time

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import multiprocessing
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -39,6 +40,30 @@ def is_traced_tensor(tensor: torch.Tensor) -> bool:
     """Whether it is one of the subclasses with which the compiler traces a plain tensor."""
     kinds = torch._subclasses
     return isinstance(tensor, kinds.FakeTensor | kinds.functional_tensor.FunctionalTensor)
+
+
+def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keeps Dynamo from compiling a function, or what it calls, when it runs at a graph break.
+
+    torch.compiler.disable would import Dynamo, and add to the cost of every call.
+    """
+    skip = require(_ENABLE, "torch._C:_dynamo.eval_frame._FrameAction.SKIP")
+    strategy = require(_ENABLE, "torch._C:_dynamo.eval_frame._FrameExecStrategy")(skip, skip)
+    require(_ENABLE, "torch._C:_dynamo.eval_frame.set_code_exec_strategy")(
+        function.__code__, strategy
+    )
+    return function
+
+
+def python_meta_kernel(operator: str) -> Callable[..., Any] | None:
+    """The function that torch registered as this operator's meta kernel, if there is one."""
+    path = f"torch:ops.aten.{operator if '.' in operator else operator + '.default'}.py_kernels"
+    return require(_ENABLE, path).get(torch.DispatchKey.Meta)
+
+
+def is_composite(operator: str) -> bool:
+    has = require(_ENABLE, "torch._C:_dispatch_has_kernel_for_dispatch_key")
+    return has(operator, "CompositeImplicitAutograd")
 
 
 def inherited_settings() -> dict[str, Any]:

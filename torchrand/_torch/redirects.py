@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.abc
 import importlib.machinery
+import inspect
 import sys
 import types
 from collections.abc import Callable
@@ -14,20 +15,20 @@ import torch
 from .lookup import require, unsupported
 
 
-def redirect(feature: str, path: str, name: str, replace: Callable[[Any], Any]) -> None:
-    """Makes the function at `path` use replace(original) where it says `name`.
+def redirect(feature: str, function: Any, name: str, replace: Callable[[Any], Any]) -> None:
+    """Makes a function use replace(original) where it says `name`.
 
     The name is one of its globals, or else an attribute of torch.overrides. Only this function is
     affected, and it stays the same object with the same source. So references that were taken
     earlier follow, and TorchScript and Dynamo's tables of functions notice nothing.
     """
-    function = require(feature, path)
+    function = inspect.unwrap(function)  # another library may have wrapped it
     code, new_name = function.__code__, f"_torchrand_{function.__name__}_{name}"
     if new_name in code.co_names:
         return
     scope = function.__globals__ if name in function.__globals__ else vars(torch.overrides)
     if name not in code.co_names or name not in scope:
-        raise unsupported(feature, f"{path.replace(':', '.')} does not use {name}")
+        raise unsupported(feature, f"{function.__qualname__} does not use {name}")
     scope[new_name] = replace(scope[name])
     names = tuple(new_name if each == name else each for each in code.co_names)
     function.__code__ = code.replace(co_names=names)
@@ -60,7 +61,7 @@ def redirect_dtensor_factories(feature: str, replace: Callable[[Any], Any]) -> N
 
     def action() -> None:
         for name in ("rand", "randn"):
-            redirect(feature, f"{module}:{name}", "_dtensor_init_helper", replace)
+            redirect(feature, require(feature, f"{module}:{name}"), "_dtensor_init_helper", replace)
 
     if module in sys.modules:
         action()
@@ -70,4 +71,4 @@ def redirect_dtensor_factories(feature: str, replace: Callable[[Any], Any]) -> N
 
 def redirect_dirichlet(feature: str, replace: Callable[[Any], Any]) -> None:
     """Redirects the autograd Function behind Dirichlet.rsample, and so behind Beta's."""
-    redirect(feature, "torch.distributions.dirichlet:Dirichlet.rsample", "_Dirichlet", replace)
+    redirect(feature, torch.distributions.Dirichlet.rsample, "_Dirichlet", replace)
