@@ -140,8 +140,7 @@ def override(generator: Source | None = None, *, attention: bool = False) -> Tor
     """Makes a context in which torchrand serves stock calls, such as `torch.rand` and `nn.Dropout`.
 
     A call that names a `torch.Generator` takes its key from that. A draw that is left to stock is
-    warned of. Every torch call in the block costs a few microseconds more, which under `enable` it
-    does not.
+    warned of. Unlike `enable`, it adds a few microseconds to every torch call in the block.
 
     Args:
         generator: A `Generator` to draw from. By default the draws follow `torch.manual_seed`.
