@@ -170,6 +170,19 @@ def test_sizes_that_depend_on_the_data():
         torch.testing.assert_close(seeded(partial(compiled, X)), seeded(partial(function, X)))
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+def test_more_picks_than_weights(dtype, device):
+    """Beam search does this. Here, as on a GPU, the row cannot be seen and left to stock."""
+    weights = torch.rand(3, 1000, dtype=dtype)
+    weights[0, 2:] = 0
+    with enabled():
+        compiled = whole(lambda x: torch.multinomial(x, 5), backend="aot_eager")
+        picks = seeded(partial(compiled, weights.to(device))).cpu()
+    assert sorted(picks[0, :2].tolist()) == [0, 1] and len(picks[0].unique()) == 5
+    weights[0] = 1
+    assert_same(picks[1:], seeded(partial(tr.multinomial, weights, 5))[1:])
+
+
 def test_a_jagged_tensor():
     x = torch.nested.nested_tensor([X[0], X[1, :2]], layout=torch.jagged, requires_grad=True)
     with enabled():

@@ -21,6 +21,7 @@ from .._arguments.errors import SourceMismatch
 from .._arguments.memory import is_parameter
 from .._arguments.numbers import PROBABILITY
 from .._functions import categorical, continuous, discrete, gumbel_softmax, permutations
+from .._functions.choosing import can_look
 from .._functions.dropout import dropout
 from .._functions.gamma import dirichlet, gamma
 from .._functions.integers import RANDINT
@@ -172,11 +173,25 @@ def sample_dirichlet(input: Tensor, *, generator: Any) -> Tensor:
     return dirichlet(input, generator=generator)
 
 
+def _with_enough_weights(weights: Tensor, picks: int) -> Tensor:
+    """Stock goes on to classes of weight 0 when the others run out, and beam search relies on that.
+
+    On a GPU or in compiled code such a row cannot be seen and left to stock. So its zeros become
+    the least positive number. Other rows stay as they are, and give the same classes.
+    """
+    weights = weights.to(torch.promote_types(weights.dtype, torch.float32))
+    limits, count = torch.finfo(weights.dtype), (weights != 0).sum(-1, keepdim=True)
+    is_raised = (weights == 0) & (count > 0) & (count < picks)
+    return weights.masked_fill(is_raised, limits.smallest_normal * limits.eps)
+
+
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, out: Any = None, generator: Any
 ) -> Tensor:
     as_stock_requires(input.dim() <= 2 and num_samples != 0)
     _check_out(out, torch.int64)
+    if not replacement and num_samples > 1 and input.is_floating_point() and not can_look(input):
+        input = _with_enough_weights(input.detach(), num_samples)
     return _into(out, categorical.multinomial(input, num_samples, replacement, generator=generator))
 
 
