@@ -53,7 +53,7 @@ torchrand/_kernels/_entry.abi3.so: $(VENV)/ready setup.py $(wildcard csrc/*/*) t
 
 $(VENV)/ready: requirements-dev.txt
 	$(PYTHON) -m venv $(VENV)
-	$(RUN) -m pip install --no-compile -r requirements-dev.txt
+	$(RUN) -m pip install -r requirements-dev.txt
 	@touch $@
 
 # With the Python at hand, since a GPU machine may have no network. STEPS picks some of the steps.
@@ -67,7 +67,7 @@ cuda-check: $(OLDEST)/ready
 # The oldest supported torch, whose build on PyPI is for CUDA 13.
 $(OLDEST)/ready:
 	$(PYTHON) -m venv $(OLDEST)
-	$(OLDEST)/bin/python -m pip install --no-compile torch==2.11.0 numpy scipy ninja "setuptools>=77" \
+	$(OLDEST)/bin/python -m pip install torch==2.11.0 numpy scipy ninja "setuptools>=77" \
 		pytest pytest-xdist expecttest
 	@touch $@
 

@@ -68,10 +68,8 @@ def stock_kernel(operator: str, key: str) -> Kernel:
 
 def _can_replace(operator: str, key: str) -> bool:
     """torch wants no meta kernel for a composite, whose steps have theirs."""
-    name = f"aten::{operator}"
-    return dispatcher.has_kernel(name, key) and not (
-        key == "Meta" and dispatcher.is_composite(name)
-    )
+    exists = dispatcher.has_kernel(operator, key)
+    return exists and not (key == "Meta" and dispatcher.is_composite(operator))
 
 
 def _at_device(call: Call, operator: str, key: str) -> Kernel:

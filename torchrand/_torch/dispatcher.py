@@ -21,10 +21,10 @@ is_in_fake_kernel = find(_ENABLE, "torch._C:_meta_in_tls_dispatch_include")
 
 
 def has_kernel(operator: str, key: str) -> bool:
-    """Whether the operator exists in this torch, and a call of it would find a kernel at `key`."""
+    """Whether this torch has aten's operator, and a call of it would find a kernel at `key`."""
     exists = require(_ENABLE, "torch._C:_dispatch_has_kernel")
     computed = require(_ENABLE, "torch._C:_dispatch_has_computed_kernel_for_dispatch_key")
-    return exists(operator) and computed(operator, key)
+    return exists(f"aten::{operator}") and computed(f"aten::{operator}", key)
 
 
 def key_of_device(device_type: str) -> str:
@@ -55,15 +55,19 @@ def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
+def _of_operator(operator: str, attribute: str) -> Any:
+    overload = operator if "." in operator else f"{operator}.default"
+    return require(_ENABLE, f"torch:ops.aten.{overload}.{attribute}")
+
+
 def python_meta_kernel(operator: str) -> Callable[..., Any] | None:
     """The function that torch registered as this operator's meta kernel, if there is one."""
-    path = f"torch:ops.aten.{operator if '.' in operator else operator + '.default'}.py_kernels"
-    return require(_ENABLE, path).get(torch.DispatchKey.Meta)
+    return _of_operator(operator, "py_kernels").get(torch.DispatchKey.Meta)
 
 
 def is_composite(operator: str) -> bool:
-    has = require(_ENABLE, "torch._C:_dispatch_has_kernel_for_dispatch_key")
-    return has(operator, "CompositeImplicitAutograd")
+    has_kernel_at = _of_operator(operator, "has_kernel_for_dispatch_key")
+    return has_kernel_at(torch.DispatchKey.CompositeImplicitAutograd)
 
 
 def inherited_settings() -> dict[str, Any]:
