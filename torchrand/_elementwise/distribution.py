@@ -244,8 +244,9 @@ class Distribution(FillOperators):
         if target is None:
             check_allocates(shape, dtype, device)
         # A symbolic size is not compared with 0, since the compiler may not know it.
-        is_empty = not is_dynamo_compiling() and any([type(n) is int and n == 0 for n in shape])
-        has_values = is_dynamo_compiling() or (device.type != "meta" and not is_empty)
+        has_values = is_dynamo_compiling() or (
+            device.type != "meta" and 0 not in [n for n in shape if type(n) is int]
+        )
         params = self.check_values(function, params, dtype, has_values)
         if target is not None:
             recorded = (

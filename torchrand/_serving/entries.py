@@ -18,7 +18,7 @@ from torch import Tensor
 from .. import init
 from .._arguments.dtypes import exact_range
 from .._arguments.errors import SourceMismatch
-from .._arguments.memory import is_parameter
+from .._arguments.memory import is_parameter, is_recorded
 from .._arguments.numbers import PROBABILITY
 from .._functions import categorical, continuous, discrete, gumbel_softmax, permutations
 from .._functions.choosing import can_look
@@ -55,7 +55,7 @@ def _check_out(out: Any, dtype: torch.dtype | None, *inputs: Any) -> None:
         tensors = [x for x in (out, *inputs) if isinstance(x, Tensor)]
         as_stock_requires(dtype in (None, out.dtype))
         as_stock_requires(all([x.device == out.device for x in tensors]))
-        as_stock_requires(not (torch.is_grad_enabled() and any([x.requires_grad for x in tensors])))
+        as_stock_requires(not is_recorded(tensors))
 
 
 # Fills in place.
@@ -65,8 +65,7 @@ def uniform_(
     tensor: Tensor, low: Any = 0.0, high: Any = 1.0, *, generator: Any, **named: Any
 ) -> Any:
     _check_written(tensor)
-    if named:
-        low, high = named.get("from", low), named.get("to", high)
+    low, high = named.get("from", low), named.get("to", high)
     return continuous.UNIFORM.fill((low, high), tensor, generator, None, None)
 
 
@@ -107,11 +106,9 @@ def bernoulli_(tensor: Tensor, p: Any = 0.5, *, generator: Any) -> Tensor:
 
 
 def random_(tensor: Tensor, *bounds: Any, generator: Any, **named: Any) -> Tensor:
-    if named or len(bounds) != 2:
-        given = [named.pop("from")] if "from" in named else []
-        given += [*bounds, named.pop("to")] if "to" in named else bounds
-        bounds = tuple([0, *(given or [None])][-2:])
-    low, high = bounds
+    given = [named["from"]] if "from" in named else []
+    given += [*bounds, named["to"]] if "to" in named else bounds
+    low, high = [0, *(given or [None])][-2:]
     _check_written(tensor)
     high = exact_range(tensor.dtype)[1] + 1 if high is None else high
     return RANDINT.fill((low, high), tensor, generator, None, None)

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
 from .._arguments.numbers import check_flag
-from .._sources.overrides import Override, innermost_override
+from .._sources.overrides import Override, active_override, innermost_override
 from .._sources.source import Source, check_generator
 from .._torch import compiler, private
 from .._torch.checkpoints import wrap_checkpointed
@@ -83,11 +83,7 @@ class Serving(Override):
             drops = (args[4] if len(args) > 4 else kwargs.get("dropout_p", 0)) != 0
             if drops and not (self.attention or (args[0] if args else kwargs["query"]).is_cpu):
                 return leave(name, FUSED, func, *args, **kwargs)
-        if (
-            self.generator is None
-            and private.in_function_mode()
-            and innermost_override() is not None
-        ):
+        if self.generator is None and active_override() is not None:
             with Override():  # or the draw would be warned of, for ignoring the outer one
                 return serve(SERVED[func], name, func, args, kwargs, None)
         return serve(SERVED[func], name, func, args, kwargs, self.generator)

@@ -15,7 +15,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
-from .._sources.overrides import Override, innermost_override
+from .._arguments.tensors import PLAIN_TYPES
+from .._sources.overrides import Override, active_override
 from .._torch import private
 from .._torch.dispatcher import hidden_from_dynamo
 from .._torch.redirects import redirect, redirect_dirichlet, redirect_dtensor_factories
@@ -35,15 +36,11 @@ def _is_enabled_for(tensor: object) -> bool:
     return not (thread.is_leaving or private.jit_tracing() or is_foreign(tensor))
 
 
-def _override() -> Any:
-    return innermost_override() if private.in_function_mode() else None
-
-
 def _with_our_gradient(stock: Any) -> Any:
     """Stock's backward for a Dirichlet is not finite at large concentrations."""
 
     def apply(concentration: Tensor) -> Tensor:
-        override = _override()
+        override = active_override()
         if override is None and not _is_enabled_for(concentration):
             return stock.apply(concentration)
         generator = None if override is None else override.generator
@@ -56,7 +53,7 @@ def _by_filling(stock: Function) -> Function:
     """Stock draws each shard as a plain tensor, which from the default source would repeat."""
 
     def make(factory: Function, *args: Any, requires_grad: bool, **kwargs: Any) -> Tensor:
-        if not is_enabled and _override() is None:
+        if not is_enabled and active_override() is None:
             return stock(factory, *args, requires_grad=requires_grad, **kwargs)
         result = stock(torch.empty, *args, requires_grad=False, **kwargs)
         result = result.uniform_() if factory is torch.rand else result.normal_()
@@ -88,7 +85,7 @@ def _apart_from_overrides(has_torch_function: Function) -> Function:
         modes = private.function_modes()
         return not modes or not (
             all(isinstance(mode, Override) for mode in modes)
-            and all(x is None or type(x) in (Tensor, nn.Parameter) for x in tensors)
+            and all(x is None or type(x) in PLAIN_TYPES for x in tensors)
         )
 
     return asks

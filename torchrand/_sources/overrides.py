@@ -25,9 +25,14 @@ def innermost_override() -> Any:
     return found[-1] if found else None
 
 
+def active_override() -> Any:
+    """The same, but None while function modes are off. It is quick when there are none."""
+    return innermost_override() if private.in_function_mode() else None
+
+
 def warn_of_default_source(function: str) -> None:
     """torchrand's own calls ignore an override's generator, which their caller may not expect."""
-    override = innermost_override() if private.in_function_mode() else None
+    override = active_override()
     if override is not None and override.generator is not None:
         warn_once(
             function,

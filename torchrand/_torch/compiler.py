@@ -12,11 +12,10 @@ from typing import Any
 import torch
 
 from . import private
-from .lookup import find, require, unsupported
+from .lookup import find, needs, require, unsupported
 
 _COMPILING = "compiling a draw"
 _tracing_context = find(_COMPILING, "torch._guards:TracingContext.try_get")
-_HigherOrderOperator = find("torchrand.override in compiled code", "torch._ops:HigherOrderOperator")
 
 
 def is_tracing() -> bool:
@@ -24,9 +23,10 @@ def is_tracing() -> bool:
     return private.dispatch_modes() > 0 and _tracing_context() is not None
 
 
+@needs("torchrand.override in compiled code", "torch._ops:HigherOrderOperator")
 def is_traced_region(function: object) -> bool:
     """Whether it is a checkpoint, cond or the like, which Dynamo hands to a mode as one call."""
-    return isinstance(function, _HigherOrderOperator)
+    return isinstance(function, torch._ops.HigherOrderOperator)
 
 
 def is_about_an_unknown_size(error: Exception) -> bool:
