@@ -82,6 +82,7 @@ def _probe():
         build("probe.so", [*target, "-shared", "-fPIC", "tests/native/probe.cpp"])
     )
     library.maths.restype = library.feed.restype = library.share_of_margin.restype = ctypes.c_double
+    library.is_ruled_out.restype = ctypes.c_bool
     return library
 
 
@@ -99,3 +100,10 @@ def feed(name, params, words, *, wide=False, rest=0, halfword=0):
 
 def share_of_margin(*numbers):
     return _probe().share_of_margin(*map(ctypes.c_double, numbers))
+
+
+def is_ruled_out(input, lead, words, temperature=None):
+    """Of logits, or with no temperature of weights. `words` are the first and the first rare one."""
+    column = (ctypes.c_uint32 * 65)(words[0], *[words[1]] * 64)
+    numbers = ctypes.c_double(temperature or 0), ctypes.c_float(input), ctypes.c_float(lead)
+    return _probe().is_ruled_out(temperature is not None, *numbers, column)

@@ -1,6 +1,8 @@
 """The CUDA kernels and their launch arithmetic, run on the host under the sanitizers."""
 
+import platform
 import shutil
+import subprocess
 
 import pytest
 from helpers import ROOT
@@ -19,17 +21,18 @@ def test_it_gives_the_bits_of_the_cpu():
     assert "cuda_on_host matches portable" in result.stdout, result.stdout + result.stderr
 
 
+def test_the_short_division_is_exact_wherever_it_is_used():
+    fast = ["-O2", *["-mfma"] * (platform.machine() == "x86_64"), "tests/native/quotient.cpp"]
+    printed = subprocess.check_output([build("quotient", fast)], text=True)
+    assert printed == f"0 of {3 * (9 * 2**23 + 1)} are wrong\n"
+
+
 # file, right, wrong, what the run must say
 FAULTS = [
-    ("dense_kernel.h", "groups - first + kThreads - 1", "groups - first", "values differ"),
-    ("group.h", "size - index, N)", "size - index + 1, N)", "AddressSanitizer"),
-    ("driver.h", "work.start += skipped", "work.start += count", "values differ"),
-    (
-        "dense_kernel.h",
-        "index = first * D::kLength",
-        "index = uint32_t(first * D::kLength)",
-        "past 2^32",
-    ),
+    ("sweep.h", "start - 1) / sweep.turn_step + 1", "start) / sweep.turn_step", "values differ"),
+    ("transfer.h", "min(size - index, N)", "min(size - index + 1, N)", "AddressSanitizer"),
+    ("words.h", "x.b = x.d;", "x.b = x.c;", "values differ"),
+    ("sweep.h", "+= uint64_t(steps) * axis.stride[k]", "+= int(steps * axis.stride[k])", "2^32"),
 ]
 
 

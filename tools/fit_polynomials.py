@@ -83,7 +83,8 @@ class RationalFit(Fit):
     def source(self, ctype: str, terms: list[str]) -> str:
         return (
             f"TR_INLINE Quotient<{ctype}> {self.name}(Lanes<{ctype}> x) {{\n"
-            f"  return {{monic(x, {{\n{terms[0]}}}) / monic(x, {{\n{terms[1]}}}),\n"
+            f"  return {{moderate_quotient(monic(x, {{\n{terms[0]}}}), "
+            f"monic(x, {{\n{terms[1]}}})),\n"
             f"{terms[2]}}};\n}}\n"
         )
 

@@ -16,6 +16,8 @@ TR_INLINE bool repeats_along(const Axis& axis) {
 
 struct Place {
   uint64_t seed, position;
+
+  TR_INLINE Place after(uint64_t positions) const { return {seed, position + positions}; }
 };
 
 // From an element's offsets in the operands kKey and kPosition.

@@ -11,12 +11,27 @@ struct Format {
   double lowest, largest;
   double tiny;     // the smallest positive value
   double epsilon;  // the spacing above 1, relative; 0 for integers
+  double smallest_normal = 1, half_over_epsilon = 0;  // of floating formats
 
-  // The spacing of the values around a finite x.
+  template <class T>
+  static constexpr auto kExponent = Unsigned<T>(2 * kExponentBias<T> + 1) << kMantissaBits<T>;
+
+  // The power of two at which the spacing around a finite x starts. It is a normal number.
+  template <class T>
+  TR_INLINE Lanes<T> binade(Lanes<T> x) const {
+    return max(reinterpret<T>(reinterpret<Unsigned<T>>(x) & kExponent<T>), T(smallest_normal));
+  }
+
   template <class T>
   TR_INLINE Lanes<T> spacing(Lanes<T> x) const {
-    constexpr auto kExponent = Unsigned<T>(2 * kExponentBias<T> + 1) << kMantissaBits<T>;
-    return max(reinterpret<T>(reinterpret<Unsigned<T>>(x) & kExponent) * T(epsilon), T(tiny));
+    return max(binade(x) * T(epsilon), T(tiny));
+  }
+
+  // x / spacing(x), exactly and with no division.
+  template <class T>
+  TR_INLINE Lanes<T> in_steps(Lanes<T> x) const {
+    const auto two_over_binade = reinterpret<T>(reinterpret<Unsigned<T>>(binade(x)) ^ kExponent<T>);
+    return x * two_over_binade * T(half_over_epsilon);
   }
 
   TR_INLINE Mask<double> holds(Doubles x) const { return x >= lowest && x <= largest; }
@@ -35,7 +50,7 @@ struct Format {
 
 TR_INLINE Format format_of(DType dtype) {
   const auto real = [](double largest, double tiny, double epsilon) {
-    return Format{-largest, largest, tiny, epsilon};
+    return Format{-largest, largest, tiny, epsilon, tiny / epsilon, 0.5 / epsilon};
   };
   switch (dtype) {
     case DType::kBool: return {0, 1, 1, 0};

@@ -24,6 +24,28 @@ TR_INLINE Lanes<T> monic(Lanes<T> x, const T (&c)[N]) {
   else return fma(monic<First + 1>(x, c), x, c[First]);
 }
 
+// From an estimate of 1 / b, by a step of Newton's method and Markstein's correction.
+TR_INLINE float refined_quotient(float a, float b, float estimate) {
+  const float reciprocal = ::fmaf(estimate, ::fmaf(-b, estimate, 1), estimate);
+  const float quotient = a * reciprocal;
+  return ::fmaf(reciprocal, ::fmaf(-b, quotient, a), quotient);
+}
+
+// a / b, correctly rounded, where neither is near the ends of the range of exponents. On a GPU this
+// is the compiler's own division without its test for those, which is a branch for each element.
+// tests/test_cuda_on_host.py tries it on every pair that occurs.
+template <class V>
+TR_INLINE V moderate_quotient(V a, V b) {
+#ifdef __CUDA_ARCH__
+  if constexpr (kIsFloat<V>) {
+    float estimate;
+    asm("rcp.approx.ftz.f32 %0, %1; // moderate_quotient" : "=f"(estimate) : "f"(b));
+    return refined_quotient(a, b, estimate);
+  } else
+#endif
+    return a / b;
+}
+
 // value * scale. The caller can take the scale off the chain.
 template <class T>
 struct Quotient {

@@ -23,6 +23,7 @@ struct Block {
   W a, b, c, d;
 };
 
+constexpr uint32_t kPhiloxRounds = 10, kMultiplier0 = 0xD2511F53, kMultiplier1 = 0xCD9E8D57;
 constexpr uint32_t kKeyStep0 = 0x9E3779B9, kKeyStep1 = 0xBB67AE85;
 
 // A product's high half meets this round's key, and its low half the next one's. This has both.
@@ -36,11 +37,11 @@ TR_INLINE W two_keys(W key, uint32_t step, uint32_t round) {
 template <bool PairKeys = false, class W, int N>
 TR_INLINE void philox(Block<W> (&blocks)[N], const W (&key0)[N], const W (&key1)[N]) {
   TR_UNROLL
-  for (uint32_t round = 0; round < 10; ++round) {
+  for (uint32_t round = 0; round < kPhiloxRounds; ++round) {
     TR_UNROLL
     for (int i = 0; i < N; ++i) {
       Block<W>& x = blocks[i];
-      auto p = multiply_words(x.a, 0xD2511F53u), q = multiply_words(x.c, 0xCD9E8D57u);
+      auto p = multiply_words(x.a, kMultiplier0), q = multiply_words(x.c, kMultiplier1);
       if (!PairKeys || round < 2) {
         x.b = x.b ^ (key0[i] + round * kKeyStep0), x.d = x.d ^ (key1[i] + round * kKeyStep1);
       } else if constexpr (PairKeys) {

@@ -2,6 +2,8 @@
 // Narrowing rounds to nearest, ties to even, and a half-precision value goes through float.
 #pragma once
 
+#include <tuple>
+
 #include "core/scalar.h"
 #include "core/work.h"
 
@@ -35,7 +37,18 @@ struct SmallFloat {
       const uint32_t half = (1u << (kShift - 1)) - 1 + ((size >> kShift) & 1);
       code = min((size - kRebias + half) >> kShift, kPastFinite);
     }
-    // Where NaN is the sign bit alone, zero has no sign.
+    return with_sign(raw, code);
+  }
+
+  // The same for an x that needs no rounding. Scaled to the same bias, it has the same bits.
+  TR_INLINE static SmallFloat from_exact(float x) {
+    const float scaled = abs(x) * reinterpret<float>(uint32_t{Bias} << 23);
+    const uint32_t code = min(reinterpret<uint32_t>(scaled) >> kShift, kPastFinite);
+    return with_sign(reinterpret<uint32_t>(x), Infinity && x != x ? NaN : code);
+  }
+
+  // Where NaN is the sign bit alone, zero has no sign.
+  TR_INLINE static SmallFloat with_sign(uint32_t raw, uint32_t code) {
     return {Bits(raw >> 31 && (code || NaN != kSign) ? code | kSign : code)};
   }
 
@@ -100,28 +113,32 @@ TR_INLINE To cast(From x) {
   else return static_cast<To>(x);
 }
 
-// Calls use(T{}) with the type in which `dtype` is stored.
-template <class Use>
+// The type in which each dtype is stored, in the order of DType.
+template <DType D>
+using Storage = std::tuple_element_t<
+    size_t(D),
+    std::tuple<Bool, uint8_t, int8_t, uint16_t, int16_t, uint32_t, int32_t, uint64_t, int64_t,
+               SmallFloat<uint8_t, 3, 7, 0, 0x7F>, SmallFloat<uint8_t, 3, 8, 0, 0x80>,
+               SmallFloat<uint8_t, 2, 15, 0x7C, 0x7F>, SmallFloat<uint8_t, 2, 16, 0, 0x80>, Float16,
+               BFloat16, float, double>>;
+
+// A set of dtypes, as a bit for each.
+using DTypes = uint32_t;
+
+template <class... D>
+TR_INLINE constexpr DTypes dtypes(D... each) {
+  return ((DTypes{1} << int(each)) | ... | 0);
+}
+
+// Calls use(T{}) with the type in which `dtype` is stored. It must be one of `Among`.
+template <DTypes Among = 2 * dtypes(DType::kFloat64) - 1, int Last = int(DType::kFloat64),
+          class Use>
 TR_INLINE void with_storage(DType dtype, Use use) {
-  switch (dtype) {
-    case DType::kBool: return use(Bool{});
-    case DType::kUInt8: return use(uint8_t{});
-    case DType::kInt8: return use(int8_t{});
-    case DType::kUInt16: return use(uint16_t{});
-    case DType::kInt16: return use(int16_t{});
-    case DType::kUInt32: return use(uint32_t{});
-    case DType::kInt32: return use(int32_t{});
-    case DType::kUInt64: return use(uint64_t{});
-    case DType::kInt64: return use(int64_t{});
-    case DType::kFloat8E4M3: return use(SmallFloat<uint8_t, 3, 7, 0, 0x7F>{});
-    case DType::kFloat8E4M3Unsigned0: return use(SmallFloat<uint8_t, 3, 8, 0, 0x80>{});
-    case DType::kFloat8E5M2: return use(SmallFloat<uint8_t, 2, 15, 0x7C, 0x7F>{});
-    case DType::kFloat8E5M2Unsigned0: return use(SmallFloat<uint8_t, 2, 16, 0, 0x80>{});
-    case DType::kFloat16: return use(Float16{});
-    case DType::kBFloat16: return use(BFloat16{});
-    case DType::kFloat32: return use(float{});
-    case DType::kFloat64: return use(double{});
-  }
+  constexpr DTypes kRest = Among & ~dtypes(Last);
+  if constexpr (kRest == Among) with_storage<kRest, Last - 1>(dtype, use);
+  else if constexpr (kRest == 0) use(Storage<DType(Last)>{});
+  else if (dtype == DType(Last)) use(Storage<DType(Last)>{});
+  else with_storage<kRest, Last - 1>(dtype, use);
 }
 
 TR_INLINE int size_of(DType dtype) {

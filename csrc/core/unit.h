@@ -12,6 +12,14 @@ namespace torchrand::TR_TARGET {
 template <class T>
 constexpr int kUnitWords = sizeof(T) / 4;
 
+// Whether to take the branch for a rare case. A hasty column never does, but notes that it should
+// have, and its driver draws that element again.
+template <class Column>
+TR_INLINE bool is_rare_case(Column& column, bool is_so) {
+  if constexpr (requires { column.is_spoilt; }) return column.is_spoilt |= is_so, false;
+  else return is_so;
+}
+
 TR_INLINE Doubles to_double(Words word) {
   return convert<double>(reinterpret<int32_t>(word ^ 0x80000000u)) + 0x1p31;
 }
@@ -61,7 +69,8 @@ TR_APART Lanes<T> fine_edge(auto& column, int j) {
 template <class T>
 TR_INLINE Unit<T> draw_unit(auto& column, int j = 0) {
   auto u = coarse_unit<T>(column, j);
-  if (TR_RARELY(any(is_near_end<T>(u.edge)))) u.edge = fine_edge<T>(column, j);
+  if (TR_RARELY(is_rare_case(column, any(is_near_end<T>(u.edge)))))
+    u.edge = fine_edge<T>(column, j);
   return u;
 }
 
@@ -84,7 +93,7 @@ template <class T>
 TR_INLINE Lanes<T> draw_normal(auto& column, int j = 0) {
   const auto u = coarse_unit<T>(column, j);
   const auto product = product_of<T>(abs(u.edge));
-  if (TR_RARELY(any(is_outer<T>(product)))) return any_normal<T>(column, j);
+  if (TR_RARELY(is_rare_case(column, any(is_outer<T>(product))))) return any_normal<T>(column, j);
   return u.centre * inner_ratio<T>(product);
 }
 
@@ -106,7 +115,7 @@ struct Coin {
   TR_INLINE Mask<float> flip(Column& column) const {
     const auto halfword = reinterpret<int32_t>(column.halfword());
     const Mask<float> heads = halfword < threshold, tied = halfword == threshold;
-    if (!TR_RARELY(any(tied))) return heads;
+    if (!TR_RARELY(is_rare_case(column, any(tied)))) return heads;
 
     Mask<double> open = tied, won = heads;
     auto rest = convert<double>(remainder);

@@ -29,6 +29,7 @@ enum class DType : uint8_t {
 constexpr int kMaxAxes = 25;  // after merging
 constexpr int kMaxInputs = 2;
 constexpr int kMaxParams = 4;
+constexpr int kPackedBits = 32;  // the positions that an element of a packing sampler covers
 
 // Everything that varies along the axes. The position in the stream is one of them: a window is
 // then a start and strides, and a mask shared along an axis is a stride of 0.
@@ -64,6 +65,7 @@ struct Work {
   int64_t key_gap;  // elements from a key's seed to its offset
   uint64_t start;   // the first element's position, less the key's offset
 
+  // For a sampler that packs, the first axis is the bits of a word, and the output's stride is 0.
   // For a sampler that takes an argmax, the first axis is the classes, along which the output's
   // stride is 0. A row's classes are cut into this many segments, and each gets an Argmax.
   int64_t segments;
@@ -78,7 +80,7 @@ struct Signature {
   const char* name;
   int inputs, params;
   DType value, param;
-  bool takes_argmax;
+  bool takes_argmax, packs;
 };
 
 }  // namespace torchrand

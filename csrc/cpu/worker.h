@@ -43,6 +43,7 @@ class Worker {
 
   void draw(const Tile& tile) {
     if (signature_.takes_argmax) return take_argmax(tile);
+    if (signature_.packs) return pack(tile);
     compute(tile, usable_in_place(tile, kOut));
     if (buffers_.out == values_) write_tile(work_, tile, signature_.value, values_);
   }
@@ -106,6 +107,19 @@ class Worker {
         scores += count;
       }
       argmax_at(work_, tile.at[kOut] + row * tile.rows.stride[kOut])[first / kTile] = best;
+    }
+  }
+
+  // A tile's columns are one word.
+  void pack(const Tile& tile) {
+    compute(tile, nullptr);
+    const auto* values = reinterpret_cast<const float*>(values_);
+    auto* const words = reinterpret_cast<uint32_t*>(address(tile, kOut));
+    for (int row = 0; row < tile.rows.size; ++row, values += kPackedBits) {
+      uint32_t word = 0;
+      for (int at = 0; at < kPackedBits; at += kLanes)
+        word |= uint32_t(lane_bits(load(values + at) > 0.0f)) << at;
+      words[row * tile.rows.stride[kOut]] = word;
     }
   }
 

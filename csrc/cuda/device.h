@@ -13,19 +13,61 @@
 
 #include "core/one_lane.h"
 
-#define TR_KERNEL __global__ __launch_bounds__(kThreads)
-#define TR_LARGE_KERNEL __global__ __launch_bounds__(kThreads, 1)  // free to use every register
+// A kernel that may use as many registers as leave room for so many blocks on a multiprocessor.
+#define TR_KERNEL(blocks) __global__ __launch_bounds__(kThreads, blocks)
 #define TR_BY_VALUE const __grid_constant__
 
 namespace torchrand::cuda {
 
-constexpr int kThreads = 256;
+constexpr int kThreads = 256, kWarp = 32;
+// About as many threads as a large GPU runs at once. With fewer, none takes a second turn.
+constexpr int64_t kResidentThreads = 1 << 18;
 
 __device__ inline int64_t block_index() { return blockIdx.x; }
 __device__ inline int thread_index() { return threadIdx.x; }
 
+// Every thread of the warp must make these calls together.
+__device__ inline bool any_in_warp(bool mine) { return __any_sync(~0u, mine); }
+__device__ inline double max_in_warp(double mine) {
+#pragma unroll
+  for (int lanes = kWarp / 2; lanes; lanes /= 2)
+    mine = max(mine, __shfl_xor_sync(~0u, mine, lanes));
+  return mine;
+}
+
+// An address in the device's memory, which the compiler would not know from an integer.
+template <class T>
+TR_INLINE T* global(uintptr_t address) {
+#ifdef __CUDA_ARCH__
+  return static_cast<T*>(__cvta_global_to_generic(address));
+#else
+  return reinterpret_cast<T*>(address);
+#endif
+}
+
+// The same number, of whose origin the compiler then knows nothing.
+TR_INLINE uint32_t opaque(uint32_t x) {
+#ifdef __CUDA_ARCH__
+  asm volatile("" : "+r"(x));
+#endif
+  return x;
+}
+
+// With one instruction. The compiler would split a plain store, to share part of it with a branch.
+template <int N>
+TR_INLINE void store_words(uintptr_t address, const uint32_t (&x)[N]) {
+#ifdef __CUDA_ARCH__
+  if constexpr (N == 2) {
+    asm volatile("st.global.v2.u32 [%0], {%1, %2};" ::"l"(address), "r"(x[0]), "r"(x[1]));
+  } else {
+    asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(x[0]), "r"(x[1]),
+                 "r"(x[2]), "r"(x[3]));
+  }
+#endif
+}
+
 // A device assertion, for an integer result that has no NaN to show the fault with.
-__device__ inline void refuse_element() {
+__host__ __device__ inline void refuse_element() {
   assert(!"torchrand: invalid value in a tensor parameter");
 }
 

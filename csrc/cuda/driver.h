@@ -1,99 +1,72 @@
 // The CUDA driver's host side: chooses a kernel and its geometry. It never waits for the device.
 #pragma once
 
-#include <initializer_list>
 #include <new>
 
 #include "core/float_mode.h"
 #include "cuda/argmax_kernel.h"
-#include "cuda/dense_kernel.h"
 #include "cuda/general_kernel.h"
+#include "cuda/packed_kernel.h"
+#include "cuda/vector_kernel.h"
 #include "distributions/all.h"
 
 namespace torchrand::TR_TARGET {
 
-inline int64_t blocks_for(int64_t groups, int per_block) {
-  return (groups + per_block - 1) / per_block;
+inline int64_t blocks_for(int64_t threads) { return (threads + kThreads - 1) / kThreads; }
+
+// The first axis that the stream runs along, or else -1.
+inline int stream_axis(const Work& work) {
+  for (int i = 0; i < work.axes; ++i) {
+    if (runs_along(work.axis[i])) return i;
+  }
+  return -1;
 }
 
 template <class S>
 void launch_general(const Work& work, const Samplings<S>& samplings, void* stream) {
-  int axis = 0;
-  for (int i = work.axes - 1; i >= 0; --i) axis = runs_along(work.axis[i]) ? i : axis;
-  const Groups groups = Groups::along(work, axis, kBlockElements<S>);
-  launch(general_kernel<S>, blocks_for(groups.count, kThreads), stream, work, samplings, groups);
+  const Groups groups = Groups::along(work, max(stream_axis(work), 0), kBlockElements<S>);
+  launch(general_kernel<S>, blocks_for(groups.count), stream, work, samplings, groups);
 }
 
-// The last `count` elements of flat work.
-inline Work last_of_first_axis(Work work, int64_t count) {
-  const int64_t skipped = work.axis[0].size - count;
-  for (const int i : {int{kOut}, int{kInput}, kInput + 1}) {
-    if (work.data[i])
-      work.data[i] = static_cast<char*>(work.data[i]) + skipped * size_of(work.dtype[i]);
-  }
-  work.start += skipped;
-  work.axis[0].size = count;
-  return work;
-}
-
-// Whether every group of the operand is whole 16-byte chunks of `Stored`.
-template <class Stored>
-bool is_chunked(const Work& work, int operand) {
-  bool fits = false;
-  with_storage(work.dtype[operand],
-               [&](auto stored) { fits = std::is_same_v<decltype(stored), Stored>; });
-  fits &= work.axis[0].stride[operand] == 1 &&
-          reinterpret_cast<uintptr_t>(work.data[operand]) % 16 == 0;
-  for (int i = 1; i < work.axes; ++i)
-    fits &= work.axis[i].stride[operand] * sizeof(Stored) % 16 == 0;
-  return fits;
-}
-
-// Returns whether the dense kernel for these types could take the work.
-template <class S, class In, class Out>
-bool launch_dense(const Work& work, const Samplings<S>& samplings, void* stream) {
-  using D = Dense<S, In, Out, true>;
-  const Axis& first = work.axis[0];
-  bool fits = first.size >= D::kLength && is_chunked<Out>(work, kOut);
-  for (int k = 0; k != S::kInputs; ++k) fits &= is_chunked<In>(work, kInput + k);
-  if (!fits) return false;
-
-  const int64_t left = first.size % D::kLength;
-  const auto run = [&](auto kernel, int64_t groups) {
-    launch(kernel, blocks_for(groups, kThreads * D::kTurns), stream, work, samplings.constant,
-           groups);
-  };
-  if (work.axis[1].size == 1 && runs_along(first)) {
-    run(dense_kernel<S, In, Out, true>, first.size / D::kLength);
-    if (left) launch_general(last_of_first_axis(work, left), samplings, stream);
-    return true;
-  }
-  // Masks shared along an axis are common, and stock's are a plain multiply: worth a kernel.
-  if constexpr (S::kFlips && S::kInputs == 1 && S::kParams > 0 && std::is_same_v<In, Out>) {
-    if (left == 0 && (runs_along(first) || repeats_along(first))) {
-      run(dense_kernel<S, In, Out, false>, Groups::along(work, 0, D::kLength).count);
+// Returns whether groups of N, or longer ones, can write the output's dtype.
+template <class S, Form F, int N = 4>
+bool launch_form(const Work& work, int axis, const typename VectorDraw<S, N, F>::Sampling& sampling,
+                 void* stream) {
+  if constexpr (kStorable<S, N, F> != 0) {
+    if (kStorable<S, N, F> & dtypes(work.dtype[kOut])) {
+      SweepPlanner planner(work, F == Form::kAcross ? 0 : axis, N);
+      const Sweep& sweep =
+          F == Form::kAcross ? planner.across(axis, kBlockElements<S>) : planner.along();
+      launch(vector_kernel<S, N, F>, blocks_for(sweep.threads), stream, sweep, sampling);
       return true;
     }
   }
+  if constexpr (N < 16) return launch_form<S, F, 2 * N>(work, axis, sampling, stream);
   return false;
 }
 
+// Returns whether the vector kernel could take the work.
 template <class S>
-bool launch_any_dense(const Work& work, const Samplings<S>& samplings, void* stream) {
-  using T = typename S::Value;
-  const auto take = [&](auto in, auto out) {
-    return launch_dense<S, decltype(in), decltype(out)>(work, samplings, stream);
-  };
-  if constexpr (kIsFloat<T>) {
-    if (take(Float16{}, Float16{}) || take(BFloat16{}, BFloat16{})) return true;
-    if constexpr (S::kFlips && S::kInputs == 0) {
-      if (take(Bool{}, Bool{})) return true;
-    }
+bool launch_vector(const Work& work, const Samplings<S>& samplings, void* stream) {
+  for (int k = kInput; k < kOperands; ++k) {
+    const DTypes loadable =
+        k < kParam ? kLoadable<typename S::Value> : kLoadable<typename S::Param>;
+    if (work.data[k] && !(loadable & dtypes(work.dtype[k]))) return false;
   }
-  if constexpr (S::kFlips && S::kParams == 0 && kIsFloat<T>) {  // stochastic rounding
-    if (take(T{}, BFloat16{}) || take(T{}, Float16{})) return true;
+  // A group follows the output's memory if the stream lets it, and otherwise the stream.
+  const Axis& first = work.axis[0];
+  const int running = stream_axis(work);
+  const bool is_wide = first.size >= 8;
+  const int axis = repeats_along(first) && (is_wide || running < 0) ? 0 : running;
+  if (axis < 0) return false;
+  if (samplings.varying) {
+    if constexpr (S::kInputs == 0 && S::kParams > 0 && S::kParams <= 2)
+      return launch_form<S, Form::kVarying>(work, axis, samplings.format, stream);
+    return false;
   }
-  return take(T{}, T{});
+  const bool across = axis > 0 && is_wide && first.stride[kOut] == 1 && first.stride[kKey] == 0;
+  return (across && launch_form<S, Form::kAcross>(work, axis, samplings.constant, stream)) ||
+         launch_form<S, Form::kAlong>(work, axis, samplings.constant, stream);
 }
 
 // Returns false, having launched nothing, if constant parameters are invalid.
@@ -112,10 +85,15 @@ bool draw_with(const Work& work, void* stream) {
   }
   if constexpr (S::kTakesArgmax) {
     const int64_t threads = Groups::along(work, 0, 1).count / work.axis[0].size * work.segments;
-    launch(argmax_kernel<S>, blocks_for(threads, kThreads), stream, work, samplings, threads);
-  } else if constexpr (S::kRejects || S::kWords > 2) {  // bound by arithmetic, whatever the layout
-    launch_general(work, samplings, stream);
-  } else if (samplings.varying || !launch_any_dense(work, samplings, stream)) {
+    launch(argmax_kernel<S>, blocks_for(threads), stream, work, samplings, threads);
+  } else if constexpr (S::kPacks) {
+    if (samplings.varying) return false;
+    SweepPlanner planner(work, 0, kPackedBits);
+    const Sweep& sweep = planner.along();
+    launch(packed_kernel<S>, blocks_for(sweep.threads), stream, sweep, samplings.constant);
+  } else if constexpr (S::kRejects || S::kWords > 2 || Column<S>::kAhead == 0) {
+    launch_general(work, samplings, stream);  // memory is not what these wait for
+  } else if (!launch_vector(work, samplings, stream)) {
     launch_general(work, samplings, stream);
   }
   return true;

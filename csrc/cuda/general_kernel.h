@@ -1,8 +1,10 @@
-// The kernel for everything: any dtypes, strides, keys and tensor parameters, and rejection.
+// The kernel that takes one element at a time: of a sampler that is bound by its arithmetic, of a
+// rare dtype, or with a key of its own.
 #pragma once
 
 #include "core/storage.h"
 #include "cuda/group.h"
+#include "cuda/words.h"
 
 namespace torchrand::TR_TARGET {
 
@@ -75,42 +77,33 @@ TR_INLINE auto draw_element(const Work& work, const Location& location, const S&
     for (int attempt = 1;; ++attempt) {
       const auto result = sample(sampler, column, inputs);
       if (result.accepted || attempt == kMaxAttempts) return result.value;
-      column = Column<S>::alone(column.at, attempt);
+      column.retry();
     }
   } else {
     return sample(sampler, column, inputs);
   }
 }
 
-// Calls visit(location, column) for each element of a group.
-template <class S, class Visit>
-TR_INLINE void for_each_element(const Work& work, int axis, Location location, Visit visit) {
-  Columns<S, kBlockElements<S>> columns;
-  const bool shared = runs_along(work.axis[axis]) && columns.is_aligned(location.place(work));
-  if (shared) columns.share_blocks(location.place(work));
-  TR_ROLLED
-  for (int i = 0; i < location.size; ++i, location.move(work.axis[axis], 1)) {
-    const Place at = location.place(work);
-    const auto column = shared ? columns.column(0, at) : Column<S>::alone(at);
-    columns.shift(column);
-    visit(location, column);
-  }
-}
-
 template <class S>
-TR_LARGE_KERNEL void general_kernel(TR_BY_VALUE Work work, TR_BY_VALUE Samplings<S> samplings,
-                                    Groups groups) {
+TR_KERNEL(1) void general_kernel(TR_BY_VALUE Work work, TR_BY_VALUE Samplings<S> samplings,
+                                 Groups groups) {
   const int64_t group = block_index() * kThreads + thread_index();
   if (group >= groups.count) return;
-  const auto first = Location::of<kBlockElements<S>>(work, groups.axis, group);
-  for_each_element<S>(work, groups.axis, first, [&](const Location& location, Column<S> column) {
+  auto location = Location::of<kBlockElements<S>>(work, groups.axis, group);
+  const Axis& axis = work.axis[groups.axis];
+  Columns<S> columns = {};
+  if (runs_along(axis)) columns.set(location.place(work));
+  TR_ROLLED
+  for (int i = 0; i < location.size; ++i, location.move(axis, 1)) {
+    const Place at = location.place(work);
+    if (!runs_along(axis)) columns.set_shifted(at, true);
     const bool valid = samplings.with_sampler(work, location, [&](const S& sampler) {
-      store_element(work, location, draw_element(work, location, sampler, column));
+      store_element(work, location, draw_element(work, location, sampler, columns.column(i, at)));
     });
-    if (valid) return;
+    if (valid) continue;
     if (samplings.format.epsilon == 0) refuse_element();
     else store_element(work, location, NAN);
-  });
+  }
 }
 
 }  // namespace torchrand::TR_TARGET

@@ -58,7 +58,8 @@ using Samplers = SamplerList<
     TruncNormal<float>, TruncNormal<double>,
     Uniform<float>, Uniform<double>,
     WeightArgmax,
-    WeightScore>;
+    WeightScore,
+    PackedBernoulli>;
 // clang-format on
 
 }  // namespace torchrand::TR_TARGET

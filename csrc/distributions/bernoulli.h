@@ -17,4 +17,11 @@ struct Bernoulli : CoinSampler<float, 1> {
   }
 };
 
+// The same coins as the bits of words, the first position's lowest.
+struct PackedBernoulli : Bernoulli {
+  static constexpr char kName[] = "packed_bernoulli";
+  static constexpr bool kPacks = true;
+  using Bernoulli::Bernoulli;
+};
+
 }  // namespace torchrand::TR_TARGET

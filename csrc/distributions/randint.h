@@ -39,7 +39,7 @@ struct RandInt : Sampler<int64_t, 2> {
 
   TR_INLINE Lanes<int64_t> sample(auto& column) const {
     auto result = step(column.word(0), 0u);
-    if (any(last > (result.fraction ^ 0xFFFFFFFFu))) {
+    if (is_rare_case(column, any(last > (result.fraction ^ 0xFFFFFFFFu)))) {
       const auto second = step(column.word(1), 0u).whole;
       result = step(column.word(0), second);
       if (any((last >> 32) + 1 > (result.fraction ^ 0xFFFFFFFFu))) {

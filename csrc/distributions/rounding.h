@@ -9,7 +9,7 @@ namespace torchrand::TR_TARGET {
 template <class T>
 TR_INLINE Lanes<T> round_randomly(const Format& format, auto& column, Lanes<T> x) {
   const auto size = min(abs(x), T(format.largest)), step = format.spacing(size);
-  const auto steps = size / step, whole = floor(steps);
+  const auto steps = format.in_steps(size), whole = floor(steps);
   const auto rounded = select(Coin<T>(steps - whole).flip(column), whole + T(1), whole) * step;
   return select(abs(x) <= kLargest<T>, with_sign_of(x, rounded), x);
 }

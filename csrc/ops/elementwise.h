@@ -16,7 +16,7 @@ class Elementwise {
 
   bool check() {
     const Signature& signature = cpu::target().signatures[request_.sampler];
-    request_.out = call_.out;
+    request_.out = call_.out, request_.packs = signature.packs;
     for (int i = 0; i < signature.inputs; ++i) request_.inputs[i] = call_.inputs[i];
     if (signature.takes_argmax) {
       if (!is_contiguous(call_.out) || call_.mask || call_.whole) return false;

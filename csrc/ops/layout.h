@@ -32,6 +32,9 @@ struct Request {
   // The shape of the whole draw, in which a 1 serves a whole axis, and where `out` starts in it.
   // Empty means out's own shape, and 0.
   Extents whole, start;
+  // Whether each element of `out` covers kPackedBits positions along the last dimension. The window
+  // counts positions, and the last element of a row may overhang it.
+  bool packs = false;
   int64_t segments = 0;
   std::vector<int64_t> argmax_strides;
 };
@@ -156,6 +159,7 @@ inline Work describe(const Request& request) {
 
   std::vector<Axis> axes;
   axes.reserve(dims);
+  if (request.packs) axes.push_back({kPackedBits, {}}), axes[0].stride[kPosition] = 1;
   int64_t positions = 1;
   for (int dim = dims - 1; dim >= 0; --dim) {
     Axis axis{sizes[dim], {}};
@@ -167,9 +171,11 @@ inline Work describe(const Request& request) {
     }
     if (dim >= batch && whole[dim] != 1) {
       const int64_t start = request.start.empty() ? 0 : request.start[dim];
-      require(start >= 0 && whole[dim] >= axis.size && start <= whole[dim] - axis.size,
+      const int64_t covers = request.packs && dim == dims - 1 ? kPackedBits : 1;
+      const int64_t length = (axis.size - 1) * covers + 1;
+      require(start >= 0 && whole[dim] >= length && start <= whole[dim] - length,
               "the window lies outside its shape");
-      axis.stride[kPosition] = positions;
+      axis.stride[kPosition] = positions * covers;
       work.start += uint64_t(start) * positions;
       require(!__builtin_mul_overflow(positions, whole[dim], &positions),
               "the draw has 2^63 elements or more");

@@ -99,3 +99,17 @@ EXPORT double share_of_margin(double first, double prob, double count, double he
   return share(sampler.rough.clearance(step, count, first - count, height),
                sampler.exact.clearance(step, count, first - count, height));
 }
+
+// Whether a sieve rules out `input`, once raised to the score of `lead` under the same noise.
+EXPORT bool is_ruled_out(bool logits, double temperature, float input, float lead,
+                         const uint32_t* words) {
+  const FloatMode mode;
+  const auto sift = [&](const auto& sampler) {
+    ChosenColumn column{words};
+    auto sieve = sampler.sieve();
+    sieve.raise(sampler.sample(column, double(lead)));
+    return any(sieve.rules_out(input) || sieve.rules_out(input, column.word(0)));
+  };
+  const Format format = format_of(DType::kFloat64);
+  return logits ? sift(LogitArgmax(format, temperature)) : sift(WeightArgmax(format));
+}

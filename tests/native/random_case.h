@@ -19,10 +19,10 @@ class RandomCase {
   Request request{};
 
   RandomCase(int sampler, const Signature& signature, uint64_t seed) : random_(seed) {
-    request.sampler = sampler;
-    plain_ = chance(2);
+    request.sampler = sampler, request.packs = signature.packs;
+    plain_ = chance(2), alike_ = chance(2);
     auto& sizes = keep({});
-    for (int dims = below(4); dims > 0; --dims) sizes.push_back(pick({1, 2, 3, 4, 5, 8, 9}));
+    for (int dims = below(4); dims > 0; --dims) sizes.push_back(pick({1, 2, 3, 4, 5, 8, 9, 20}));
     if (signature.takes_argmax || !chance(12)) {
       const int at = plain_ ? int(sizes.size()) : below(int(sizes.size()) + 1);
       const int64_t size =
@@ -30,21 +30,23 @@ class RandomCase {
       sizes.insert(sizes.begin() + at, size);
     }
 
-    const bool coin = std::string_view(signature.name) == "bernoulli";
-    DType dtype = signature.value;
-    if (dtype == DType::kFloat32)
-      dtype = pick({dtype, DType::kFloat16, DType::kBFloat16, coin ? DType::kBool : dtype});
+    const DType dtype = result_dtype(signature);
     auto& stored = keep(sizes);
-    if (signature.takes_argmax)
-      stored.back() = (sizes.back() + kTile - 1) / kTile, stored.push_back(2);
+    if (signature.takes_argmax) {  // a CPU leaves any further segments as they were
+      stored.back() = chance(2) ? 32 * (1 + below(2)) : (sizes.back() + kTile - 1) / kTile;
+      stored.push_back(2);
+    }
     const bool plain = std::exchange(plain_, plain_ || signature.takes_argmax);
-    request.out = tensor(stored, dtype, [](auto) { return 0; });
+    request.out =
+        tensor(stored, dtype, [&](auto) { return signature.takes_argmax ? -HUGE_VAL : 0; });
     plain_ = plain;
-    if (std::string_view(signature.name) == "stochastic_round" && chance(2))
-      dtype = signature.value;
+    // One bad class spoils its row, and would hide what became of the others.
+    const bool tame = signature.takes_argmax && !chance(4);
     for (int i = 0; i < signature.inputs; ++i) {
-      request.inputs[i] = tensor(i && !plain_ ? thinned(sizes) : sizes, dtype, [&](auto stored) {
-        return std::is_integral_v<decltype(stored)> ? 0 : chance(20) ? hostile() : ordinary();
+      const DType own = signature.takes_argmax || chance(3) ? real_dtype(signature.value) : dtype;
+      request.inputs[i] = tensor(i && !plain_ ? thinned(sizes) : sizes, own, [&](auto stored) {
+        if (std::is_integral_v<decltype(stored)>) return 0.0;
+        return tame ? below(40) * 0.125 : chance(20) ? hostile() : ordinary();
       });
     }
 
@@ -58,12 +60,13 @@ class RandomCase {
 
     if (signature.takes_argmax) {
       make_argmax(request);
-    } else if (chance(2)) {
+    } else if (signature.packs || chance(2)) {
       auto &whole = keep(sizes), &start = keep(sizes);
       for (size_t i = 0; i < sizes.size(); ++i) {
         const int margin = pick({0, 0, 3, 8, 4000});
         start[i] = chance(2) ? margin : below(margin + 1);
-        whole[i] = chance(4) ? 1 : sizes[i] + margin;
+        const int covers = signature.packs && i + 1 == sizes.size() ? kPackedBits : 1;
+        whole[i] = chance(4) ? 1 : sizes[i] * covers - below(covers) + margin;
       }
       request.whole = whole, request.start = start;
     }
@@ -71,7 +74,7 @@ class RandomCase {
 
   // Each call gives other parameters, which may well be invalid.
   void choose_params(const Signature& signature) {
-    const bool varying = chance(3), wild = chance(2);
+    const bool varying = chance(3) && !signature.packs, wild = chance(2);
     for (int i = 0; i < signature.params; ++i) {
       const double values[] = {wild && chance(2) ? hostile() : ordinary(), ordinary()};
       const auto value = [&](auto stored) {
@@ -79,10 +82,13 @@ class RandomCase {
         using Stored = decltype(stored);
         if constexpr (std::is_same_v<Stored, int64_t>)
           return std::abs(x) < 1e18 ? int64_t(x) : int64_t(random_());
-        else return std::is_same_v<Stored, double> ? x : 0;
+        else return std::is_integral_v<Stored> ? 0 : x;
       };
       View& param = request.params[i] = {};
-      if (varying && chance(2)) param = tensor(thinned(request.out.sizes), signature.param, value);
+      const DType dtype =
+          signature.param == DType::kInt64 ? signature.param : real_dtype(signature.param);
+      const Extents sizes = chance(2) ? request.out.sizes : thinned(request.out.sizes);
+      if (varying && chance(2)) param = tensor(sizes, dtype, value);
       else if (signature.param == DType::kInt64) param.bits = value(int64_t{});
       else param.bits = portable::reinterpret<uint64_t>(value(double{}));
     }
@@ -97,6 +103,20 @@ class RandomCase {
   template <class T>
   T pick(std::initializer_list<T> choices) {
     return choices.begin()[below(int(choices.size()))];
+  }
+
+  DType real_dtype(DType widest) {
+    return pick({widest, DType::kFloat32, DType::kFloat16, DType::kBFloat16});
+  }
+
+  DType result_dtype(const Signature& signature) {
+    const std::string_view name = signature.name;
+    if (signature.packs) return DType::kInt32;
+    if (name == "bernoulli" && chance(3)) return pick({DType::kBool, DType::kUInt8, DType::kInt64});
+    if (name == "randint" && chance(2)) return pick({DType::kInt32, DType::kInt16});
+    if (name == "stochastic_round" && chance(2)) return DType(int(DType::kFloat8E4M3) + below(4));
+    const bool narrows = signature.value == DType::kFloat32 || name == "stochastic_add";
+    return narrows ? real_dtype(DType::kFloat32) : signature.value;
   }
 
   double ordinary() {
@@ -128,6 +148,8 @@ class RandomCase {
     std::vector<int> order(sizes.size());
     std::iota(order.rbegin(), order.rend(), 0);
     for (int i = 1; !plain_ && i < int(order.size()); ++i) std::swap(order[i], order[below(i + 1)]);
+    if (memory_.empty()) order_ = order;
+    else if (alike_ && !plain_ && order.size() == order_.size()) order = order_;
     auto& strides = keep({sizes.begin(), sizes.end()});
     const int skipped = plain_ ? 0 : below(2);
     int64_t stride = 1, span = 1 + skipped;
@@ -146,6 +168,8 @@ class RandomCase {
 
   std::mt19937_64 random_;
   bool plain_;  // contiguous and aligned, as the fast paths want
+  bool alike_;  // whether the operands' dimensions lie in memory in the output's order
+  std::vector<int> order_;
   std::deque<std::vector<int64_t>> extents_;
   std::deque<std::vector<char>> memory_;
 };

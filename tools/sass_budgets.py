@@ -1,0 +1,132 @@
+"""Counts the instructions that each CUDA kernel spends on an element, and holds them to a budget.
+
+A kernel's loop has branches for other dtypes, for edges and for rare values. The count is that of
+the shortest way round it that calls nothing and does all that a budget names, such as two 128-bit
+loads. So a kernel that no longer moves 128 bits at a time has no count, and fails.
+"""
+
+from __future__ import annotations
+
+import heapq
+import re
+from dataclasses import dataclass, field
+
+# An H100 issues about 39 instructions in the time it takes to move 4 bytes.
+PER_BYTE = 39 / 4
+TURNS = 16  # of each thread in a large draw, as in csrc/cuda/sweep.h
+
+LOAD, STORE, MULTIPLY = r"LDG\.E\.128", r"STG\.E\.128", r"IMAD\.WIDE\.U32"
+DIVIDE, TO_BFLOAT16 = r"MUFU\.RCP ", r"F2FP\.BF16"
+PER_BLOCK = 18  # of Philox's 20 multiplies, at least so many stay in the loop
+
+
+@dataclass(frozen=True)
+class Budget:
+    name: str
+    kernel: str
+    length: int  # the elements of one turn
+    moved: float  # the bytes that an element moves
+    share: float  # of the memory's speed that it must reach
+    blocks: int  # of Philox that a turn computes
+    needs: dict[str, int] = field(default_factory=dict)
+    period: int = 1  # the turns that those blocks serve
+
+    @property
+    def limit(self) -> int:
+        return round(PER_BYTE * self.moved / self.share)
+
+
+def _vector(sampler: str, length: int, form: str = "along") -> tuple[str, int]:
+    number = ["along", "varying", "across"].index(form)  # as in csrc/cuda/vector_kernel.h
+    return f"vector_kernel<{sampler}, {length}, (Form){number}>", length
+
+
+_FLOATS, _HALVES = {LOAD: 1, STORE: 1}, {LOAD: 1, STORE: 1, TO_BFLOAT16: 4}
+_DROPOUT, _NORMAL, _ROUND = "Dropout<float>", "Normal<float>", "StochasticRound<float>"
+# The first five also serve windows and a key for each row, which differ only before the loop.
+BUDGETS = [
+    Budget("float32 uniform", *_vector("Uniform<float>", 4), 4, 0.9, 1, {STORE: 1}),
+    Budget("float32 Bernoulli", *_vector("Bernoulli", 4), 4, 0.9, 1, {STORE: 1}),
+    Budget("float32 normal", *_vector(_NORMAL, 4), 4, 0.7, 1, {STORE: 1, DIVIDE: 4}),
+    Budget("float32 dropout", *_vector(_DROPOUT, 4), 8, 0.9, 1, _FLOATS),
+    Budget("bfloat16 dropout", *_vector(_DROPOUT, 8), 4, 0.9, 1, _HALVES),
+    Budget("int64 randint", *_vector("RandInt", 4), 8, 0.9, 1, {STORE: 2}),
+    Budget(
+        "float32 uniform, transposed",
+        *_vector("Uniform<float>", 4, "across"),
+        *(4, 0.9, 4, {STORE: 1}, 4),
+    ),
+    Budget(
+        "float32 dropout, transposed or channels_last",
+        *_vector(_DROPOUT, 4, "across"),
+        *(8, 0.9, 4, _FLOATS, 8),
+    ),
+    Budget(
+        "bfloat16 dropout, transposed or channels_last",
+        *_vector(_DROPOUT, 8, "across"),
+        *(4, 0.9, 8, _HALVES, 8),
+    ),
+    Budget(
+        "float32 normal, two tensor parameters",
+        *_vector(_NORMAL, 4, "varying"),
+        *(12, 0.9, 1, {STORE: 1, LOAD: 2, DIVIDE: 4}),
+    ),
+    Budget(
+        "float32 Bernoulli, tensor parameter",
+        *_vector("Bernoulli", 4, "varying"),
+        *(8, 0.9, 1, {**_FLOATS, r"F2I\.": 4}),
+    ),
+    Budget(
+        "float32 rounded to bfloat16",
+        *_vector(_ROUND, 8),
+        *(6, 0.9, 1, {**_HALVES, LOAD: 2}),
+    ),
+    Budget("float32 rounded to float8", *_vector(_ROUND, 16), 5, 0.9, 2, {STORE: 1, LOAD: 4}),
+    # Forward and backward together may take as long as writing and reading stock's mask of bytes.
+    Budget("a packed mask", "packed_kernel<PackedBernoulli>", 32, 1, 0.7, 4, {r"STG\.E ": 1}),
+    Budget("a class of float32 logits", "argmax_kernel<LogitArgmax>", 8, 4, 0.9, 2, {LOAD: 2}),
+    Budget("a class of float32 weights", "argmax_kernel<WeightArgmax>", 8, 4, 0.9, 2, {LOAD: 2}),
+]
+
+
+def _following(code: list[str], at: int) -> list[int]:
+    """The instructions that may come next. Each has 16 bytes."""
+    text = code[at]
+    jump = re.search(r"\bBRA\b.*0x(\w+)", text)
+    is_conditional = text.startswith("@") or re.search(r"BRA\S* !?U?[PR]", text)
+    falls = is_conditional or not (jump or re.match("CALL|EXIT|RET|BRX", text))
+    return [at + 1] * bool(falls) + ([int(jump[1], 16) // 16] if jump else [])
+
+
+def shortest_turn(code: list[str], needs: dict[str, int]) -> list[int]:
+    """The shortest cycle that has so many instructions of each pattern, or else an empty list."""
+    wanted = tuple(needs.values())
+    counts = [tuple(bool(re.search(pattern, text)) for pattern in needs) for text in code]
+    starts = [at for at, count in enumerate(counts) if count[0]]
+    queue = [(0, start, start, wanted, (start,)) for start in starts]
+    seen = set()
+    while queue:
+        length, start, at, missing, path = heapq.heappop(queue)
+        if length and at == start:
+            if not any(missing):
+                return list(path[:-1])
+            continue
+        missing = tuple(max(a - b, 0) for a, b in zip(missing, counts[at], strict=True))
+        for to in _following(code, at):
+            if (start, to, missing) not in seen and (to == start or to not in path):
+                seen.add((start, to, missing))
+                heapq.heappush(queue, (length + 1, start, to, missing, (*path, to)))
+    return []
+
+
+def instructions(sass: str, budget: Budget) -> float:
+    """For one element, with its share of all that comes before the loop. `sass` is demangled."""
+    (kernel,) = (
+        each for each in sass.split("Function : ") if each.startswith(f"void {budget.kernel}")
+    )
+    code = re.findall(r"/\*[0-9a-f]{4,}\*/\s+(.*?);", kernel)
+    computing = shortest_turn(code, {**budget.needs, MULTIPLY: PER_BLOCK * budget.blocks})
+    if not computing:
+        return float("inf")
+    others = (budget.period - 1) * len(shortest_turn(code, budget.needs))
+    return ((len(computing) + others) / budget.period + min(computing) / TURNS) / budget.length
