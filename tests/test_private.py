@@ -46,7 +46,7 @@ def inside_vmap(question):
         (lambda: private.is_special(torch.ones(1)), Watching),
         (private.function_modes, tr.override),
         (
-            compiler.recomputes,
+            lambda: compiler.memory_budget() < 1,
             lambda: torch._functorch.config.patch(activation_memory_budget=0.5),
         ),
     ],

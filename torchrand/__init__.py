@@ -2,6 +2,7 @@
 
 from . import init, nn
 from ._arguments.window import Window
+from ._compiled import rewrite as _rewrite  # noqa: F401
 from ._functions.categorical import categorical, multinomial
 from ._functions.continuous import (
     cauchy,

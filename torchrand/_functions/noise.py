@@ -46,7 +46,7 @@ def _dropout_add_derivative(i: int, v: Tensor, *call: Any) -> Tensor:
     return DROPOUT.draw_again(i, v, *call) if i == 0 else v
 
 
-_DROPOUT_ADD = Perturbation(
+DROPOUT_ADD = Perturbation(
     "dropout_add",
     {"p": PROBABILITY},
     sampler="dropout_add",
@@ -89,7 +89,7 @@ def dropout_add(
     mask = None if wide is input else input.shape
     if mask is not None and window is not None:
         raise bad_value("dropout_add", "input", "have the window's block shape", tuple(mask))
-    result = _DROPOUT_ADD.apply(
+    result = DROPOUT_ADD.apply(
         (wide, residual), (p,), generator, key, window, training=training, mask_shape=mask
     )
     return residual + wide if result is wide else result

@@ -13,14 +13,12 @@ from .._torch import compiler
 library = torch.library.Library("torchrand", "DEF")
 ops = torch.ops.torchrand
 
-# Inductor must keep these out of its own CUDA graphs, in which a CPU key would be frozen.
-_TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe)
 WINDOW = "SymInt[]? window_shape=None, SymInt[]? window_start=None"
 
 
 def declare(name: str, arguments: str, returns: str) -> Any:
     """Adds the schema of an operator that draws, and returns its overload."""
-    library.define(f"{name}({arguments}) -> {returns}", tags=_TAGS)
+    library.define(f"{name}({arguments}) -> {returns}", tags=[torch.Tag.pt2_compliant_tag])
     packet, _, overload = name.partition(".")
     return getattr(getattr(ops, packet), overload or "default")
 

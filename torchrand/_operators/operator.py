@@ -13,7 +13,7 @@ from torch.compiler import is_dynamo_compiling
 
 from .._arguments.tensors import PLAIN_TYPES
 from .._kernels.native import entry
-from .._torch import private
+from .._torch import compiler, graphs, private
 from .derivatives import Derivative, Recorded, zero_derivative
 from .launch import Refused, key_tensor
 from .library import declare, library
@@ -103,6 +103,8 @@ class Operator:
             raise ValueError(
                 f"{self.overload}: a meta key or tensor gives no values on {out.device}"
             )
+        if compiler.is_gpu(out.device) and compiler.is_tracing():
+            graphs.rewrite_before_lowering()
         return out
 
     def _autograd_kernel(self, *args: Any) -> Any:

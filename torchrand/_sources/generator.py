@@ -21,7 +21,8 @@ from .._kernels import cuda
 from .._kernels.native import entry, key_takers
 from .._operators.launch import Key
 from .._operators.library import define_side_effect
-from .._torch import private
+from .._torch import compiler, private
+from .capturing import advance_in_place, snapshot, writes_in_place
 from .keys import as_key, as_signed, fold_in, split
 from .keys import key as make_key
 from .replay import before_use, running_tapes
@@ -44,13 +45,18 @@ def _worker_seed() -> int | None:
     return None if worker is None else worker.seed
 
 
-def _before_compiled_use(state: Tensor, _: Tensor) -> None:
-    """Compiled code has only the state, from which its Generator is found if that matters."""
+def _before_compiled_use(handle: Tensor, _: Tensor, rebound_on: Any = None) -> None:
+    """Compiled code has only a handle, from which its Generator is found if that matters."""
     global _compiled_uses
+    if rebound_on is not None and cuda.is_capturing(rebound_on):
+        raise RuntimeError(
+            "torchrand: a CUDA graph would repeat the draws of a Generator that is compiled under "
+            "torch.func, or with a memory budget of 0. Pass a key on the GPU"
+        )
     _compiled_uses += 1
     owners = []
     if running_tapes or _worker_seed() is not None:
-        owners = [each for each in list(_alive) if each._state.data_ptr() == state.data_ptr()]
+        owners = [each for each in list(_alive) if each._handle().data_ptr() == handle.data_ptr()]
     if any(each._worker != _worker_seed() for each in owners):
         raise RuntimeError(
             "torchrand: this Generator was copied into a DataLoader worker: seed it there"
@@ -58,7 +64,9 @@ def _before_compiled_use(state: Tensor, _: Tensor) -> None:
     before_use(owners[0] if owners else None)
 
 
-_guard = define_side_effect("_guard(Tensor state, Tensor anchor)", _before_compiled_use)
+_guard = define_side_effect(
+    "_guard(Tensor state, Tensor anchor, Device? rebound_on=None)", _before_compiled_use
+)
 
 
 class Generator:
@@ -97,9 +105,16 @@ class Generator:
     def _adopt(self, state: Tensor) -> Generator:
         with torch.inference_mode(False):  # or the state could not advance outside that mode
             self._state = state.clone()
+            if compiler.is_gpu(state.device):
+                self._stand_in = torch.empty(1, device="cpu")
+                compiler.mark_static_address(self._state)
         self._worker = _worker_seed()  # in which it was last seeded
         _alive.add(self)
         return self
+
+    def _handle(self) -> Tensor:
+        """A tensor that stands for this Generator. On a GPU the state would cut a captured graph."""
+        return self._stand_in if compiler.is_gpu(self._state.device) else self._state
 
     def _store(self, state: Tensor) -> None:
         """A compiled backward may still need the old tensor, but a CUDA graph needs its address."""
@@ -186,8 +201,8 @@ class Generator:
             tensor([ 5, 24])
         """
         if torch.compiler.is_dynamo_compiling():
-            _guard(self._state, anchor())
-            return self._state.clone()
+            _guard(self._handle(), anchor())
+            return snapshot(self._state) if writes_in_place(self._state) else self._state.clone()
         with _lock:
             before_use(self)
             return self._state.clone()
@@ -251,8 +266,11 @@ class Generator:
         if private.exporting():
             raise RuntimeError("torchrand: an exported program cannot move a Generator: pass a key")
         if torch.compiler.is_dynamo_compiling():
-            _guard(self._state, anchor())
-            # The state is rebound, since a write would reach backward.
+            if writes_in_place(self._state):
+                _guard(self._handle(), anchor())
+                return advance_in_place(self._state, step)
+            # The state is rebound, since a write would reach a backward that recomputes.
+            _guard(self._handle(), anchor(), self.device if compiler.is_gpu(self.device) else None)
             key, self._state = advance(self._state, step, mapped)
             return key
         if private.jit_tracing() or private.fx_tracing():

@@ -14,6 +14,7 @@ from .._arguments.tensors import Device
 from .._kernels import cuda
 from .._kernels.native import key_takers
 from .._torch import compiler, private
+from .capturing import beside_draw
 from .generator import Generator
 from .keys import as_key, check_key_batch, split
 from .overrides import warn_of_default_source
@@ -143,14 +144,15 @@ def take_key(
     if generator is None and key is None:
         warn_of_default_source(function)
         # Only torch's CUDA generator moves on between the replays of a graph.
-        return _from_torch(None, device if capturing else "cpu", mapped)
+        key = _from_torch(None, device if capturing else "cpu", mapped)
+        return beside_draw(key, device, True) if is_used else key
     key = check_source(function, generator, key, rows)
     if capturing:
         sources = generator if isinstance(generator, (list, tuple)) else [generator or key]
         if any(source.device.type != "cuda" for source in sources):
             raise cuda.frozen_error(function)
-    if key is not None:
-        return key
     if isinstance(generator, (list, tuple)):
-        return _stack([_reserve(each, whole[1:], mapped) for each in generator])
-    return _reserve(generator, whole, mapped)
+        key = _stack([_reserve(each, whole[1:], mapped) for each in generator])
+    elif key is None:
+        key = _reserve(generator, whole, mapped)
+    return beside_draw(key, device, False) if is_used else key

@@ -49,7 +49,7 @@ _draw_key: Any = define_opaque(
     torch.Tag.nondeterministic_seeded,
     keep=True,
 )
-compiler.keep_backward_calls_there(library, "_draw_key", _draw_key)
+compiler.tag_traced_calls(library, _draw_key, saved=False)
 _pin = define_side_effect("_pin(Tensor key)", lambda _: None)
 torch.library.register_vmap(_pin, lambda _, __, key: (_pin(key), None), lib=library)
 
@@ -62,7 +62,7 @@ def compiled_default_key(mapped: bool) -> Tensor:
     """The key that eager code would draw at this point. Unless `mapped`, vmap does not see it."""
     if private.transforming():
         key = _draw_key(_probe() if mapped else anchor())
-    elif not compiler.recomputes() or private.exporting():
+    elif compiler.memory_budget() >= 1 or private.exporting():
         key = _anchored_key()
     # In a checkpoint, the compiler restores torch's generator if it draws this again.
     elif torch.compiler.is_dynamo_compiling():
@@ -105,6 +105,7 @@ _advance = define_opaque(
     "_advance(Tensor state, SymInt step, Tensor? probe=None) -> (Tensor, Tensor)",
     _advance_kernel,
     lambda state, *_: (torch.empty_like(state), torch.empty_like(state)),
+    torch.Tag.cudagraph_unsafe,  # the next replay would overwrite the state that it returns
 )
 torch.library.register_vmap(_advance, _advance_rows, lib=library)
 

@@ -33,10 +33,22 @@ def is_about_an_unknown_size(error: Exception) -> bool:
     return type(error).__name__ == "GuardOnDataDependentSymNode"  # whose module is slow to import
 
 
+GPU = "cuda"  # tests name the CPU here, to run what is compiled for a GPU without one
+
+
+def is_gpu(device: torch.device) -> bool:
+    return device.type == GPU
+
+
+def mark_static_address(tensor: torch.Tensor) -> None:
+    """Lets inductor's CUDA graphs write to it. torch's own function would import Dynamo."""
+    tensor._dynamo_static_input_type = "unguarded"  # type: ignore[attr-defined]
+
+
 @private.at_trace_time
-def recomputes() -> bool:
-    """Whether a memory budget lets backward recompute what forward computed."""
-    return require(_COMPILING, "torch._functorch.config:activation_memory_budget") < 1
+def memory_budget() -> float:
+    """Below 1, backward may recompute what forward computed, and at 0 it recomputes all of it."""
+    return require(_COMPILING, "torch._functorch.config:activation_memory_budget")
 
 
 def _tags_of_last(operator: object) -> dict[str, Any]:
@@ -53,22 +65,28 @@ def mark_as_checkpointed(operator: object) -> None:
     tags.setdefault("ac_graph_id", 0)
 
 
-def keep_backward_calls_there(library: torch.library.Library, name: str, operator: Any) -> None:
-    """The compiler would move a call from backward to forward, if it needs no gradient."""
+def tag_traced_calls(library: torch.library.Library, operator: Any, *, saved: bool) -> None:
+    """Keeps a call in backward from being moved to forward, as one that needs no gradient would be.
+
+    With `saved`, a call in forward is never made again in backward, not even for a checkpoint.
+    """
     key = "PythonTLSSnapshot"  # which only traced calls pass, before anything else
     side = "partitioner_tag"
     onward = torch.library.get_kernel(operator, key).call_boxed
 
     def kernel(keys: Any, *args: Any) -> Any:
         result, mode = onward(keys, *args), private.proxy_mode()
-        # Once forward has been traced, every node so far is tagged with its side.
-        if mode is not None and side in next(iter(mode.tracer.graph.nodes)).meta:
+        if mode is not None:
             tags = _tags_of_last(operator)
-            if tags.get(side, "is_backward") == "is_backward":
+            # Once forward has been traced, every node so far is tagged with its side.
+            is_past_forward = side in next(iter(mode.tracer.graph.nodes)).meta
+            if is_past_forward and tags.get(side, "is_backward") == "is_backward":
                 tags[side] = "must_be_in_backward"
+            elif saved:
+                tags["recompute"] = torch.utils.checkpoint.CheckpointPolicy.MUST_SAVE
         return result
 
-    library.impl(name, kernel, key, with_keyset=True)
+    library.impl(operator, kernel, key, with_keyset=True)
 
 
 @private.at_trace_time

@@ -151,6 +151,7 @@ def sharding_split(placement: Any) -> int:
 standard_gamma_grad = find("the gradient by a concentration", "torch:_standard_gamma_grad")
 # A RuntimeError on the CPU; on CUDA a device assertion, with no synchronisation.
 assert_async = find("choosing classes on a GPU", "torch:_assert_async")
+unchecked_index = find("compiling a draw on a GPU", "torch:ops.aten._unsafe_index")
 # It gives 0, not NaN, for a row that is all masked.
 safe_softmax = find("serving attention", "torch:ops.aten._safe_softmax")
 

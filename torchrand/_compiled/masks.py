@@ -1,0 +1,88 @@
+"""The dropouts as a mask of packed bits and plain arithmetic, which inductor fuses with its
+neighbours. The mask is a thirty-second of a float32 tensor, and backward draws it again.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._functions.dropout import DROPOUT
+from .._functions.noise import DROPOUT_ADD
+from .._kernels.native import Sampler
+from .._operators.launch import launch
+from .._operators.library import define_opaque
+from .._torch import private
+
+_BITS = 32  # as in csrc/core/work.h
+_SAMPLER = Sampler("packed_bernoulli", [torch.int32])
+
+
+def _allocate(key: Tensor, p: float, size: Sequence[int], device: Any, *_: object) -> Tensor:
+    words = (size[-1] + _BITS - 1) // _BITS
+    return torch.empty((*size[:-1], words), dtype=torch.int32, device=device)
+
+
+def _draw(key: Tensor, p: float, size: Sequence[int], device: Any, *window: Any) -> Tensor:
+    words = _allocate(key, p, size, device)
+    launch(_SAMPLER, words, key, (p,), None, *window)
+    return words
+
+
+# bernoulli(p, size), with element i of a row in bit i % 32 of word i // 32. The bits past a row's
+# end mean nothing.
+packed_mask = define_opaque(
+    "_packed_mask(Tensor key, float p, SymInt[] size, Device device, SymInt[] window_shape, "
+    "SymInt[] window_start) -> Tensor",
+    _draw,
+    _allocate,
+)
+
+
+def _dropped(input: Tensor, key: Tensor, p: float, mask: Any, whole: Any, start: Any) -> Tensor:
+    """Where the elements are dropped, in a shape that broadcasts to the input's."""
+    shape, batch = list(input.shape), key.dim() - 1
+    if mask is not None:
+        missing = len(shape) - len(mask)
+        shape = [1 if own == 1 else size for own, size in zip(mask, shape[missing:], strict=True)]
+        whole, start = (None, None) if whole is None else (mask, start[missing:])
+    size = shape
+    if whole is None or batch == len(shape):  # each key's positions are consecutive
+        size = whole = [*shape[:batch], math.prod(shape[batch:])]
+        start = [0] * len(size)
+    words = packed_mask(key, p, size, input.device, whole, start)
+    index = torch.arange(size[-1], device=input.device)
+    word = private.unchecked_index(words, [*[None] * (len(size) - 1), index // _BITS])
+    return ((word >> (index % _BITS).int()) & 1).bool().view(shape)
+
+
+def _scaled(input: Tensor, dtype: torch.dtype, key: Tensor, p: float, *geometry: Any) -> Tensor:
+    """The dropout, in the precision in which the kernels compute a result of this dtype."""
+    scaled = input.to(torch.promote_types(dtype, torch.float32)) * DROPOUT.constants(p)[1]
+    return torch.where(_dropped(input, key, p, *geometry), 0.0, scaled)
+
+
+def _like(input: Tensor, dtype: torch.dtype, values: Tensor) -> Tensor:
+    """The values in the layout that the operator gives."""
+    return torch.ops.aten.copy(torch.empty_like(input, dtype=dtype), values)
+
+
+def _dropout(input: Tensor, *rest: Any) -> Tensor:
+    return _like(input, input.dtype, _scaled(input, input.dtype, *rest))
+
+
+def _dropout_add(input: Tensor, residual: Tensor, *rest: Any) -> Tensor:
+    scaled = _scaled(input, torch.promote_types(input.dtype, residual.dtype), *rest)
+    return _like(input, DROPOUT_ADD.dtype((input, residual), ()), residual.to(scaled) + scaled)
+
+
+# Each operator with what computes the same bits from all its arguments. The other dropouts need a
+# fused multiply-add, which torch cannot be relied on to give.
+EXPANSIONS: dict[Any, Callable[..., Tensor]] = {
+    DROPOUT.pure.overload: _dropout,
+    DROPOUT_ADD.pure.overload: _dropout_add,
+}

@@ -1,0 +1,70 @@
+"""How compiled code gets its keys on a GPU, in ways that a CUDA graph can replay.
+
+docs/cuda.md says what each source then does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._kernels import cuda
+from .._operators.library import define_opaque, library
+from .._torch import compiler, private
+from .tracing import random_key
+
+
+def _flat(keys: Sequence[Tensor]) -> Tensor:
+    return torch.cat([key.reshape(-1) for key in keys])
+
+
+def _keys_on_kernel(keys: list[Tensor], device: torch.device, are_default: list[bool]) -> Tensor:
+    if not cuda.is_capturing(device):
+        return _flat(keys).to(device, non_blocking=True)
+    if not all(are_default):
+        raise cuda.frozen_error("compiled")
+    if private.backward_id() != -1:
+        raise RuntimeError(
+            "torchrand: in a CUDA graph, a compiled backward cannot draw from the default source, "
+            "since it could not repeat forward's keys. Use a Generator on the GPU"
+        )
+    # As in eager code: only torch's CUDA generator moves on between the replays of a graph.
+    return random_key(None, device, [len(keys)]).view(-1)
+
+
+# The CPU's keys, end to end on a GPU. Inductor calls it outside the graphs that it captures.
+_keys_on: Any = define_opaque(
+    "_keys_on(Tensor[] keys, Device device, bool[] are_default) -> Tensor",
+    _keys_on_kernel,
+    lambda keys, device, _: _flat(keys).to(device),
+    torch.Tag.cudagraph_unsafe,
+)
+
+
+def beside_draw(key: Tensor, device: torch.device, is_default: bool) -> Tensor:
+    """The key, for a compiled draw on `device`. Anywhere else it is left as it is."""
+    if not (key.is_cpu and compiler.is_gpu(device)) or private.transforming() or private.exporting():
+        return key
+    if not (torch.compiler.is_compiling() or compiler.is_tracing()):
+        return key
+    return _keys_on([key], device, [is_default]).view(key.shape)
+
+
+# A copy of a Generator's state. Backward keeps it, since by then the state has been overwritten.
+snapshot: Any = define_opaque("_snapshot(Tensor state) -> Tensor", torch.clone, torch.empty_like)
+compiler.tag_traced_calls(library, snapshot, saved=True)
+
+
+def writes_in_place(state: Tensor) -> bool:
+    """Whether compiled code advances this state at its address, which is what a graph replays."""
+    keeps_snapshots = compiler.memory_budget() > 0 and not private.transforming()
+    return compiler.is_gpu(state.device) and keeps_snapshots
+
+
+def advance_in_place(state: Tensor, step: int) -> Tensor:
+    key = snapshot(state)
+    state.copy_(key.select_scatter(key[1] + step, 0, 1))
+    return key

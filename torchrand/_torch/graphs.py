@@ -1,0 +1,69 @@
+"""Editing the graphs that inductor is about to lower."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.node import map_arg
+
+from .lookup import require
+
+_FEATURE = "compiling a draw on a GPU"
+
+rewriters: list[Callable[[Graph], None]] = []
+
+
+@functools.cache
+def rewrite_before_lowering() -> None:
+    """Has inductor call the rewriters. Its settings for such passes are left to the user."""
+    passes = require(_FEATURE, "torch._inductor.compile_fx:post_grad_passes")
+
+    def with_ours(module: GraphModule, *args: Any, **kwargs: Any) -> Any:
+        for rewrite in rewriters:
+            rewrite(module.graph)
+        return passes(module, *args, **kwargs)
+
+    vars(importlib.import_module("torch._inductor.compile_fx"))["post_grad_passes"] = with_ours
+
+
+def will_be_captured() -> bool:
+    return require(_FEATURE, "torch._inductor.config:triton.cudagraphs")
+
+
+def has_known_sizes(node: Node) -> bool:
+    """Whether none of the sizes among its arguments depends on a tensor's values."""
+    unknown = require(_FEATURE, "torch.fx.experimental.symbolic_shapes:free_unbacked_symbols")
+    return not unknown([each.meta["val"] for each in node.all_input_nodes])
+
+
+def all_arguments(node: Node) -> list[Any]:
+    """An operator's arguments in order, with their defaults."""
+    declared = node.target._schema.arguments[len(node.args) :]  # type: ignore[union-attr]
+    return [*node.args, *[node.kwargs.get(each.name, each.default_value) for each in declared]]
+
+
+def insert(before: Node, function: Callable[..., Any], *args: Any) -> Node:
+    """Traces function(*args), whose arguments may hold nodes, into the graph. Returns its result."""
+    trace = require(_FEATURE, "torch.fx.experimental.proxy_tensor:make_fx")
+    decompositions = require(_FEATURE, "torch._inductor.decomposition:select_decomp_table")()
+    nodes: dict[Node, None] = {}
+    map_arg(args, nodes.setdefault)
+
+    def of_values(*values: Any) -> Any:
+        return function(*map_arg(args, dict(zip(nodes, values, strict=True)).__getitem__))
+
+    values = [node.meta["val"] for node in nodes]
+    with require(_FEATURE, "torch._guards:detect_fake_mode")(values):
+        traced = trace(of_values, decompositions)(*values).graph
+    inputs = dict(zip(traced.find_nodes(op="placeholder"), nodes, strict=True))
+    with before.graph.inserting_before(before):
+        return before.graph.graph_copy(traced, inputs)  # type: ignore[return-value]
+
+
+def replace(node: Node, function: Callable[..., Any], *args: Any) -> None:
+    node.replace_all_uses_with(insert(node, function, *args))
+    node.graph.erase_node(node)
