@@ -1,4 +1,4 @@
-"""Small calls, whose time is mostly overhead. `make bench` and `make cliffs` both print them."""
+"""Small calls, whose time is mostly overhead. `make bench`, `cliffs` and `gpu-check` print them."""
 
 from __future__ import annotations
 
@@ -22,16 +22,22 @@ def _sized(n: int, target: float, group: Iterable[Row]) -> Iterator[Row]:
         yield dataclasses.replace(row, name=f"{n}: {row.name}", target=target)
 
 
-def _spellings(n: int, **source: Any) -> Iterator[Row]:
+def _on(device: str) -> dict[str, Any]:
+    """A factory's keywords. A caller leaves the CPU unnamed, and naming it takes time."""
+    return {} if device == "cpu" else {"device": device}
+
+
+def _spellings(n: int, device: str, **source: Any) -> Iterator[Row]:
     """The cheapest ways of asking stock for the cheapest draws, which leave the least room."""
-    x, p, whole = torch.empty(n), torch.rand(n), torch.empty(n, dtype=torch.int64)
+    x, p = torch.empty(n, device=device), torch.rand(n, device=device)
+    whole = torch.empty(n, dtype=torch.int64, device=device)
 
     def alike(label: str, name: str, *args: object, **keywords: object) -> Row:
         ours = partial(getattr(tr, name), *args, **keywords, **source)
         return Row(label, None, ours, partial(getattr(torch, name), *args, **keywords))
 
     for name in ("rand", "randn"):
-        yield alike(name, name, n)
+        yield alike(name, name, n, **_on(device))
         yield alike(f"{name}, out=", name, n, out=x)
         yield alike(f"{name}_like", f"{name}_like", x)
     yield alike("randint, out=", "randint", 1000, (n,), out=whole)
@@ -44,10 +50,11 @@ def _spellings(n: int, **source: Any) -> Iterator[Row]:
     yield Row("dropout, out=", None, into, lambda: F.dropout(x.copy_(p), 0.1, inplace=True))
 
 
-def small_calls(**source: Any) -> Iterator[Row]:
-    """Here a row's target holds on every instruction set."""
-    yield Row("16: randn", 0.3, partial(tr.randn, 16, **source), partial(torch.randn, 16))
-    x, key = torch.ones(16), tr.key(0)
+def small_calls(device: str = "cpu", **source: Any) -> Iterator[Row]:
+    """Here a row's target is the CPU's, and holds on every instruction set."""
+    drawn = partial(tr.randn, 16, **_on(device), **source)
+    yield Row("16: randn", 0.3, drawn, partial(torch.randn, 16, **_on(device)))
+    x, key = torch.ones(16, device=device), tr.key(0)
     stock = both_ways(partial(F.dropout, p=0.1), x)
     yield Row(
         "16: dropout, both ways", 0.9, both_ways(partial(tr.dropout, p=0.1, **source), x), stock
@@ -57,12 +64,12 @@ def small_calls(**source: Any) -> Iterator[Row]:
         return torch.ops.torchrand.dropout(x, key, 0.1)
 
     yield Row("16: the same through torch.ops", 0.6, both_ways(operator, x), stock)
-    yield from _sized(1024, 1, _spellings(1024, **source))
+    yield from _sized(1024, 1, _spellings(1024, device, **source))
     for group in (rows.fills, rows.perturbations, rows.roundings):
-        yield from _sized(1024, 1, group(1024, "cpu", **source))
+        yield from _sized(1024, 1, group(1024, device, **source))
     for group in (rows.choices, rows.normalised, rows.roundings):
-        yield from _sized(4096, 1, group(4096, "cpu", **source))
-    logits = torch.randn(4, 1024)
+        yield from _sized(4096, 1, group(4096, device, **source))
+    logits = torch.randn(4, 1024, device=device)
     chosen = partial(tr.categorical, logits, **source)
     yield Row("(4, 1024): categorical", 3, chosen, lambda: torch.multinomial(logits.softmax(-1), 1))
 

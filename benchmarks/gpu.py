@@ -1,69 +1,151 @@
-"""torchrand against stock PyTorch, cuRAND and the memory's own speed, on the GPU."""
+"""Single calls on the GPU, beside stock PyTorch and the memory's own speed: `make gpu-check`.
+
+A time is the wall clock's, over many calls and a wait for the GPU, so it includes the host's share.
+"""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
+import importlib.util
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
+import calls
+import ceilings
+import layouts
+import rows
 import torch
-from rows import rows
-from timing import Job, best_times
+from rows import Row
+from scorecard import Scorecard, scorecard
+from timing import best_times
+from worker import Failure, Worker, finish
 
 import torchrand as tr
 
-
-def curand(name: str, n: int) -> dict[str, Job]:
-    """cuRAND's Philox through CuPy, where that is installed."""
-    with contextlib.suppress(ImportError):
-        import cupy
-
-        library = cupy.cuda.curand
-        if name in ("uniform", "normal"):
-            state = library.createGenerator(library.CURAND_RNG_PSEUDO_PHILOX4_32_10)
-            out = torch.empty(n, device="cuda")
-            if name == "uniform":
-                return {"cuRAND": lambda: library.generateUniform(state, out.data_ptr(), n)}
-            return {"cuRAND": lambda: library.generateNormal(state, out.data_ptr(), n, 0, 1)}
-    return {}
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
+SOURCES: dict[str, Callable[[str], dict[str, Any]]] = {
+    "the default source": lambda device: {},
+    "a CPU Generator": lambda device: {"generator": tr.Generator(0)},
+    "a GPU Generator": lambda device: {"generator": tr.Generator(0, device=device)},
+    "a CPU key": lambda device: {"key": tr.key(0)},
+    "a GPU key": lambda device: {"key": tr.key(0, device=device)},
+}
 
 
-def against_memory(n: int) -> None:
-    x, out, key = tr.randn(n, device="cuda"), torch.empty(n, device="cuda"), tr.key(0)
-    fill = partial(out.fill_, 1.0)
-    cases: list[tuple[str, float, Job, Job]] = [
-        ("uniform / fill_", 0.9, partial(tr.uniform_, out), fill),
-        ("Bernoulli / fill_", 0.9, partial(tr.bernoulli_, out, 0.3), fill),
-        ("normal / fill_", 0.7, partial(tr.normal_, out), fill),
-    ]
-    for dtype in (torch.float32, torch.bfloat16):
-        leaf = x.detach().to(dtype).requires_grad_()
-        grad, y = leaf.detach(), tr.dropout(leaf, 0.1, key=key)
-        copy = partial(torch.empty_like(grad).copy_, grad)
-        backward = partial(torch.autograd.grad, y, leaf, grad, retain_graph=True)
-        cases.append((f"{dtype} dropout / copy_", 0.9, partial(tr.dropout, leaf, 0.1), copy))
-        cases.append((f"{dtype} backward / copy_", 0.9, backward, copy))
-    print(f"{'share of the bandwidth':36}{'ours':>8}{'target':>8}")
-    for name, target, ours, ceiling in cases:
-        times = best_times({"ours": ours, "ceiling": ceiling}, finish=torch.cuda.synchronize)
-        share = times["ceiling"] / times["ours"]
-        print(f"{name:36}{share:8.0%}{target:8.0%}{'' if share >= target else '  missed'}")
+@dataclass(frozen=True)
+class Table:
+    title: str
+    rows: Callable[[], Iterator[Row]]  # which is pickled, and called in the worker
+    target: float | None = 1  # for the peer's time over ours; None leaves each row its own
 
 
-def against_peers(n: int) -> None:
-    print(f"{'':36}{'ms':>8}  each peer's time over ours")
-    for row in rows(n, "cuda"):
-        jobs = {"ours": row.ours, "stock": row.stock, **curand(row.name, n)}
-        times = best_times(jobs, rounds=3, finish=torch.cuda.synchronize)
-        ours = times.pop("ours")
-        ratios = "  ".join(f"{peer} {time / ours:.2f}" for peer, time in times.items())
-        print(f"{row.name:36}{ours * 1e3:8.3f}  {ratios}{'  missed' * (times['stock'] < ours)}")
+def bandwidth_tables(options: argparse.Namespace) -> Iterator[Table]:
+    power = max(options.log2_sizes)
+    yield Table(f"2^{power}, bandwidth", partial(ceilings.memory, 2**power, options.device), None)
+    if options.device == "cuda" and importlib.util.find_spec("cupy"):
+        yield Table(f"2^{power}, cuRAND", partial(ceilings.curand, 2**power), None)
+
+
+def function_tables(options: argparse.Namespace) -> Iterator[Table]:
+    for power, group in itertools.product(options.log2_sizes, rows.GROUPS):
+        yield Table(f"2^{power}, {group.__name__}", partial(group, 2**power, options.device))
+
+
+def layout_tables(options: argparse.Namespace) -> Iterator[Table]:
+    groups = {
+        "layouts": layouts.each_layout,
+        "tensor parameters": layouts.tensor_parameters,
+        "shared masks": layouts.shared_masks,
+        "rounding": layouts.float8,
+    }
+    for power in options.log2_sizes:
+        for (title, group), (name, dtype) in itertools.product(groups.items(), DTYPES.items()):
+            yield Table(
+                f"2^{power} {name}, {title}", partial(group, 2**power, options.device, dtype)
+            )
+        yield Table(f"2^{power}, integers", partial(layouts.integers, 2**power, options.device))
+    for name, dtype in DTYPES.items():
+        tokens = partial(layouts.tokens, options.classes, options.device, dtype)
+        yield Table(f"(16, {options.classes}) {name}, tokens", tokens)
+
+
+def _small_calls(device: str, source: str) -> Iterator[Row]:
+    return calls.small_calls(device, **SOURCES[source](device))
+
+
+def call_tables(options: argparse.Namespace) -> Iterator[Table]:
+    for source in SOURCES:
+        yield Table(f"small, {source}", partial(_small_calls, options.device, source), 1 / 1.5)
+
+
+PARTS = {
+    "bandwidth": bandwidth_tables,
+    "functions": function_tables,
+    "layouts": layout_tables,
+    "calls": call_tables,
+}
+
+
+class Timer:
+    """Builds and times one row at a time, in the worker."""
+
+    def __init__(self, rounds: int) -> None:
+        self._rounds = rounds
+        self._next: tuple[str, int] | None = None
+
+    def seek(self, table: Table, index: int) -> tuple[str, float | None] | None:
+        """Builds a row, and returns its name and target, or None past the table's end."""
+        if self._next != (table.title, index):
+            self._rows = itertools.islice(table.rows(), index, None)
+        self._next, row = (table.title, index + 1), next(self._rows, None)
+        if row is None:
+            return None
+        self._jobs = {"ours": row.ours, "peer": row.stock}
+        return row.name, table.target or row.target
+
+    def time(self) -> dict[str, float]:
+        return best_times(self._jobs, self._rounds, finish=finish)
+
+
+def report(tables: Iterable[Table], card: Scorecard, rounds: int) -> None:
+    with contextlib.closing(Worker(partial(Timer, rounds))) as worker:
+        for table in tables:
+            card.table(table.title, "microseconds")
+            for index in itertools.count():
+                try:
+                    found = worker.call("seek", table, index)
+                except Failure as error:
+                    card.fail(f"the operands of row {index + 1}, and so the rest", error)
+                    break
+                if found is None:
+                    break
+                name, target = found
+                try:
+                    times = worker.call("time")
+                except Failure as error:
+                    card.fail(name, error)
+                else:
+                    card.row(name, times["ours"] * 1e6, times["peer"] * 1e6, target)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="+", choices=list(PARTS))
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--log2-sizes", type=int, nargs="+", default=[22, 28], help="12 or more")
+    parser.add_argument("--classes", type=int, default=128256, help="the size of the vocabulary")
+    parser.add_argument("--rounds", type=int, default=7, help="the turns that each side takes")
+    options = parser.parse_args()
+    if min(options.log2_sizes) < 12:
+        parser.error("--log2-sizes must be 12 or more")
+    with scorecard(options.device) as card:
+        tables = (table for part in options.parts for table in PARTS[part](options))
+        report(tables, card, options.rounds)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--log2-size", type=int, default=28)
-    size = 2 ** parser.parse_args().log2_size
-    print(torch.cuda.get_device_name(), tr.info(), f"{size} elements", sep="\n")
-    against_memory(size)
-    against_peers(size)
+    main()

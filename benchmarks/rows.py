@@ -31,7 +31,7 @@ def both_ways(function: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor)
 
 def rows(n: int, device: str = "cpu") -> Iterator[Row]:
     """Every row, for n elements. Both sides allocate their result, unless they work in place."""
-    for group in (fills, perturbations, roundings, choices, normalised):
+    for group in GROUPS:
         yield from group(n, device)
 
 
@@ -137,12 +137,17 @@ def normalised(n: int, device: str, **source: Any) -> Iterator[Row]:
     yield Row("dirichlet", None, partial(tr.dirichlet, shifted, **source), stock)
 
 
+GROUPS = fills, perturbations, roundings, choices, normalised
+
+
 def stock_crop(x: torch.Tensor, side: int) -> torch.Tensor:
     top, left = torch.randint(x.shape[-1] - side + 1, (2,)).tolist()
     return x[..., top : top + side, left : left + side].clone()
 
 
-def stock_round(x: torch.Tensor) -> torch.Tensor:
-    """The usual recipe for bfloat16: add 16 random bits, and cut."""
-    bits = torch.randint_like(x, 2**16, dtype=torch.int32).add_(x.view(torch.int32))
-    return bits.bitwise_and_(-(2**16)).view(torch.float32).bfloat16()
+def stock_round(
+    x: torch.Tensor, dtype: torch.dtype = torch.bfloat16, cut: int = 16
+) -> torch.Tensor:
+    """The usual recipe: add random bits in the `cut` places that `dtype` lacks, and cut them."""
+    bits = torch.randint_like(x, 1 << cut, dtype=torch.int32).add_(x.view(torch.int32))
+    return bits.bitwise_and_(-1 << cut).view(torch.float32).to(dtype)

@@ -1,19 +1,30 @@
 #!/usr/bin/env bash
 # Builds, tests and benchmarks on a GPU, with the Python at hand. It needs torch, ninja, pytest and
-# a CUDA toolkit, and no network. Usage: gpu_check.sh [build] [test] [bench] [sanitize]
+# a CUDA toolkit, and no network. Usage: gpu_check.sh [STEP...]. docs/cuda.md describes the steps.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 python=${PYTHON:-python3}
 export PYTHONPATH=$PWD:$PWD/tools
+steps=(build test test-compiled bandwidth functions layouts calls
+  train-{eager,compiled,reduce-overhead,captured,captured-compiled} sanitize)
+compiling="compil or test_operators" # the tests that go through torch's compiler
+
+# Python is interrupted before ten minutes have passed, so that it can still print what it has.
+limited() {
+  local status=0
+  timeout --foreground --signal INT --kill-after 20 540 "$python" "$@" || status=$?
+  if ((status == 124)); then echo "gpu-check: interrupted after nine minutes"; fi
+  return $status
+}
 
 build() {
   TORCHRAND_CUDA=1 "$python" setup.py -q build_ext --inplace
 }
 
-test() {
+tests() {
   local workers=()
   if "$python" -c "import xdist" 2>/dev/null; then workers=(-n 6); fi
-  OMP_NUM_THREADS=2 "$python" -m pytest -q -m cuda --tb=short "${workers[@]}"
+  OMP_NUM_THREADS=2 limited -m pytest -q -m cuda -k "$1" --tb=short "${workers[@]}"
 }
 
 sanitize() {
@@ -37,19 +48,31 @@ sanitize() {
   return $status
 }
 
-bench() {
-  "$python" benchmarks/gpu.py
+run() {
+  case $1 in
+    build | sanitize) "$1" ;;
+    test) tests "not ($compiling)" ;;
+    test-compiled) tests "$compiling" ;;
+    train-*) limited benchmarks/training.py "${1#train-}" ;;
+    *) limited benchmarks/gpu.py "$1" ;;
+  esac
 }
 
+(($#)) || set -- "${steps[@]}"
+for step; do
+  if [[ " ${steps[*]} " != *" $step "* ]]; then
+    echo "gpu-check: no step named $step. The steps are: ${steps[*]}" >&2
+    exit 2
+  fi
+done
 if ! "$python" -c "import sys, torch; sys.exit(not torch.cuda.is_available())"; then
   echo "gpu-check: $python has no torch that sees a GPU" >&2
   exit 1
 fi
 failed=()
-for step in ${*:-build test bench sanitize}; do
-  declare -F "$step" >/dev/null || { echo "gpu-check: no step named $step" >&2; exit 2; }
+for step; do
   echo "== $step (at $SECONDS s)"
-  "$step" || failed+=("$step")
+  run "$step" || failed+=("$step")
   [[ ${failed[*]} != build ]] || break
 done
 echo "== done at $SECONDS s; failed: ${failed[*]:-nothing}"
