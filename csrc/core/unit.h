@@ -66,8 +66,9 @@ TR_APART Lanes<T> fine_edge(auto& column, int j) {
   return select(is_near_end<T>(edge), with_sign_of(edge, convert<T>(distance)), edge);
 }
 
-template <class T>
-TR_INLINE Unit<T> draw_unit(auto& column, int j = 0) {
+// nvcc 12.0 and 12.1 crash on a function that has both an auto parameter and a default argument.
+template <class T, class Column>
+TR_INLINE Unit<T> draw_unit(Column& column, int j = 0) {
   auto u = coarse_unit<T>(column, j);
   if (TR_RARELY(is_rare_case(column, any(is_near_end<T>(u.edge)))))
     u.edge = fine_edge<T>(column, j);
@@ -89,8 +90,8 @@ TR_APART Lanes<T> any_normal(auto& column, int j) {
 }
 
 // What any_normal gives, with one test in place of two.
-template <class T>
-TR_INLINE Lanes<T> draw_normal(auto& column, int j = 0) {
+template <class T, class Column>
+TR_INLINE Lanes<T> draw_normal(Column& column, int j = 0) {
   const auto u = coarse_unit<T>(column, j);
   const auto product = product_of<T>(abs(u.edge));
   if (TR_RARELY(is_rare_case(column, any(is_outer<T>(product))))) return any_normal<T>(column, j);

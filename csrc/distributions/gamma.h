@@ -37,7 +37,8 @@ struct StandardGamma {
     if (any(small)) power = select(small, T(1) / convert<T>(concentration), power);
   }
 
-  TR_INLINE GammaDraw<T> draw(auto& column, int j = 0) const {
+  template <class Column>
+  TR_INLINE GammaDraw<T> draw(Column& column, int j = 0) const {
     const auto raw = c * draw_normal<T>(column, j), y = max(raw, T(-0.99999994));
     const auto root = y + T(1), square = y * y;
     const auto base =
