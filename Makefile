@@ -9,6 +9,7 @@ BIN := $(abspath $(VENV))/bin
 OLDEST := $(VENV)-oldest
 RUN := $(BIN)/python
 NATIVE := $(wildcard csrc/*/* tests/native/*)
+BUILD_TOOLS := $(patsubst %,tools/%.py,build_settings compiler_flags cuda_architectures cuda_build cuda_toolkit)
 
 .PHONY: demo test test-oldest bench bench-models cliffs battery gallery package-check build gpu-check cuda-check lint format clean
 
@@ -44,14 +45,17 @@ package-check:
 
 build: torchrand/_kernels/_entry.abi3.so
 
-torchrand/_kernels/_entry.abi3.so: $(VENV)/ready setup.py $(wildcard csrc/*/*) tools/compiler_flags.py tools/cuda_toolkit.py
+# A torch without CUDA could not use the CUDA kernels, so they are skipped unless they are asked for.
+torchrand/_kernels/_entry.abi3.so: $(VENV)/ready setup.py $(wildcard csrc/*/*) $(BUILD_TOOLS)
 	@echo "Compiling the kernels, which takes a few minutes. The log is build/log."
 	@mkdir -p build
-	@$(RUN) setup.py build_ext --inplace >build/log 2>&1 || { cat build/log; exit 1; }
+	@TORCHRAND_CUDA=$${TORCHRAND_CUDA:-$$($(RUN) -c 'import torch; print("" if torch.version.cuda else 0)')} \
+		$(RUN) setup.py build_ext --inplace >build/log 2>&1 || { cat build/log; exit 1; }
 	@grep "^torchrand:" build/log || true
 	@touch $@
 
 $(VENV)/ready: requirements-dev.txt
+	@$(PYTHON) tools/build_settings.py
 	$(PYTHON) -m venv $(VENV)
 	$(RUN) -m pip install -r requirements-dev.txt
 	@touch $@
@@ -60,9 +64,10 @@ $(VENV)/ready: requirements-dev.txt
 gpu-check:
 	PATH="$(OUTER_PATH)" PYTHON=$(PYTHON) tools/gpu_check.sh $(STEPS)
 
-# What can be checked without a GPU. It needs a CUDA 13 toolkit, and installs torch's CUDA build.
+# What can be checked without a GPU. It needs a CUDA toolkit, and installs torch's CUDA build.
+# With WHEEL=build/package-check it reads the wheel that package-check built, and compiles nothing.
 cuda-check: $(OLDEST)/ready
-	PATH="$(abspath $(OLDEST))/bin:$(OUTER_PATH)" $(OLDEST)/bin/python tools/cuda_check.py
+	PATH="$(abspath $(OLDEST))/bin:$(OUTER_PATH)" $(OLDEST)/bin/python tools/cuda_check.py $(WHEEL)
 
 # The oldest supported torch, whose build on PyPI is for CUDA 13.
 $(OLDEST)/ready:

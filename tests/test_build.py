@@ -5,14 +5,13 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import cuda_toolkit
 import pytest
-import torch
 from helpers import ROOT, python
 
 import torchrand as tr
 
 PACKAGE = Path(tr.__file__).parent
+CUDA_LIBRARY = PACKAGE / "_kernels/_cuda.abi3.so"
 needs_nm = pytest.mark.skipif(not shutil.which("nm"), reason="needs nm")
 
 
@@ -25,7 +24,7 @@ def symbols(path, *options):
 @pytest.mark.parametrize("library", sorted(PACKAGE.rglob("*.so")), ids=lambda path: path.name)
 def test_no_unstable_symbol_and_no_inexact_maths(library):
     needed = [name.split("@")[0] for _, name in symbols(library, "-u")]
-    assert any(name.startswith("aoti_torch_") for name in needed)
+    assert any(name.startswith("aoti_torch_") for name in needed) == (library != CUDA_LIBRARY)
     assert not [name for name in needed if re.search(r"\b(c10|at|torch)::", name)]
     # Of Python's underscored names, these are the ones in its stable ABI.
     stable = r"_Py_(Dealloc|\w+Struct|EllipsisObject|IncRef|DecRef)"
@@ -35,6 +34,16 @@ def test_no_unstable_symbol_and_no_inexact_maths(library):
         for name in needed
         if re.fullmatch(r"(log|exp|pow|sin|cos|tan|erf|lgamma)\w{0,3}", name)
     ]
+
+
+@needs_nm
+@pytest.mark.skipif(not CUDA_LIBRARY.exists(), reason="the CUDA kernels are not built")
+def test_the_cuda_library_stands_alone():
+    assert [name for _, name in symbols(CUDA_LIBRARY, "-D", "--defined-only")] == ["torchrand_gpu"]
+    assert not [n for _, n in symbols(CUDA_LIBRARY, "-D", "-u") if re.match("_*(cu|Py)", n)]
+    headers = subprocess.check_output(["objdump", "-p", CUDA_LIBRARY], text=True)
+    needed = re.findall(r"NEEDED +(\S+)", headers)
+    assert needed and not [name for name in needed if re.search("cuda|torch|c10|python", name)]
 
 
 @needs_nm
@@ -65,17 +74,7 @@ def test_without_cuda_kernels_the_error_says_why_and_how_to_rebuild():
     problem = tr.info()["cuda"]
     if problem == "ready":
         pytest.skip("the CUDA kernels are here")
-    with pytest.raises(RuntimeError, match="TORCHRAND_CUDA=1") as caught:
+    cure = "Install a CUDA build of torch|driver" if CUDA_LIBRARY.exists() else "TORCHRAND_CUDA=1"
+    with pytest.raises(RuntimeError, match=cure) as caught:
         tr.randn(3, device="cuda")
     assert problem in str(caught.value)
-
-
-def test_a_toolkit_of_another_major_version_is_passed_over(tmp_path, monkeypatch):
-    nvcc = tmp_path / "bin/nvcc"
-    nvcc.parent.mkdir()
-    nvcc.write_text("#!/bin/sh\necho 'Cuda compilation tools, release 11.8, V11.8.89'\n")
-    nvcc.chmod(0o755)
-    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
-    monkeypatch.setattr(torch.version, "cuda", "13.0")
-    with pytest.raises(cuda_toolkit.Unusable, match=r"release 11\.8.*CUDA 13\.0"):
-        cuda_toolkit.find_home()

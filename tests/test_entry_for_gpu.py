@@ -17,6 +17,9 @@ from torchrand._kernels import cuda, native
 
 pytestmark = pytest.mark.skipif(cuda.problem is None, reason="it would replace the real library")
 READ = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(ctypes.c_int32))
+STREAM = ctypes.PYFUNCTYPE(
+    ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.POINTER(ctypes.c_void_p)
+)
 CAPSULE = b"dlpack_exchange_api"
 
 
@@ -28,7 +31,9 @@ class Gpu:
         self.library = ctypes.CDLL(path)
         self.capturing = ctypes.c_int.in_dll(self.library, "capturing")
         self.last_device = ctypes.c_int.in_dll(self.library, "last_device")
+        self.last_stream = ctypes.c_void_p.in_dll(self.library, "last_stream")
         self.capturing.value, self.last_device.value = 0, -1
+        self.streams, self.current, self.allocators = {(2, 1): 0x5000}, 1, []
 
         pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
         capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
@@ -38,18 +43,35 @@ class Gpu:
         self.table = (ctypes.c_void_p * 7).from_buffer_copy(ctypes.string_at(address, 56))
         self.real_read, self.read = READ(self.table[5]), READ(self._read)
         self.table[5] = ctypes.cast(self.read, ctypes.c_void_p)
+        self.stream = STREAM(self._stream)
+        self.table[6] = ctypes.cast(self.stream, ctypes.c_void_p)
         self.names = copy.copy(native.TORCH)
         self.names.dlpack_exchange_api = capsule(("PyCapsule_New", ctypes.pythonapi))(
             self.table, CAPSULE, None
         )
-        self.names.empty = lambda size, dtype, device: self(
-            torch.empty(getattr(size, "shape", size), dtype=dtype)
-        )
+        self.names.current_gpu = lambda: self.current
+        self.names.empty, self.names.empty_on_gpu = self._empty, self._empty_on_current
+
+    def use(self, serves):
+        table = ctypes.c_char.in_dll(self.library, "torchrand_gpu")
+        native.entry.use_gpu(ctypes.addressof(table), serves)
 
     def __call__(self, tensor):
         tensor = tensor.clone()
         tensor.is_marked = True
         return tensor
+
+    def _empty(self, size, dtype, device):
+        self.allocators.append("general")
+        return self(torch.empty(getattr(size, "shape", size), dtype=dtype))
+
+    def _empty_on_current(self, sizes, strides, dtype):
+        self.allocators.append("current")
+        return self(torch.empty_strided(sizes, strides, dtype=dtype))
+
+    def _stream(self, kind, index, found):
+        found[0] = self.streams[kind, index]
+        return 0
 
     def _read(self, tensor, words):
         status = self.real_read(tensor, words)
@@ -62,10 +84,10 @@ class Gpu:
 def gpu():
     gpu = Gpu()
     native.entry.use_torch(gpu.names)
-    native.entry.use_gpu(ctypes.addressof(ctypes.c_char.in_dll(gpu.library, "torchrand_gpu")))
+    gpu.use(lambda index: True)
     yield gpu
     native.entry.use_torch(native.TORCH)
-    native.entry.use_gpu(0)
+    native.entry.use_gpu(0, None)
 
 
 def offer(*params, size=(3, 70), device="cuda", generator=None, key=None):
@@ -106,3 +128,30 @@ def test_a_captured_graph_takes_only_a_key_on_the_gpu(gpu):
         assert offer(0.0, 1.0, **source) is None
     assert generator.get_offset() == 0 and torch.equal(torch.get_rng_state(), state)
     assert_same(offer(0.0, 1.0, key=gpu(KEY)), tr.randn(3, 70, key=KEY))
+
+
+def test_a_launch_goes_to_torchs_current_stream(gpu):
+    for stream in (0x5000, None, 0x6000):
+        gpu.streams[2, 1] = stream
+        assert offer(0.0, 1.0) is not None
+        assert gpu.last_stream.value == stream
+
+
+@pytest.mark.parametrize(("current", "allocator"), [(1, "current"), (0, "general")])
+def test_only_the_current_gpu_takes_the_quick_allocator(gpu, current, allocator):
+    gpu.current, x = current, gpu(torch.ones(70, 3).t())
+    for device in ("cuda:1", torch.device("cuda", 1)):
+        assert_same(offer(0.0, 1.0, device=device, key=KEY), tr.randn(3, 70, key=KEY))
+    offer(x, 1.0, size=None, device=None)
+    like = tr.randn_like(x, key=KEY)
+    assert gpu.allocators == [allocator] * 4
+    assert_same(like, tr.randn(3, 70, key=KEY))
+    assert allocator == "general" or like.stride() == x.stride()
+
+
+def test_a_gpu_that_is_not_served_is_declined_and_asked_about_once(gpu):
+    asked, generator = [], tr.Generator(1)
+    gpu.use(lambda index: asked.append(index) or False)
+    assert offer(0.0, 1.0, generator=generator) is None
+    assert not native.entry.can_read(gpu(KEY))
+    assert (asked, generator.get_offset(), gpu.last_device.value) == ([1], 0, -1)

@@ -22,6 +22,7 @@ COMMON = [
     *EXACT,
 ]
 NVCC = ["-std=c++20", "-O3", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"]
+NVCC += ["--expt-relaxed-constexpr"]
 NVCC += [f"-Xcompiler={flag}" for flag in ["-fvisibility=hidden", *EXACT]]
 if os.environ.get("TORCHRAND_WERROR") == "1":
     WARNINGS.append("-Werror")

@@ -1,7 +1,8 @@
 """What can be known of the CUDA kernels without a GPU: `make cuda-check`.
 
-It builds them for the H100 beside a CUDA build of torch and loads them, then reads the compiler's
-output for inexact instructions, spills and the length of the inner loops.
+It builds them for the H100 and loads them beside a CUDA build of torch, then reads the compiler's
+output for inexact instructions, spills and the length of the inner loops. Given the folder where
+package_check.sh left a wheel and its log, it checks those instead of building.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import re
 import shutil
 import subprocess
 import sys
-import time
+import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -49,8 +50,17 @@ def expect(holds: object, what: str, evidence: object = "") -> None:
     print(f"ok: {what}", flush=True)
 
 
-def build(**environment: str) -> str:
-    return run(sys.executable, "setup.py", "build_ext", "--inplace", **environment)
+def build() -> str:
+    print("Building for sm_90", flush=True)
+    settings = {"TORCH_CUDA_ARCH_LIST": "9.0+PTX", "NVCC_APPEND_FLAGS": "-Xptxas -v"}
+    return run(sys.executable, "setup.py", "build_ext", "--inplace", TORCHRAND_CUDA="1", **settings)
+
+
+def unpack(folder: Path) -> str:
+    (wheel,) = folder.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(COPY)
+    return (folder / "log").read_text()
 
 
 def cuda_state() -> str:
@@ -98,16 +108,12 @@ def main() -> None:
     shutil.rmtree(COPY, ignore_errors=True)
     shutil.copytree(ROOT, COPY, ignore=shutil.ignore_patterns(".*", "build", "*.so", "_cuda.json"))
 
-    print("Building without a toolkit", flush=True)
-    build(CUDA_HOME="/nonexistent", TORCHRAND_CUDA="")
-    expect("/nonexistent/bin/nvcc" in cuda_state(), "a missing toolkit is reported, and not fatal")
-
-    print("Building for sm_90", flush=True)
-    start = time.time()
-    log = build(TORCHRAND_CUDA="1", TORCH_CUDA_ARCH_LIST="9.0+PTX", NVCC_APPEND_FLAGS="-Xptxas -v")
-    expect(cuda_state() == "ready", f"it builds (in {time.time() - start:.0f} s), links and loads")
+    log = unpack(Path(sys.argv[1])) if sys.argv[1:] else build()
+    state = cuda_state()
+    expect(state == "ready", "it builds, links and loads", state)
     tested = run(sys.executable, "-m", "pytest", "-v", "tests/test_build.py")
-    expect("[_cuda.abi3.so] PASSED" in tested, "it uses only torch's stable symbols", tested)
+    alone = "[_cuda.abi3.so] PASSED" in tested and "stands_alone PASSED" in tested
+    expect(alone, "it needs neither torch nor a CUDA runtime, and exports one name", tested)
 
     ptx = cuobjdump("-ptx")
     # Without a rounding mode, ptxas may fuse a multiply and an add.

@@ -13,14 +13,4 @@ bool draw_shard(const Work& work, void* stream) {
 }
 template bool draw_shard<TR_SHARD>(const Work&, void*);
 
-#if TR_SHARD == 0
-void use_device(int index) { check(cudaSetDevice(index)); }
-
-bool is_capturing(void* stream) {
-  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-  check(cudaStreamIsCapturing(static_cast<cudaStream_t>(stream), &status));
-  return status != cudaStreamCaptureStatusNone;
-}
-#endif
-
 }  // namespace torchrand::cuda

@@ -6,6 +6,7 @@
 // Python's header comes first.
 #include "ops/crop.h"
 #include "ops/elementwise.h"
+#include "ops/gpus.h"
 #include "ops/pick.h"
 #include "ops/samplers.h"
 #include "ops/softmax.h"
@@ -21,9 +22,9 @@ struct DrawArguments {
 
 class DrawCall {
  public:
-  DrawCall(const Torch& torch, const Gpu* gpu, const Sampler& sampler, Use use,
+  DrawCall(const Torch& torch, Gpus& gpus, const Sampler& sampler, Use use,
            const DrawArguments& arguments)
-      : torch_(torch), gpu_(gpu), sampler_(sampler), use_(use), given_(arguments) {}
+      : torch_(torch), gpus_(gpus), sampler_(sampler), use_(use), given_(arguments) {}
 
   // Returns the result, with its key if autograd must record it, or else None.
   PyObject* perform() {
@@ -162,10 +163,12 @@ class DrawCall {
     if (!on_cpu && sampler_.kind != Kind::kElementwise) return false;
 
     const Extents sizes = like ? model.sizes : Extents(*size_);
-    if (on_cpu && !like && count_of(sizes) > 0) {
-      made_.emplace(torch_.empty_on_cpu(sizes, contiguous_strides(sizes), dtype));
-    } else if (on_cpu && like && is_dense(model)) {
-      made_.emplace(torch_.empty_on_cpu(sizes, model.strides, dtype));
+    const bool knows_strides = like ? is_dense(model) : count_of(sizes) > 0;
+    if (knows_strides && (on_cpu || (follows ? torch_.is_current_gpu(beside)
+                                             : torch_.names_current_gpu(given_.device)))) {
+      const auto empty = on_cpu ? &Torch::empty_on_cpu : &Torch::empty_on_current_gpu;
+      made_.emplace(like ? (torch_.*empty)(sizes, model.strides, dtype)
+                         : (torch_.*empty)(sizes, contiguous_strides(sizes), dtype));
     } else {
       const Object device = on_cpu             ? Object(PyUnicode_FromString("cpu"))
                             : follows && !like ? integer(beside)
@@ -213,14 +216,17 @@ class DrawCall {
   }
 
   bool draw() {
-    if (call_.out.device != kCpu && !gpu_) return false;
+    if (call_.out.device != kCpu) {
+      if (!(gpu_ = gpus_.serving(call_.out.device))) return false;
+      stream_ = torch_.current_stream(call_.out.device);
+    }
     for (int i = 0; i < sampler_.params; ++i) hold_single_value(call_.params[i], sampler_.param);
     hold_single_key(call_.keys);
     call_.checks_each_number = !is_kernel();
     if (sampler_.kind == Kind::kElementwise) {
       bool wide = call_.out.dtype == DType::kFloat64;
       for (int i = 0; i < sampler_.inputs; ++i) wide |= call_.inputs[i].dtype == DType::kFloat64;
-      return draw(Elementwise(call_, sampler_.index_for(wide), gpu_));
+      return draw(Elementwise(call_, sampler_.index_for(wide), gpu_, stream_));
     }
     if (call_.out.device != kCpu || call_.inputs[0].device != kCpu || !is_contiguous(call_.out) ||
         call_.mask || call_.whole) {
@@ -238,7 +244,8 @@ class DrawCall {
   template <class Draw>
   bool draw(Draw&& draw) {
     const int device = call_.out.device;
-    capturing_ = device != kCpu && gpu_->is_capturing(device);
+    // CUDA cannot capture the default stream, so most calls need not ask.
+    capturing_ = stream_.handle && gpu_->is_capturing(stream_);
     if (key_ && !are_keys_usable()) return false;
     if (const WithoutGil others_run(device == kCpu && draw.cost() > 32768); !draw.check()) {
       return false;
@@ -272,12 +279,14 @@ class DrawCall {
   }
 
   const Torch& torch_;
-  const Gpu* const gpu_;
+  Gpus& gpus_;
   const Sampler& sampler_;
   const Use use_;
   const DrawArguments& given_;
 
   Call call_{};
+  const Gpu* gpu_ = nullptr;  // null for a draw on the CPU
+  Stream stream_{};
   std::optional<std::vector<int64_t>> size_;
   std::optional<Object> made_, taken_;  // a new result, and a generator's key
   PyObject *result_ = nullptr, *key_ = nullptr, *key_taker_ = nullptr;

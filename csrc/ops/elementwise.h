@@ -10,7 +10,8 @@ namespace torchrand {
 
 class Elementwise {
  public:
-  Elementwise(Call& call, int sampler, const Gpu* gpu) : call_(call), gpu_(gpu) {
+  Elementwise(Call& call, int sampler, const Gpu* gpu, Stream stream)
+      : call_(call), gpu_(gpu), stream_(stream) {
     request_.sampler = sampler;
   }
 
@@ -63,7 +64,7 @@ class Elementwise {
     work_.data[kKey] = keys.view.data;
     work_.key_gap = keys.view.data ? keys.view.strides.back() : 0;
     if (call_.out.device == kCpu) cpu::draw(work_);
-    else gpu_->launch(work_, call_.out.device);
+    else gpu_->launch(work_, stream_);
   }
 
  private:
@@ -128,6 +129,7 @@ class Elementwise {
 
   Call& call_;
   const Gpu* gpu_;
+  Stream stream_;
   Request request_{};
   Work work_;
   int64_t positions_ = 0;

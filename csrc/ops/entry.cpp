@@ -8,7 +8,7 @@ namespace {
 using Arguments = std::span<PyObject* const>;
 
 std::optional<Torch> torch;
-const Gpu* gpu = nullptr;
+Gpus gpus;
 
 DType dtype_of(PyObject* object) {
   DType dtype;
@@ -45,7 +45,7 @@ PyObject* draw(Arguments a) {
           "draw takes a sampler, a use and 9 more arguments");
   const Sampler sampler = unpack_sampler(a[0]);
   const DrawArguments rest{a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10]};
-  return DrawCall(*torch, gpu, sampler, Use(use), rest).perform();
+  return DrawCall(*torch, gpus, sampler, Use(use), rest).perform();
 }
 
 PyObject* advance(Arguments arguments) {
@@ -89,7 +89,7 @@ PyObject* can_read(Arguments arguments) {
   Argument tensor;
   return PyBool_FromLong(torch->is_plain(arguments[0]) && !torch->is_watched() &&
                          torch->read(arguments[0], ~DTypeSet{0}, tensor) &&
-                         (tensor.device == kCpu || gpu));
+                         (tensor.device == kCpu || gpus.serving(tensor.device)));
 }
 
 PyObject* is_watched(Arguments) { return PyBool_FromLong(torch->is_watched()); }
@@ -108,8 +108,8 @@ PyObject* use_key_kernel(Arguments arguments) {
 }
 
 PyObject* use_gpu(Arguments arguments) {
-  require(arguments.size() == 1, "use_gpu takes an address");
-  gpu = static_cast<const Gpu*>(PyLong_AsVoidPtr(arguments[0]));
+  require(arguments.size() == 2, "use_gpu takes an address and a function");
+  gpus.use(static_cast<const Gpu*>(PyLong_AsVoidPtr(arguments[0])), arguments[1]);
   return PyErr_Occurred() ? nullptr : Py_NewRef(Py_None);
 }
 

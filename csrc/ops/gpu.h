@@ -6,11 +6,17 @@
 
 namespace torchrand {
 
-// Both use torch's current stream of the device.
+// A stream is the driver's, and so means the same to torch's runtime and to the library's.
+struct Stream {
+  int device;
+  void* handle;  // null for the device's default stream
+};
+
+// Each leaves the thread's current device as it found it.
 struct Gpu {
-  bool (*is_capturing)(int device);
+  bool (*is_capturing)(Stream);
   // The work must not be empty, and any constant parameters must be valid.
-  void (*launch)(const Work&, int device);
+  void (*launch)(const Work&, Stream);
 };
 
 }  // namespace torchrand

@@ -7,6 +7,7 @@
 #include <ATen/dlpack.h>
 
 #include "ops/cpu.h"
+#include "ops/gpu.h"
 
 namespace torchrand::python {
 
@@ -76,9 +77,31 @@ class Torch {
     return Py_TYPE(device) == Py_TYPE(cpu_) && PyObject_RichCompareBool(device, cpu_, Py_EQ) == 1;
   }
 
-  // These two give None where torch raises. Python's checks then say why.
+  // Whether the GPU of this index is the current one. It is false if torch cannot start CUDA.
+  bool is_current_gpu(int index) const {
+    const Object current = try_call(current_gpu_);
+    return current != Py_None && PyLong_AsLong(current) == index;
+  }
+  // Whether a `device` argument is one of the usual ways to name the current GPU.
+  bool names_current_gpu(PyObject* device) const {
+    if (!PyUnicode_CheckExact(device) && Py_TYPE(device) != Py_TYPE(cpu_)) return false;
+    PyObject* const index = PyDict_GetItem(gpu_indices_, device);
+    if (index == Py_None) return try_call(current_gpu_) != Py_None;  // which starts CUDA
+    return index && is_current_gpu(int(PyLong_AsLong(index)));
+  }
+
+  Stream current_stream(int device) const {
+    Stream stream{device, nullptr};
+    if (exchange_->current_work_stream(kDLCUDA, device, &stream.handle)) throw Error{};
+    return stream;
+  }
+
+  // These three give None where torch raises. Python's checks then say why.
   Object empty_on_cpu(Extents sizes, Extents strides, DType dtype) const {
     return try_call(empty_on_cpu_, tuple_of(sizes), tuple_of(strides), dtypes_[int(dtype)]);
+  }
+  Object empty_on_current_gpu(Extents sizes, Extents strides, DType dtype) const {
+    return try_call(empty_on_gpu_, tuple_of(sizes), tuple_of(strides), dtypes_[int(dtype)]);
   }
   // With a tensor `like`, the result has its layout.
   Object empty(Extents sizes, DType dtype, PyObject* device, PyObject* like) const {
@@ -182,8 +205,10 @@ class Torch {
     if (value == -1 && PyErr_Occurred()) throw Error{};
     return value;
   }
-  static Object try_call(PyObject* function, PyObject* a, PyObject* b, PyObject* c) {
-    PyObject* result = PyObject_CallFunctionObjArgs(function, a, b, c, nullptr);
+  template <class... Arguments>
+  static Object try_call(PyObject* function, const Arguments&... arguments) {
+    PyObject* result =
+        PyObject_CallFunctionObjArgs(function, static_cast<PyObject*>(arguments)..., nullptr);
     if (!result && PyErr_ExceptionMatches(PyExc_Exception))
       PyErr_Clear(), result = Py_NewRef(Py_None);
     return Object(result);
@@ -206,6 +231,9 @@ class Torch {
   PyObject* const default_dtype_ = named("default_dtype");
   PyObject* const default_device_ = named("default_device");
   PyObject* const empty_on_cpu_ = named("empty_on_cpu");
+  PyObject* const empty_on_gpu_ = named("empty_on_gpu");
+  PyObject* const current_gpu_ = named("current_gpu");
+  PyObject* const gpu_indices_ = named("gpu_indices");
   PyObject* const empty_ = named("empty");
   PyObject* const key_takers_ = named("key_takers");
   PyObject* const requires_grad_ = interned("requires_grad");

@@ -9,11 +9,12 @@
 extern "C" {
 
 int capturing = 0, last_device = -1;
+void* last_stream = nullptr;
 
-torchrand::Gpu torchrand_gpu{[](int) { return capturing != 0; },
-                             [](const torchrand::Work& work, int device) {
+torchrand::Gpu torchrand_gpu{[](torchrand::Stream) { return capturing != 0; },
+                             [](const torchrand::Work& work, torchrand::Stream stream) {
                                using namespace torchrand::cuda_on_host;
-                               last_device = device;
+                               last_device = stream.device, last_stream = stream.handle;
                                if (!draw_with<Normal<float>>(work, nullptr))
                                  throw std::runtime_error("invalid constants");
                              }};

@@ -31,13 +31,15 @@ def as_device(function: str, name: str, device: Device) -> torch.device:
             raise bad_value(function, name, "name a device", repr(device)) from None
     if device.type not in ("cpu", "cuda", "meta"):
         raise bad_value(function, name, "be cpu, cuda or meta", device)
-    if device.type == "cuda" and cuda.problem:
-        raise Unavailable(f"torchrand.{function}: {cuda.problem}")
+    if device.type == "cuda" and (problem := cuda.problem_on(device.index)):
+        raise Unavailable(f"torchrand.{function}: {problem}")
     return device
 
 
 def has_kernels(device: torch.device) -> bool:
-    return device.type in ("cpu", "meta") or (device.type == "cuda" and not cuda.problem)
+    if device.type == "cuda":
+        return not cuda.problem_on(device.index)
+    return device.type in ("cpu", "meta")
 
 
 def check_tensor(

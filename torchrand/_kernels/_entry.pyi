@@ -1,5 +1,6 @@
 """The native entry, which csrc/ops/entry.cpp defines."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -56,7 +57,9 @@ def sampler(
 def use_key_kernel(kernel: object, /) -> None:
     """Has default keys drawn by kernel(tensor, low, high), or for None by aten::random_."""
 
+def use_gpu(address: int, serves: Callable[[int], bool], /) -> None:
+    """Takes the CUDA library's table. `serves` is asked once about each device, by its index."""
+
 def use_torch(names: object, /) -> None: ...
-def use_gpu(address: int, /) -> None: ...
 def cpu_paths() -> str: ...
 def use_cpu_path(name: str, /) -> None: ...

@@ -3,37 +3,61 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import json
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from .._torch import private
+from . import cuda_problems
 from .native import entry
 
+_NOTE = Path(__file__).with_name("_cuda.json")
+_built = json.loads(_NOTE.read_text()) if _NOTE.exists() else {"problem": "they were not built"}
+architectures: str | None = _built.get("architectures")
+toolkit: str | None = _built.get("toolkit")
 
-def _load() -> tuple[str | None, str | None]:
-    """The architectures that were built, and why the kernels cannot be used."""
-    note = Path(__file__).with_name("_cuda.json")
-    built = json.loads(note.read_text()) if note.exists() else {"problem": "they were not built"}
-    if "problem" in built:
-        return None, built["problem"]
-    if torch.version.cuda is None:
-        return built["architectures"], f"torch {torch.__version__} has no CUDA"
+
+@functools.cache
+def gpu_problems() -> dict[int, str]:
+    """The GPUs that a loaded library cannot serve, by index, and why. This starts CUDA."""
+    if not (architectures and toolkit and torch.cuda.is_available()):
+        return {}
+    built = architectures, toolkit, cuda_problems.driver_version()
+    found = [
+        cuda_problems.of_gpu(torch.cuda.get_device_capability(index), *built)
+        or cuda_problems.of_accelerator()
+        for index in range(torch.cuda.device_count())
+    ]
+    return {index: reason for index, reason in enumerate(found) if reason}
+
+
+def _load() -> str | None:
+    """Gives the library to the entry, or else says why no GPU can use it."""
+    if toolkit is None:
+        return cuda_problems.not_built(_built.get("problem", "their build is out of date"))
+    if reason := cuda_problems.of_machine(toolkit, cuda_problems.driver_version()):
+        return reason
     try:
-        kernels = ctypes.CDLL(str(note.with_name("_cuda.abi3.so")))
+        kernels = ctypes.CDLL(str(_NOTE.with_name("_cuda.abi3.so")))
     except OSError as error:
-        return built["architectures"], f"their library does not load ({error})"
-    entry.use_gpu(ctypes.addressof(ctypes.c_char.in_dll(kernels, "torchrand_gpu")))
-    return built["architectures"], None
+        return cuda_problems.not_built(f"their library does not load ({error})")
+    table = ctypes.addressof(ctypes.c_char.in_dll(kernels, "torchrand_gpu"))
+    entry.use_gpu(table, lambda index: index not in gpu_problems())
+    return None
 
 
-architectures, _reason = _load()
-problem = _reason and (
-    f"no CUDA kernels: {_reason}. Install a CUDA build of torch and a CUDA toolkit of the same "
-    "major version, then in torchrand's source run "
-    "`TORCHRAND_CUDA=1 pip install --no-build-isolation --force-reinstall --no-deps .`"
-)
+problem = _load()
+
+
+@private.at_trace_time
+def problem_on(index: int | None) -> str | None:
+    """Why the GPU of this index, or else the current one, has no kernels."""
+    if problem or not gpu_problems():
+        return problem
+    return gpu_problems().get(torch.cuda.current_device() if index is None else index)
 
 
 def is_capturing(device: torch.device) -> bool:

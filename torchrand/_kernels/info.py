@@ -20,6 +20,8 @@ def info() -> dict[str, object]:
         >>> tr.info()["cpu_path"] in ("avx512", "avx2", "neon", "portable")
         True
     """
+    # A GPU's own problem is known only once CUDA has started, which this must not cause.
+    of_gpus = cuda.gpu_problems() if torch.cuda.is_initialized() else {}
     return {
         "torchrand": __version__,
         "torch": str(torch.__version__),
@@ -27,7 +29,8 @@ def info() -> dict[str, object]:
         "platform": platform.platform(),
         "cpu_path": native.cpu_path,
         "cpu_paths": list(native.cpu_paths),
-        "cuda": cuda.problem or "ready",
+        "cuda": cuda.problem or next(iter(of_gpus.values()), "ready"),
         "cuda_architectures": cuda.architectures,
+        "cuda_toolkit": cuda.toolkit,
         "threads": torch.get_num_threads(),
     }

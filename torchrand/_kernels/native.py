@@ -45,6 +45,13 @@ def _empty(size_or_like: Any, dtype: torch.dtype, device: Any) -> Tensor:
     return allocate(size_or_like, dtype=dtype, device=device)
 
 
+# The usual `device` arguments for a GPU, each with its index. Any other is left to `_empty`.
+_GPU_INDICES = {
+    device: torch.device(name).index
+    for name in ["cuda", *(f"cuda:{index}" for index in range(16))]
+    for device in (name, torch.device(name))
+}
+
 # What csrc/ops/torch.h asks of torch.
 TORCH = types.SimpleNamespace(
     dlpack_exchange_api=Tensor.__dlpack_c_exchange_api__,
@@ -62,6 +69,9 @@ TORCH = types.SimpleNamespace(
     default_dtype=torch.get_default_dtype,
     default_device=private.default_tensor_device,
     empty_on_cpu=private.empty_strided_on_cpu,
+    empty_on_gpu=private.empty_strided_on_gpu,
+    current_gpu=private.current_gpu,
+    gpu_indices=_GPU_INDICES,
     empty=_empty,
     key_takers=key_takers,
 )

@@ -338,7 +338,7 @@ class Generator:
             raise ValueError(f"this Generator has format {stored['format']}: upgrade torchrand")
         device = torch.device(stored["device"])
         if device.type == "cuda" and (
-            cuda.problem or (device.index or 0) >= torch.cuda.device_count()
+            (device.index or 0) >= torch.cuda.device_count() or cuda.problem_on(device.index)
         ):
             device = torch.device("cpu")  # which draws the same values
         self._adopt(make_key(stored["seed"], stored["offset"], device=device))

@@ -38,6 +38,10 @@ default_tensor_device = find(_DRAWS, "torch._C:_get_default_device")  # of the d
 # torch.empty_strided without the parser and the dispatcher, which take two thirds of its time. If
 # this raises, the entry declines, and Python allocates.
 empty_strided_on_cpu = find(_DRAWS, "torch._C:_dynamo.guards._empty_strided_cpu")
+# The same for the current GPU.
+empty_strided_on_gpu = find(_DRAWS, "torch._C:_dynamo.guards._empty_strided_cuda")
+# torch.cuda.current_device without its Python frames. A torch without CUDA does not have it.
+current_gpu = find(_DRAWS, "torch._C:_cuda_getDevice")
 
 
 def _holder(module: object, name: str, when_watching: object) -> object:
