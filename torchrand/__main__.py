@@ -1,0 +1,71 @@
+"""`python -m torchrand` reports on the installation, and exits with 1 if a device fails."""
+
+from __future__ import annotations
+
+import sys
+
+import torch
+
+from . import _known_answers
+from ._kernels import cuda, cuda_problems, native
+from ._kernels.info import info
+
+_REPORT = "Reinstall without compiler flags of your own, and if that does not help, report it"
+
+
+def _say(subject: str, text: object) -> None:
+    print(f"{subject + ':':<14}{text}", flush=True)
+
+
+def _check(device: str, name: str) -> bool:
+    try:
+        wrong = _known_answers.wrong_on(device)
+    except RuntimeError as error:
+        _say(device, f"{name}: FAILED: {error}")
+        return False
+    right = f"all {len(_known_answers.ANSWERS)} known answers are right"
+    _say(device, f"{name}: " + (f"WRONG in {', '.join(wrong)}. {_REPORT}" if wrong else right))
+    return not wrong
+
+
+def _check_gpu(index: int) -> bool:
+    capability = cuda_problems.dotted(torch.cuda.get_device_capability(index))
+    device, name = f"cuda:{index}", f"{torch.cuda.get_device_name(index)} ({capability})"
+    if problem := cuda.problem_on(index):
+        _say(device, f"{name}: NOT SERVED: {problem}")
+        return False
+    return _check(device, name)
+
+
+def _why_no_gpu(driver: cuda_problems.Version | None) -> str:
+    if torch.version.cuda is None:
+        return "this torch has no CUDA"
+    if driver is None:
+        return "there is no NVIDIA driver. Install one, or give the container its GPUs"
+    if driver[0] < int(torch.version.cuda.partition(".")[0]):
+        return f"the driver is too old for it. Update that, or install torch for CUDA {driver[0]}"
+    return "check nvidia-smi and CUDA_VISIBLE_DEVICES"
+
+
+def main() -> int:
+    facts, driver = info(), cuda_problems.driver_version()
+    _say("torchrand", facts["torchrand"])
+    _say("Python", f"{facts['python']} on {facts['platform']}")
+    _say("torch", f"{facts['torch']}, with CUDA {torch.version.cuda or 'left out'}")
+    _say("driver", f"for CUDA {cuda_problems.dotted(driver)}" if driver else "none of NVIDIA's")
+    _say("CPU kernels", f"{native.cpu_path} runs; this CPU can run {', '.join(native.cpu_paths)}")
+    built = f"built with CUDA {cuda.toolkit} for {cuda.architectures}"
+    _say("CUDA kernels", built if cuda.toolkit else "not built")
+
+    passed = [_check("cpu", f"{native.cpu_path}, {facts['threads']} threads")]
+    if torch.cuda.is_available():
+        passed += [_check_gpu(index) for index in range(torch.cuda.device_count())]
+    else:
+        _say("cuda", f"torch sees no GPU: {_why_no_gpu(driver)}")
+        if cuda.problem:
+            _say("for a GPU", cuda.problem)
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
