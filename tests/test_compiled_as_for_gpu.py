@@ -84,16 +84,19 @@ def geometries(x, **given):
     ]
 
 
-@each_source
-def test_fused_dropouts_give_the_bits_of_eager(kind):
-    for code in assert_as_eager(geometries, kind, (4, 3, 5, 37), (4, 3, 5, 37)):
+def test_fused_dropouts_give_the_bits_of_eager():
+    for code in assert_as_eager(geometries, "generator", (4, 3, 5, 37), (4, 3, 5, 37)):
         assert calls("_packed_mask", code) and not calls("dropout", code) + calls("_restore", code)
 
 
-def test_sizes_may_be_dynamic():
-    shapes = (4, 3, 5, 37), (6, 2, 7, 64)
-    forward, backward = assert_as_eager(geometries, "generator", *shapes, dynamic=True)
-    assert calls("_packed_mask", forward) == calls("_packed_mask", backward) == 14
+@each_source
+def test_sizes_may_be_dynamic(kind):
+    def dropouts(x, **given):
+        window = tr.Window([n + 3 for n in x.shape], [1, 2, 3])
+        return [tr.dropout1d(tr.dropout(x, 0.3, window=window, **given), 0.3, **given)]
+
+    forward, backward = assert_as_eager(dropouts, kind, (4, 5, 37), (6, 7, 64), dynamic=True)
+    assert calls("_packed_mask", forward) == calls("_packed_mask", backward) == 2
 
 
 def test_a_size_that_depends_on_values_is_left_unfused():

@@ -32,7 +32,7 @@ FAULTS = [
     ("sweep.h", "start - 1) / sweep.turn_step + 1", "start) / sweep.turn_step", "values differ"),
     ("transfer.h", "min(size - index, N)", "min(size - index + 1, N)", "AddressSanitizer"),
     ("words.h", "x.b = x.d;", "x.b = x.c;", "values differ"),
-    ("sweep.h", "+= uint64_t(steps) * axis.stride[k]", "+= int(steps * axis.stride[k])", "2^32"),
+    ("sweep.h", "index_, sweep_.group.size}", "index_, int(sweep_.group.size)}", "2^32"),
 ]
 
 

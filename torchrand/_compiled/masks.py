@@ -49,7 +49,9 @@ def _dropped(input: Tensor, key: Tensor, p: float, mask: Any, whole: Any, start:
     if mask is not None:
         missing = len(shape) - len(mask)
         shape = [1 if own == 1 else size for own, size in zip(mask, shape[missing:], strict=True)]
-        whole, start = (None, None) if whole is None else (mask, start[missing:])
+        if whole is not None:
+            pairs = zip(mask, start[missing:], strict=True)
+            whole, start = mask, [0 if own == 1 else at for own, at in pairs]
     size = shape
     if whole is None or batch == len(shape):  # each key's positions are consecutive
         size = whole = [*shape[:batch], math.prod(shape[batch:])]

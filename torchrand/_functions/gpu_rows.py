@@ -22,6 +22,7 @@ LOGITS, WEIGHTS, WITHOUT_REPLACEMENT = range(3)  # the modes of a choice
 BAD_ROW = "torchrand: a row has NaN, infinite, negative or too few weights, or a bad temperature"
 
 _PIECE = 2**17  # elements
+_WARP = 32
 _LONGEST_SORTED = 256  # as in csrc/ops/permutation.h
 _LOGIT_ARGMAX, _WEIGHT_ARGMAX, _WEIGHT_SCORE = (
     Sampler(name, [torch.float64], REAL)
@@ -83,9 +84,10 @@ def _assert_finite(scores: Tensor) -> None:
 
 def _gumbel_max(input: Tensor, key: Key, temperature: Tensor, mode: int) -> Tensor:
     """One pass, which keeps the best score and its class for each segment of a row."""
-    segment = 1024 if input.is_cpu else 128  # a CPU's tile, or a GPU thread's share
-    shape = *input.shape[:-1], -(-input.shape[-1] // segment), 2
-    segments = input.new_empty(shape, dtype=torch.float64)
+    count = math.ceil(input.shape[-1] / (1024 if input.is_cpu else 128))  # of tiles, or of threads
+    if not input.is_cpu and count > _WARP // 2:  # a warp within one row shares its best score
+        count += -count % _WARP
+    segments = input.new_empty((*input.shape[:-1], count, 2), dtype=torch.float64)
     if mode == LOGITS:
         launch(_LOGIT_ARGMAX, segments, key, (input, temperature))
     else:
