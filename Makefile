@@ -23,7 +23,7 @@ test: build
 # The same binary serves every torch, so only the tests that lean on its internals run again.
 test-oldest: build $(OLDEST)/ready
 	OMP_WAIT_POLICY=passive $(OLDEST)/bin/python -m pytest -q -n 2 $(ARGS) \
-		tests/test_{as_stock,enable,enable_compiled,override,compile,private}.py
+		tests/test_{as_stock,enable,enable_compiled,override,compile,private,generated_code}.py
 
 bench: build
 	$(RUN) benchmarks/cpu.py $(ARGS)

@@ -7,8 +7,10 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
+from functorch.compile import make_boxed_func
 from helpers import KEY, enabled
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.device_interface import CudaInterface
 from torch._inductor.compile_fx import compile_fx
 from torch._inductor.graph import GraphLowering
 from torch._subclasses import FakeTensorMode
@@ -41,12 +43,15 @@ def no_gpu_is_needed(monkeypatch):
     monkeypatch.setattr(GraphLowering, "compile_to_module", stop)
     monkeypatch.setattr(cuda, "problem", None)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda *_: H100)
+    monkeypatch.setattr(CudaInterface, "get_device_properties", lambda *_: H100)
+    monkeypatch.setattr(CudaInterface, "is_bf16_supported", lambda **_: True)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda *_: (9, 0))
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
     monkeypatch.setattr(torch._inductor.scheduler, "has_triton", lambda: True)
     monkeypatch.setattr(torch.utils._triton, "triton_hash_with_backend", lambda: "")
     torch.compiler.reset()
-    with torch._inductor.config.patch({"fx_graph_cache": False, "compile_threads": 1}):
+    settings = {"fx_graph_cache": False, "joint_graph_constant_folding": False}
+    with torch._inductor.config.patch(**settings, compile_threads=1):
         yield
 
 
@@ -116,7 +121,6 @@ def test_other_draws_are_captured_with_nothing_from_the_cpu():
         return tr.categorical(torch.ops.torchrand.dropout(x.cos(), KEY, 0.5), temperature=0.5)
 
     outside, graphs = generated(torch.compile(draws, mode="reduce-overhead"), on_gpu(X))
-    print(outside, *graphs)
     assert len(graphs) == 1 and "cpu" not in graphs[0]
     assert set(ours(outside)) == {"_draw_key", "_pin", "_keys_on"}
 
@@ -127,8 +131,8 @@ def test_backward_is_one_graph_with_no_more_kernels_than_without_dropout():
     def backward(dropout):
         taken = []
         take = aot_autograd(
-            fw_compiler=lambda module, _: module,
-            bw_compiler=lambda module, _: taken.append(module) or module,
+            fw_compiler=lambda module, _: make_boxed_func(module),
+            bw_compiler=lambda module, _: taken.append(module) or make_boxed_func(module),
             partition_fn=torch._functorch.partitioners.min_cut_rematerialization_partition,
         )
         x, weight = X.clone().requires_grad_(), WEIGHT.clone().requires_grad_()

@@ -1,7 +1,7 @@
 // Tries the GPU's short division on every pair of floats that the normal's quantile divides, with
 // every reciprocal that PTX's rcp.approx may give: those within one unit in the last place.
-#include <initializer_list>
 #include <cstdio>
+#include <initializer_list>
 
 #include "cpu/portable.h"
 // The lanes come first.

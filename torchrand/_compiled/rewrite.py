@@ -72,7 +72,9 @@ def _copy_keys_once(graph: Graph) -> None:
 
 
 def _merge(graph: Graph, device: torch.device, copies: list[Node]) -> None:
-    keys, are_default = ([x for copy in copies for x in graphs.all_arguments(copy)[i]] for i in (0, 2))
+    keys, are_default = (
+        [x for copy in copies for x in graphs.all_arguments(copy)[i]] for i in (0, 2)
+    )
     # Every default key goes first, and not only these, or their order would change.
     draw = ops._draw_key.default
     draws = [node for node in graph.nodes if any(x is draw for x in (node.target, *node.args))]

@@ -46,7 +46,11 @@ _keys_on: Any = define_opaque(
 
 def beside_draw(key: Tensor, device: torch.device, is_default: bool) -> Tensor:
     """The key, for a compiled draw on `device`. Anywhere else it is left as it is."""
-    if not (key.is_cpu and compiler.is_gpu(device)) or private.transforming() or private.exporting():
+    if (
+        not (key.is_cpu and compiler.is_gpu(device))
+        or private.transforming()
+        or private.exporting()
+    ):
         return key
     if not (torch.compiler.is_compiling() or compiler.is_tracing()):
         return key
