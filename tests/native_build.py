@@ -103,7 +103,7 @@ def share_of_margin(*numbers):
 
 
 def is_ruled_out(input, lead, words, temperature=None):
-    """Of logits, or with no temperature of weights. `words` are the first and the first rare one."""
+    """Of logits, or of weights with no temperature. `words` are the first, and first rare one."""
     column = (ctypes.c_uint32 * 65)(words[0], *[words[1]] * 64)
     numbers = ctypes.c_double(temperature or 0), ctypes.c_float(input), ctypes.c_float(lead)
     return _probe().is_ruled_out(temperature is not None, *numbers, column)

@@ -16,10 +16,24 @@ from table import EVERYTHING
 import torchrand as tr
 
 # Each imports only from itself and from those before it, as docs/architecture.md says.
-LAYERS = (
-    "_version _torch _kernels _arguments _operators _sources _elementwise _functions _compiled "
-    "nn init _serving _moved __init__ _known_answers __main__"
-).split()
+LAYERS = [
+    "_version",
+    "_torch",
+    "_kernels",
+    "_arguments",
+    "_operators",
+    "_sources",
+    "_elementwise",
+    "_functions",
+    "_compiled",
+    "nn",
+    "init",
+    "_serving",
+    "_moved",
+    "__init__",
+    "_known_answers",
+    "__main__",
+]
 
 
 def imports():

@@ -84,7 +84,7 @@ def main() -> None:
     expect(alone, "it needs neither torch nor a CUDA runtime, and exports one name", tested)
 
     # The one estimate is refined to the exact quotient: see csrc/core/horner.h.
-    ptx = re.sub(r"rcp\.approx\.ftz\.f32 .*// moderate_quotient", "", cuobjdump("-ptx"))
+    ptx = cuobjdump("-ptx").replace("rcp.approx.ftz.f32 to_refine,", "")
     # Without a rounding mode, ptxas may fuse a multiply and an add.
     inexact = re.findall(r"\S*\.(?:approx|ftz|full)\b\S*|\b(?:add|sub|mul|mad)\.f(?:32|64)", ptx)
     expect("fma.rn.f32" in ptx and not inexact, "the PTX is exact", set(inexact))

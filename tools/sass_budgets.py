@@ -23,8 +23,7 @@ PER_BLOCK = 18  # of Philox's 20 multiplies, at least so many stay in the loop
 @dataclass(frozen=True)
 class Budget:
     name: str
-    kernel: str
-    length: int  # the elements of one turn
+    loop: tuple[str, int]  # the kernel, and the elements of one turn
     moved: float  # the bytes that an element moves
     share: float  # of the memory's speed that it must reach
     blocks: int  # of Philox that a turn computes
@@ -45,47 +44,61 @@ _FLOATS, _HALVES = {LOAD: 1, STORE: 1}, {LOAD: 1, STORE: 1, TO_BFLOAT16: 4}
 _DROPOUT, _NORMAL, _ROUND = "Dropout<float>", "Normal<float>", "StochasticRound<float>"
 # The first five also serve windows and a key for each row, which differ only before the loop.
 BUDGETS = [
-    Budget("float32 uniform", *_vector("Uniform<float>", 4), 4, 0.9, 1, {STORE: 1}),
-    Budget("float32 Bernoulli", *_vector("Bernoulli", 4), 4, 0.9, 1, {STORE: 1}),
-    Budget("float32 normal", *_vector(_NORMAL, 4), 4, 0.7, 1, {STORE: 1, DIVIDE: 4}),
-    Budget("float32 dropout", *_vector(_DROPOUT, 4), 8, 0.9, 1, _FLOATS),
-    Budget("bfloat16 dropout", *_vector(_DROPOUT, 8), 4, 0.9, 1, _HALVES),
-    Budget("int64 randint", *_vector("RandInt", 4), 8, 0.9, 1, {STORE: 2}),
+    Budget("float32 uniform", _vector("Uniform<float>", 4), 4, 0.9, 1, {STORE: 1}),
+    Budget("float32 Bernoulli", _vector("Bernoulli", 4), 4, 0.9, 1, {STORE: 1}),
+    Budget("float32 normal", _vector(_NORMAL, 4), 4, 0.7, 1, {STORE: 1, DIVIDE: 4}),
+    Budget("float32 dropout", _vector(_DROPOUT, 4), 8, 0.9, 1, _FLOATS),
+    Budget("bfloat16 dropout", _vector(_DROPOUT, 8), 4, 0.9, 1, _HALVES),
+    Budget("int64 randint", _vector("RandInt", 4), 8, 0.9, 1, {STORE: 2}),
     Budget(
         "float32 uniform, transposed",
-        *_vector("Uniform<float>", 4, "across"),
-        *(4, 0.9, 4, {STORE: 1}, 4),
+        _vector("Uniform<float>", 4, "across"),
+        4,
+        0.9,
+        4,
+        {STORE: 1},
+        4,
     ),
     Budget(
         "float32 dropout, transposed or channels_last",
-        *_vector(_DROPOUT, 4, "across"),
-        *(8, 0.9, 4, _FLOATS, 8),
+        _vector(_DROPOUT, 4, "across"),
+        8,
+        0.9,
+        4,
+        _FLOATS,
+        8,
     ),
     Budget(
         "bfloat16 dropout, transposed or channels_last",
-        *_vector(_DROPOUT, 8, "across"),
-        *(4, 0.9, 8, _HALVES, 8),
+        _vector(_DROPOUT, 8, "across"),
+        4,
+        0.9,
+        8,
+        _HALVES,
+        8,
     ),
     Budget(
         "float32 normal, two tensor parameters",
-        *_vector(_NORMAL, 4, "varying"),
-        *(12, 0.9, 1, {STORE: 1, LOAD: 2, DIVIDE: 4}),
+        _vector(_NORMAL, 4, "varying"),
+        12,
+        0.9,
+        1,
+        {STORE: 1, LOAD: 2, DIVIDE: 4},
     ),
     Budget(
         "float32 Bernoulli, tensor parameter",
-        *_vector("Bernoulli", 4, "varying"),
-        *(8, 0.9, 1, {**_FLOATS, r"F2I\.": 4}),
+        _vector("Bernoulli", 4, "varying"),
+        8,
+        0.9,
+        1,
+        {**_FLOATS, r"F2I\.": 4},
     ),
-    Budget(
-        "float32 rounded to bfloat16",
-        *_vector(_ROUND, 8),
-        *(6, 0.9, 1, {**_HALVES, LOAD: 2}),
-    ),
-    Budget("float32 rounded to float8", *_vector(_ROUND, 16), 5, 0.9, 2, {STORE: 1, LOAD: 4}),
+    Budget("float32 rounded to bfloat16", _vector(_ROUND, 8), 6, 0.9, 1, {**_HALVES, LOAD: 2}),
+    Budget("float32 rounded to float8", _vector(_ROUND, 16), 5, 0.9, 2, {STORE: 1, LOAD: 4}),
     # Forward and backward together may take as long as writing and reading stock's mask of bytes.
-    Budget("a packed mask", "packed_kernel<PackedBernoulli>", 32, 1, 0.7, 4, {r"STG\.E ": 1}),
-    Budget("a class of float32 logits", "argmax_kernel<LogitArgmax>", 8, 4, 0.9, 2, {LOAD: 2}),
-    Budget("a class of float32 weights", "argmax_kernel<WeightArgmax>", 8, 4, 0.9, 2, {LOAD: 2}),
+    Budget("a packed mask", ("packed_kernel<PackedBernoulli>", 32), 1, 0.7, 4, {r"STG\.E ": 1}),
+    Budget("a class of float32 logits", ("argmax_kernel<LogitArgmax>", 8), 4, 0.9, 2, {LOAD: 2}),
+    Budget("a class of float32 weights", ("argmax_kernel<WeightArgmax>", 8), 4, 0.9, 2, {LOAD: 2}),
 ]
 
 
@@ -103,6 +116,7 @@ def shortest_turn(code: list[str], needs: dict[str, int]) -> list[int]:
     wanted = tuple(needs.values())
     counts = [tuple(bool(re.search(pattern, text)) for pattern in needs) for text in code]
     starts = [at for at, count in enumerate(counts) if count[0]]
+    queue: list[tuple[int, int, int, tuple[int, ...], tuple[int, ...]]]
     queue = [(0, start, start, wanted, (start,)) for start in starts]
     seen = set()
     while queue:
@@ -121,12 +135,11 @@ def shortest_turn(code: list[str], needs: dict[str, int]) -> list[int]:
 
 def instructions(sass: str, budget: Budget) -> float:
     """For one element, with its share of all that comes before the loop. `sass` is demangled."""
-    (kernel,) = (
-        each for each in sass.split("Function : ") if each.startswith(f"void {budget.kernel}")
-    )
+    name, length = budget.loop
+    (kernel,) = (each for each in sass.split("Function : ") if each.startswith(f"void {name}"))
     code = re.findall(r"/\*[0-9a-f]{4,}\*/\s+(.*?);", kernel)
     computing = shortest_turn(code, {**budget.needs, MULTIPLY: PER_BLOCK * budget.blocks})
     if not computing:
         return float("inf")
     others = (budget.period - 1) * len(shortest_turn(code, budget.needs))
-    return ((len(computing) + others) / budget.period + min(computing) / TURNS) / budget.length
+    return ((len(computing) + others) / budget.period + min(computing) / TURNS) / length

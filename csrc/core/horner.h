@@ -39,7 +39,10 @@ TR_INLINE V moderate_quotient(V a, V b) {
 #ifdef __CUDA_ARCH__
   if constexpr (kIsFloat<V>) {
     float estimate;
-    asm("rcp.approx.ftz.f32 %0, %1; // moderate_quotient" : "=f"(estimate) : "f"(b));
+    // tools/cuda_check.py knows this one inexact instruction by its register's name.
+    asm("{.reg .f32 to_refine; rcp.approx.ftz.f32 to_refine, %1; mov.f32 %0, to_refine;}"
+        : "=f"(estimate)
+        : "f"(b));
     return refined_quotient(a, b, estimate);
   } else
 #endif

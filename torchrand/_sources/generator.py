@@ -113,7 +113,7 @@ class Generator:
         return self
 
     def _handle(self) -> Tensor:
-        """A tensor that stands for this Generator. On a GPU the state would cut a captured graph."""
+        """A tensor that stands for this Generator. A state on a GPU would cut a captured graph."""
         return self._stand_in if compiler.is_gpu(self._state.device) else self._state
 
     def _store(self, state: Tensor) -> None:

@@ -47,7 +47,7 @@ def all_arguments(node: Node) -> list[Any]:
 
 
 def insert(before: Node, function: Callable[..., Any], *args: Any) -> Node:
-    """Traces function(*args), whose arguments may hold nodes, into the graph. Returns its result."""
+    """Traces function(*args), whose arguments may hold nodes, into the graph. Gives its result."""
     trace = require(_FEATURE, "torch.fx.experimental.proxy_tensor:make_fx")
     decompositions = require(_FEATURE, "torch._inductor.decomposition:select_decomp_table")()
     nodes: dict[Node, None] = {}
