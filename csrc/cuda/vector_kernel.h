@@ -118,7 +118,8 @@ struct VectorDraw {
 
 // The simplest kernels leave room for the most threads, whose loads hide each other's wait.
 template <class S, int N, Form F>
-constexpr int kBlocksAtOnce = F == Form::kAlong && N < 16 && kIsFloat<typename S::Value> ? 3 : 1;
+constexpr int kBlocksAtOnce =
+    F == Form::kAlong && N < 16 && kIsFloat<typename S::Value> && sizeof(S) <= 48 ? 3 : 1;
 
 template <class S, int N, Form F>
 TR_KERNEL((kBlocksAtOnce<S, N, F>)) void vector_kernel(
