@@ -24,6 +24,8 @@ test: build
 test-oldest: build $(OLDEST)/ready
 	OMP_WAIT_POLICY=passive $(OLDEST)/bin/python -m pytest -q -n 2 $(ARGS) \
 		tests/test_{as_stock,enable,enable_compiled,override,compile,private,generated_code}.py
+	TRITON_INTERPRET=1 OMP_NUM_THREADS=1 $(OLDEST)/bin/python -m pytest -q -n 2 $(ARGS) \
+		tests/test_attention_fused.py
 
 bench: build
 	$(RUN) benchmarks/cpu.py $(ARGS)
@@ -66,13 +68,15 @@ gpu-check:
 
 # What can be checked without a GPU. It needs a CUDA toolkit, and installs torch's CUDA build.
 # With WHEEL=build/package-check it reads the wheel that package-check built, and compiles nothing.
-cuda-check: $(OLDEST)/ready
+cuda-check: build $(OLDEST)/ready
+	$(OLDEST)/bin/python tools/triton_check.py
 	PATH="$(abspath $(OLDEST))/bin:$(OUTER_PATH)" $(OLDEST)/bin/python tools/cuda_check.py $(WHEEL)
 
-# The oldest supported torch, whose build on PyPI is for CUDA 13.
+# The oldest supported torch, whose build on PyPI is for CUDA 13. Its Triton's interpreter fails
+# with a later NumPy.
 $(OLDEST)/ready:
 	$(PYTHON) -m venv $(OLDEST)
-	$(OLDEST)/bin/python -m pip install torch==2.11.0 numpy scipy ninja "setuptools>=77" \
+	$(OLDEST)/bin/python -m pip install torch==2.11.0 "numpy<2.3" scipy ninja "setuptools>=77" \
 		pytest pytest-xdist expecttest
 	@touch $@
 

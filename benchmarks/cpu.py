@@ -9,9 +9,13 @@ import platform
 from functools import partial
 from pathlib import Path
 
+import attention
+import batches
 import calls
 import peers
+import tokens
 import torch
+import whole
 from rows import Row, rows
 from timing import Job, best_times
 
@@ -109,6 +113,7 @@ def main() -> None:
             ratios |= {row.name: ratio} if row.target else {}
     if options.chart:
         chart(ratios, options.chart)
+    whole.report([*attention.on_cpu(), *batches.on_cpu(), *tokens.on_cpu()], options.only)
     calls.report(options.only)
 
 

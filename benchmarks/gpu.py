@@ -14,10 +14,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import attention
 import calls
 import ceilings
 import layouts
 import rows
+import tokens
 import torch
 from rows import Row
 from scorecard import Scorecard, scorecard
@@ -69,8 +71,8 @@ def layout_tables(options: argparse.Namespace) -> Iterator[Table]:
             )
         yield Table(f"2^{power}, integers", partial(layouts.integers, 2**power, options.device))
     for name, dtype in DTYPES.items():
-        tokens = partial(layouts.tokens, options.classes, options.device, dtype)
-        yield Table(f"(16, {options.classes}) {name}, tokens", tokens)
+        own = partial(tokens.on_gpu, options.classes, options.device, dtype)
+        yield Table(f"(16, {options.classes}) {name}, tokens", own, None)
 
 
 def _small_calls(device: str, source: str) -> Iterator[Row]:
@@ -82,11 +84,17 @@ def call_tables(options: argparse.Namespace) -> Iterator[Table]:
         yield Table(f"small, {source}", partial(_small_calls, options.device, source), 1 / 1.5)
 
 
+def attention_tables(options: argparse.Namespace) -> Iterator[Table]:
+    own = partial(attention.on_gpu, options.length, options.device)
+    yield Table("bfloat16 attention with dropout, both ways", own, None)
+
+
 PARTS = {
     "bandwidth": bandwidth_tables,
     "functions": function_tables,
     "layouts": layout_tables,
     "calls": call_tables,
+    "attention": attention_tables,
 }
 
 
@@ -138,6 +146,7 @@ def main() -> None:
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--log2-sizes", type=int, nargs="+", default=[22, 28], help="12 or more")
     parser.add_argument("--classes", type=int, default=128256, help="the size of the vocabulary")
+    parser.add_argument("--length", type=int, default=2048, help="of the sequences in attention")
     parser.add_argument("--rounds", type=int, default=7, help="the turns that each side takes")
     options = parser.parse_args()
     if min(options.log2_sizes) < 12:

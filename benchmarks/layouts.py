@@ -103,22 +103,3 @@ def float8(n: int, device: str, dtype: torch.dtype) -> Iterator[Row]:
     for narrow, cut in ((torch.float8_e4m3fn, 20), (torch.float8_e5m2, 21)):
         ours = partial(tr.stochastic_round, x, narrow)
         yield Row(f"stochastic_round to {narrow}", None, ours, partial(stock, narrow, cut))
-
-
-def tokens(classes: int, device: str, dtype: torch.dtype) -> Iterator[Row]:
-    """One token for each of 16 sequences."""
-    logits = 3 * torch.randn(16, classes, device=device, dtype=dtype)
-    weights, keys = logits.softmax(-1), tr.split(tr.key(0, device=device), 16)
-
-    def stock() -> Tensor:
-        return torch.multinomial(logits.softmax(-1), 1)
-
-    def race() -> Tensor:
-        return logits.softmax(-1).div_(torch.empty_like(logits).exponential_()).argmax(-1)
-
-    ours = partial(tr.categorical, logits)
-    yield Row("categorical", None, ours, stock)
-    yield Row("categorical, a key for each row", None, partial(ours, key=keys), stock)
-    yield Row("categorical / a race of exponentials", None, ours, race)
-    picked = partial(tr.multinomial, weights, 1)
-    yield Row("multinomial", None, picked, partial(torch.multinomial, weights, 1))

@@ -1,51 +1,58 @@
-"""Batched sampling, in which a request's text depends on its own seed and not on its batch."""
+"""Samples from distilgpt2, so that a request's text depends on its seed and not on its batch.
+
+It needs `transformers`.
+"""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import torchrand as tr
 
-TEXT = b"the quick brown fox jumps over the lazy dog while the other foxes doze in the warm sun "
+MODEL = "distilbert/distilgpt2"
 
 
 class Request(NamedTuple):
+    prompt: str
     seed: int
     temperature: float
+    top_p: float
 
 
-def bigram_logits() -> Tensor:
-    """A stand-in for a language model. A pair that the text lacks is masked with -inf."""
-    tokens = torch.tensor(list(TEXT))
-    pairs = torch.bincount(tokens * 256 + tokens.roll(-1), minlength=256 * 256)
-    return pairs.view(256, 256).log()
-
-
-def generate(model: Tensor, requests: list[Request], length: int = 40) -> list[str]:
-    keys = tr.key([request.seed for request in requests])
-    temperatures = torch.tensor([request.temperature for request in requests])
-    tokens = [torch.full((len(requests),), TEXT[0])]
-    for step in range(length):
-        logits = model[tokens[-1]]
-        tokens.append(tr.categorical(logits, temperature=temperatures, key=tr.fold_in(keys, step)))
-    return [bytes(row).decode() for row in torch.stack(tokens, dim=1).tolist()]
+def generate(model: Any, tokenizer: Any, requests: list[Request], length: int = 12) -> list[str]:
+    prompts, seeds, temperatures, top_ps = zip(*requests, strict=True)
+    sampler = tr.TokenSampler(
+        tr.key(seeds), temperature=torch.tensor(temperatures), top_p=torch.tensor(top_ps)
+    )
+    batch = tokenizer(list(prompts), padding=True, padding_side="left", return_tensors="pt")
+    tokens = model.generate(
+        **batch,
+        logits_processor=[sampler],
+        max_new_tokens=length,
+        pad_token_id=tokenizer.eos_token_id,
+    )
+    return tokenizer.batch_decode(tokens[:, -length:], skip_special_tokens=True)
 
 
 def main() -> None:
-    model = bigram_logits()
-    requests = [Request(1, 1.0), Request(2, 1.0), Request(3, 0.5), Request(4, 0.0)]
-    together = generate(model, requests)
+    model = AutoModelForCausalLM.from_pretrained(MODEL)
+    tokenizer: Any = AutoTokenizer.from_pretrained(MODEL)
+    tokenizer.pad_token = tokenizer.eos_token
+    requests = [
+        Request("The moon", 1, 1.0, 0.9),
+        Request("The moon", 2, 1.0, 0.9),
+        Request("After a long winter in the hills, the farmers", 3, 0.7, 0.95),
+    ]
+    together = generate(model, tokenizer, requests)
     for request, text in zip(requests, together, strict=True):
-        print(f"seed {request.seed}, temperature {request.temperature}: {text!r}")
+        print(f"seed {request.seed}: {request.prompt + text!r}")
 
-    alone = [generate(model, [request])[0] for request in requests]
-    crowded = generate(model, [Request(9, 2.0)] * 60 + requests[::-1])[:-5:-1]
-    if not together == alone == crowded:
+    if together != [generate(model, tokenizer, [request])[0] for request in requests]:
         raise SystemExit("a request depended on its batch")
-    print("Each request gives the same text alone, and reordered in a batch of 64.")
+    print("Each request gives the same text alone and in the padded batch.")
 
 
 if __name__ == "__main__":

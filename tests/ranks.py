@@ -235,6 +235,39 @@ def ddp():
     torch.testing.assert_close(model.module[0].bias.grad, grads.mean(0))
 
 
+def per_sample():
+    """The first one, two and three ranks each train a model, and all end with the same weights."""
+    data = tr.randn(6, 5, 8, dtype=torch.float64, key=tr.key(0))
+
+    def trained(group):
+        torch.manual_seed(0)
+        layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, dtype=torch.float64)
+        model = nn.parallel.DistributedDataParallel(layer, process_group=group)
+        optimiser = torch.optim.SGD(model.parameters(), 0.1)
+        ids = torch.arange(len(data))[group.rank() :: group.size()]
+        for step in range(3):
+            with tr.per_sample(tr.fold_in(tr.key(1), step), ids):
+                model(data[ids]).sin().mean().backward()
+            optimiser.step()
+            optimiser.zero_grad()
+        return nn.utils.parameters_to_vector(model.parameters())
+
+    groups = [dist.new_group(list(range(size))) for size in (1, 2, 3)]
+    runs = [trained(group) for group in groups[dist.get_rank() :]]
+    for run in runs[1:]:
+        torch.testing.assert_close(run, runs[0], rtol=0, atol=1e-13)
+
+
+def attention():
+    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+    q = tr.randn(2, 4, 5, 8, key=tr.key(0))
+    sharded = distribute_tensor(q, mesh, [Shard(1)])
+    actual, expected = (
+        tr.scaled_dot_product_attention(x, x, x, None, 0.3, key=tr.key(1)) for x in (sharded, q)
+    )
+    torch.testing.assert_close(actual.full_tensor(), expected)
+
+
 if __name__ == "__main__":
     dist.init_process_group("gloo")
     for name in sys.argv[2:]:

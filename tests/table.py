@@ -82,6 +82,12 @@ def each_params(rows, field="params"):
     return pytest.mark.parametrize(("draw", "params"), cases)
 
 
+def attend(x, **source):
+    """Attention's weights after their dropout, which have the shape of `x`."""
+    values = torch.eye(x.shape[-1], dtype=x.dtype, device=x.device)
+    return tr.scaled_dot_product_attention(x, values, values, None, 0.3, **source)
+
+
 # Every function that draws, as f(x, **source) of a positive (4, 6) float tensor. A fill gets x as
 # a parameter where its first can be any positive number.
 EVERYTHING = {
@@ -107,10 +113,12 @@ EVERYTHING = {
     "dirichlet": tr.dirichlet,
     "gumbel_softmax": lambda x, **s: tr.gumbel_softmax(x, hard=True, **s),
     "categorical": lambda x, **s: x.gather(1, tr.categorical(x, 3, temperature=x[:, 0], **s)),
+    "categorical-filtered": lambda x, **s: x.gather(1, tr.categorical(x, 1, top_p=0.7, **s)),
     "multinomial": lambda x, **s: x.gather(1, tr.multinomial(x, 1, **s)),
     "randperm": lambda x, **s: x * tr.randperm(x.shape[1], **s),
     "shuffle": lambda x, **s: tr.shuffle(x, 1, **s),
     "choice": lambda x, **s: tr.choice(x, 9, **s),
+    "scaled_dot_product_attention": lambda x, **s: x * (attend(x, **s) != 0),
     "random_crop": lambda x, **s: tr.random_crop(x, (2, 2), **s),
 }  # fmt: skip
 each_function = pytest.mark.parametrize("function", EVERYTHING.values(), ids=EVERYTHING)

@@ -32,10 +32,11 @@ def verdicts(result, status=0):
 
 
 def test_single_calls():
-    parts = "bandwidth functions layouts calls"
-    tiny = "--device cpu --log2-sizes 12 --classes 100 --rounds 0"
+    parts = "bandwidth functions layouts calls attention"
+    tiny = "--device cpu --log2-sizes 12 --classes 100 --length 8 --rounds 0"
     rows = verdicts(python("benchmarks/gpu.py", *parts.split(), *tiny.split(), OMP_NUM_THREADS="1"))
     assert {"normal / fill_", "randperm", "window: normal_", "drop_path", "16: randn"} <= set(rows)
+    assert "attention (8, 16, 8, 64)" in rows
 
 
 def test_the_training_step():

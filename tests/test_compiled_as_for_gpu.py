@@ -26,11 +26,12 @@ def as_for_a_gpu(monkeypatch):
         yield
 
 
-def steps(function, *shapes, dtype=torch.float32):
+def steps(function, *shapes):
     """The results and gradients of a step for each shape."""
     seen = []
     for shape in shapes:
-        x = tr.randn(shape, dtype=dtype, key=KEY).requires_grad_()
+        # Inductor skips a cast's rounding when it fuses that, so every dtype holds these values.
+        x = tr.randn(shape, dtype=torch.bfloat16, key=KEY).float().requires_grad_()
         results = function(x)
         seen += results
         seen += torch.autograd.grad(results, x, [torch.ones_like(y) for y in results])
@@ -95,7 +96,7 @@ def test_sizes_may_be_dynamic(kind):
         window = tr.Window([n + 3 for n in x.shape], [1, 2, 3])
         return [tr.dropout1d(tr.dropout(x, 0.3, window=window, **given), 0.3, **given)]
 
-    forward, backward = assert_as_eager(dropouts, kind, (4, 5, 37), (6, 7, 64), dynamic=True)
+    forward, backward = assert_as_eager(dropouts, kind, (8, 5, 37), (6, 7, 64), dynamic=True)
     assert calls("_packed_mask", forward) == calls("_packed_mask", backward) == 2
 
 

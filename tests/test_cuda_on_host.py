@@ -32,7 +32,7 @@ FAULTS = [
     ("sweep.h", "start - 1) / sweep.turn_step + 1", "start) / sweep.turn_step", "values differ"),
     ("transfer.h", "min(size - index, N)", "min(size - index + 1, N)", "AddressSanitizer"),
     ("words.h", "x.b = x.d;", "x.b = x.c;", "values differ"),
-    ("sweep.h", "index_, sweep_.group.size}", "index_, int(sweep_.group.size)}", "2^32"),
+    ("sweep.h", "index_ += sweep_.index_step", "index_ = int(index_ + sweep_.index_step)", "2^32"),
 ]
 
 

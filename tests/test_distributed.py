@@ -7,6 +7,7 @@ from helpers import python
 
 pytestmark = pytest.mark.xdist_group("ranks")
 SCENARIOS = ["draws", "gradients", "refusals", "fsdp", "converted", "resume", "ddp", "compiled"]
+SCENARIOS += ["per_sample", "attention"]
 
 
 def torchrun(processes, *arguments):

@@ -10,6 +10,7 @@ from helpers import python
         ("train", "identical"),
         ("vae", "bound rose"),
         ("token_sampling", "same text"),
+        ("batch_invariance", "gave one run"),
         ("bfloat16_adamw", "kept the small updates"),
     ],
 )

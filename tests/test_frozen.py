@@ -12,7 +12,7 @@ import pytest
 import torch
 from distribution_table import FILLS, FLOATING
 from helpers import ROOT, assert_same, cpu_path
-from table import DRAWS, EVERYTHING
+from table import DRAWS, EVERYTHING, attend
 
 import torchrand as tr
 from torchrand._arguments.dtypes import FLOAT8, INTEGER
@@ -101,9 +101,36 @@ def cases():
             ramp((200, 9, 13), torch.float32, device), (3, 4), key=tr.split(KEY, 200)
         ),
     )
+    for dtype in FLOATING:
+        for name, settings in FILTERS.items():
+            yield f"{name} of {dtype}", on_ramp(partial(filtered, **settings), dtype, (20, 5000))
+        yield f"per_sample of {dtype}", on_ramp(of_samples, dtype, (6, 5, 40))
     yield "split", lambda device: tr.split(KEY.to(device), 100)
     yield "fold_in", lambda device: tr.fold_in(KEY, torch.arange(-50, 50, device=device))
     yield "draw_key", lambda device: tr.draw_key(tr.Generator(1, device=device))
+
+
+FILTERS = {
+    "top-k": {"top_k": 100},
+    "top-p": {"top_p": 0.8, "temperature": 0.7},
+    "min-p": {"min_p": 0.3},
+    "all filters": {"top_k": 900, "top_p": 0.9, "min_p": 0.1, "temperature": 0.3},
+}
+
+
+def filtered(x, key, **settings):
+    logits = tr.gaussian_noise(x, 1.0, key=key)
+    sampler, tokens = tr.TokenSampler(tr.split(key, len(x)), **settings), x[:, :2].long()
+    chosen = [sampler(tokens[:, :length], logits) for length in (1, 2)]
+    return torch.cat([tr.filter_logits(logits, **settings), *chosen])
+
+
+def of_samples(x, key):
+    with tr.per_sample(key, [3, -1, 2**40]):
+        ranks = [tr.rand((3,) * rank, dtype=x.dtype, device=x.device) for rank in range(9)]
+        draws = tr.dropout(x), tr.dropout1d(x), tr.randn_like(x[:1]), tr.categorical(x).to(x)
+        attended = attend(x) != 0
+    return torch.cat([each.flatten() for each in (*ranks, *draws, attended)])
 
 
 def weighted(x, replacement, key):

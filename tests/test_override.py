@@ -249,6 +249,21 @@ def test_attention_off_the_cpu_is_served_only_on_request():
     assert g.get_offset() == 2 * 2 * 4 * 4
 
 
+@pytest.mark.parametrize("in_place", [False, True])
+def test_torchs_own_transformer_compiles_with_padding(in_place):
+    """Compiled in place, its frames are skipped, and Dynamo meets the mode's on their own."""
+    layer, x = nn.TransformerEncoderLayer(8, 2, 16), torch.randn(5, 3, 8)
+
+    def run(model):
+        with tr.override(tr.Generator(0)):
+            return model(x, src_key_padding_mask=torch.arange(15).view(3, 5) % 4 == 3)
+
+    expected, options = run(layer), {"backend": "eager", "fullgraph": not in_place}
+    torch.compiler.reset()
+    compiled = layer.compile(**options) or layer if in_place else torch.compile(layer, **options)
+    torch.testing.assert_close(run(compiled), expected)
+
+
 def seeded_run(model):
     torch.manual_seed(5)
     return with_gradient(model, SEQUENCES)

@@ -25,6 +25,7 @@ LAYERS = [
     "_sources",
     "_elementwise",
     "_functions",
+    "_attention",
     "_compiled",
     "nn",
     "init",

@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 python=${PYTHON:-python3}
 export PYTHONPATH=$PWD:$PWD/tools
-steps=(build test test-compiled bandwidth functions layouts calls
+steps=(build test test-compiled bandwidth functions layouts calls attention
   train-{eager,compiled,reduce-overhead,captured,captured-compiled} sanitize)
 compiling="compil or test_operators" # the tests that go through torch's compiler
 

@@ -2,6 +2,7 @@
 
 from . import init, nn
 from ._arguments.window import Window
+from ._attention.function import scaled_dot_product_attention
 from ._compiled import rewrite as _rewrite  # noqa: F401
 from ._functions.categorical import categorical, multinomial
 from ._functions.continuous import (
@@ -37,6 +38,7 @@ from ._functions.discrete import (
 )
 from ._functions.dropout import affine_dropout, alpha_dropout, dropout
 from ._functions.factories import rand, rand_like, randn, randn_like
+from ._functions.filtering import filter_logits
 from ._functions.gamma import beta, beta_, dirichlet, gamma, gamma_
 from ._functions.gumbel_softmax import gumbel_softmax
 from ._functions.integers import randint, randint_, randint_like
@@ -50,11 +52,13 @@ from ._functions.structured_dropout import (
     dropout3d,
     feature_alpha_dropout,
 )
+from ._functions.token_sampler import TokenSampler
 from ._kernels.info import info
 from ._moved import keep_old_modules
 from ._serving.enable import disable, enable, is_enabled
 from ._serving.override import override
 from ._serving.patch import patch
+from ._serving.per_sample import per_sample
 from ._sources.checkpoint import checkpoint
 from ._sources.generator import Generator
 from ._sources.keys import fold_in, key, split
@@ -63,6 +67,7 @@ from ._version import __version__
 
 __all__ = [
     "Generator",
+    "TokenSampler",
     "Window",
     "__version__",
     "affine_dropout",
@@ -93,6 +98,7 @@ __all__ = [
     "exponential",
     "exponential_",
     "feature_alpha_dropout",
+    "filter_logits",
     "fold_in",
     "gamma",
     "gamma_",
@@ -118,6 +124,7 @@ __all__ = [
     "normal_",
     "override",
     "patch",
+    "per_sample",
     "poisson",
     "poisson_",
     "rand",
@@ -129,6 +136,7 @@ __all__ = [
     "randn_like",
     "random_crop",
     "randperm",
+    "scaled_dot_product_attention",
     "shuffle",
     "split",
     "stochastic_add_",

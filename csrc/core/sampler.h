@@ -22,7 +22,8 @@ struct Sampler {
   static constexpr int kParams = Params, kInputs = Inputs;
   static constexpr bool kRejects = false;
   static constexpr bool kTakesArgmax = false;  // if so, only each row's best value is kept
-  static constexpr bool kPacks = false;  // if so, the values, 0 or 1, are stored as bits of words
+  static constexpr bool kPacks = false;    // if so, the values, 0 or 1, are stored as bits of words
+  static constexpr bool kFilters = false;  // if so, it takes whole rows: see distributions/filter.h
 
   // What a GPU thread computes ahead, and shares between its elements.
   static constexpr int kWords = kUnitWords<T>;
@@ -109,7 +110,7 @@ struct SamplerList {
   static constexpr int kCount = sizeof...(S);
   static constexpr Signature kSignatures[kCount] = {
       {S::kName, S::kInputs, S::kParams, kDTypeOf<typename S::Value>, kDTypeOf<typename S::Param>,
-       S::kTakesArgmax, S::kPacks}...};
+       S::kTakesArgmax, S::kPacks, S::kFilters}...};
 
   // The array of Entry::of<S>() for every sampler.
   template <class Entry>

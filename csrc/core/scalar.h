@@ -72,6 +72,14 @@ TR_INLINE T select(bool mask, T yes, Same<T> no) {
 
 TR_INLINE bool any(bool mask) { return mask; }
 
+// Of lanes of T that are all equal.
+template <Number T>
+TR_INLINE T first_lane(const auto& lanes) {
+  T first;
+  memcpy(&first, &lanes, sizeof first);
+  return first;
+}
+
 // Both give b where either is NaN.
 template <Number T>
 TR_INLINE T min(T a, Same<T> b) {

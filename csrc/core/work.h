@@ -68,6 +68,7 @@ struct Work {
   // For a sampler that packs, the first axis is the bits of a word, and the output's stride is 0.
   // For a sampler that takes an argmax, the first axis is the classes, along which the output's
   // stride is 0. A row's classes are cut into this many segments, and each gets an Argmax.
+  // For a sampler that filters, the first axis is the classes too, and they are one segment.
   int64_t segments;
 
   // An operand with no data has one value for all elements, which is held here.
@@ -80,7 +81,7 @@ struct Signature {
   const char* name;
   int inputs, params;
   DType value, param;
-  bool takes_argmax, packs;
+  bool takes_argmax, packs, filters;
 };
 
 }  // namespace torchrand

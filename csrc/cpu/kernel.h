@@ -3,7 +3,9 @@
 
 #include <new>
 
+#include "core/argmax.h"
 #include "core/sampler.h"
+#include "cpu/filter_rows.h"
 #include "cpu/planes.h"
 
 namespace torchrand::TR_TARGET {
@@ -25,11 +27,19 @@ struct Kernel {
   void (*prepare)(Buffers&, int at);
   // Returns how many elements it listed in `rejected`.
   int (*run)(Buffers&, Planes&, int count);
+  // The argmax of a piece of one row, whose inputs are floats. It may miss a score below `lead`.
+  Argmax (*sift)(Buffers&, Planes&, int count, double lead);
+  // Rows `begin` to `end`, for a sampler that filters.
+  void (*filter)(const Work&, int64_t begin, int64_t end);
 
   template <class S>
   static constexpr Kernel of() {
     static_assert(sizeof(S) <= sizeof(Buffers::sampler));
-    return {check_lanes<S>, prepare_lanes<S>, run_lanes<S>};
+    Kernel kernel{check_lanes<S>, prepare_lanes<S>, nullptr, nullptr, nullptr};
+    if constexpr (S::kFilters) kernel.filter = filter_rows<S>;
+    else kernel.run = run_lanes<S>;
+    if constexpr (S::kTakesArgmax) kernel.sift = sift_lanes<S>;
+    return kernel;
   }
 
  private:
@@ -53,6 +63,25 @@ struct Kernel {
   __attribute__((noinline)) static void prepare_lanes(Buffers& buffers, int at) {
     const Loaded<typename S::Param, S::kParams> params(buffers.params, at);
     new (buffers.sampler) S(construct<S>(buffers.format, params.lanes));
+  }
+
+  template <class S>
+  static Argmax sift_lanes(Buffers& buffers, Planes& planes, int count, double lead) {
+    const S& sampler = *std::launder(reinterpret_cast<const S*>(buffers.sampler));
+    const auto* const inputs = static_cast<const float*>(buffers.inputs[0]);
+    auto sieve = sampler.sieve();
+    sieve.raise(lead);
+    Argmax best = empty_argmax();
+    for (int at = 0; at < count; at += kLanes) {
+      const auto input = load(inputs + at);
+      Column column{planes, at};
+      if (!any(!sieve.rules_out(input)) || !any(!sieve.rules_out(input, column.word(0)))) continue;
+      double scores[kLanes];
+      store(scores, sampler.sample(column, convert<double>(input)));
+      for (int i = 0; i < min(count - at, kLanes); ++i) update_argmax(best, scores[i], at + i);
+      sieve.raise(max(best.score, lead));
+    }
+    return best;
   }
 
   template <class S>

@@ -46,7 +46,18 @@ int64_t find_invalid(const Work& work, ParallelFor parallel_for) {
   return least == INT64_MAX ? -1 : least;
 }
 
+void filter(const Work& work, ParallelFor parallel_for) {
+  int64_t rows = 1;
+  for (int i = 1; i < work.axes; ++i) rows *= work.axis[i].size;
+  const Task call = [](int64_t begin, int64_t end, const void* context) {
+    const Work& work = *static_cast<const Work*>(context);
+    Samplers::kTable<Kernel>[work.sampler].filter(work, begin, end);
+  };
+  parallel_for(rows, max(kGrain / work.axis[0].size, 1), call, &work);
+}
+
 void draw(const Work& work, ParallelFor parallel_for) {
+  if (Samplers::kSignatures[work.sampler].filters) return filter(work, parallel_for);
   for_each_tile(work, parallel_for, [](Worker& worker, const Tile& tile) { worker.draw(tile); });
 }
 

@@ -42,9 +42,9 @@ class Worker {
   }
 
   void draw(const Tile& tile) {
-    if (signature_.takes_argmax) return take_argmax(tile);
+    if (signature_.takes_argmax) return can_sift(tile) ? sift(tile) : take_argmax(tile);
     if (signature_.packs) return pack(tile);
-    compute(tile, usable_in_place(tile, kOut));
+    compute(tile, usable_in_place(tile, kOut, signature_.value));
     if (buffers_.out == values_) write_tile(work_, tile, signature_.value, values_);
   }
 
@@ -57,13 +57,19 @@ class Worker {
   }
 
   // The operand's own memory if the kernel can work on it, else null.
-  char* usable_in_place(const Tile& tile, int operand) {
+  char* usable_in_place(const Tile& tile, int operand, DType type) {
     if (!tile.is_dense(operand)) return nullptr;
     Upcoming& upcoming = planes_.upcoming;
     upcoming.stream[upcoming.streams++] = address(tile, operand);
     upcoming.bytes = tile.size() * size_of(work_.dtype[operand]);
-    const bool fits = work_.dtype[operand] == signature_.value && tile.size() % kLanes == 0;
+    const bool fits = work_.dtype[operand] == type && tile.size() % kLanes == 0;
     return fits ? address(tile, operand) : nullptr;
+  }
+
+  void read_input(const Tile& tile, int i, DType type) {
+    if ((buffers_.inputs[i] = usable_in_place(tile, kInput + i, type))) return;
+    read_tile(work_, tile, kInput + i, type, inputs_[i]);
+    buffers_.inputs[i] = inputs_[i];
   }
 
   void read_params(const Tile& tile) {
@@ -74,11 +80,7 @@ class Worker {
 
   void compute(const Tile& tile, void* out) {
     buffers_.out = out ? out : values_;
-    for (int i = 0; i < signature_.inputs; ++i) {
-      if ((buffers_.inputs[i] = usable_in_place(tile, kInput + i))) continue;
-      read_tile(work_, tile, kInput + i, signature_.value, inputs_[i]);
-      buffers_.inputs[i] = inputs_[i];
-    }
+    for (int i = 0; i < signature_.inputs; ++i) read_input(tile, i, signature_.value);
     if (buffers_.varying) read_params(tile);
     else if (!prepared_) kernel_.prepare(buffers_, 0), prepared_ = true;
 
@@ -88,6 +90,31 @@ class Worker {
     if (rejected == 0) return;
     if (size_of(signature_.value) == 4) retry<uint32_t>(rejected);
     else retry<uint64_t>(rejected);
+  }
+
+  // The sieve takes floats, and one set of parameters. It gains nothing on short rows.
+  bool can_sift(const Tile& tile) const {
+    constexpr DTypes kFloats = dtypes(DType::kFloat32, DType::kFloat16, DType::kBFloat16);
+    return tile.rows.size == 1 && tile.columns.stride[kParam] == 0 &&
+           (kFloats & dtypes(work_.dtype[kInput]));
+  }
+
+  // Scores only the classes that could beat the best that this worker has seen in their row.
+  void sift(const Tile& tile) {
+    if (tile.at[kOut] != leading_row_) {
+      leading_row_ = tile.at[kOut], lead_ = -HUGE_VAL;
+      Tile first = tile;
+      first.columns.size = 1;
+      read_params(first);
+      kernel_.prepare(buffers_, 0);
+    }
+    read_input(tile, 0, DType::kFloat32);
+    planes_.start(tile);
+    Argmax best = kernel_.sift(buffers_, planes_, tile.size(), lead_);
+    planes_.upcoming.streams = 0;
+    const int64_t first = tile.at[kPosition] % work_.axis[0].size;
+    best.index += double(first), lead_ = max(lead_, best.score);
+    argmax_at(work_, tile.at[kOut])[first / kTile] = best;
   }
 
   // A tile's columns are one segment.
@@ -152,6 +179,8 @@ class Worker {
   const Signature& signature_;
   const Kernel& kernel_;
   bool prepared_ = false;
+  int64_t leading_row_ = -1;  // the row that was last sifted, and its best score
+  double lead_;
   Buffers buffers_;
   Planes planes_;
   alignas(64) Cell values_[kTile], inputs_[kMaxInputs][kTile], params_[kMaxParams][kTile];

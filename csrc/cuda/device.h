@@ -77,11 +77,48 @@ inline void check(cudaError_t status) {
   }
 }
 
-template <class... Args>
+template <int Threads = kThreads, class... Args>
 void launch(void (*kernel)(Args...), int64_t blocks, void* stream, const Same<Args>&... args) {
   if (blocks > INT32_MAX) check(cudaErrorInvalidConfiguration);
-  kernel<<<unsigned(blocks), kThreads, 0, static_cast<cudaStream_t>(stream)>>>(args...);
+  kernel<<<unsigned(blocks), Threads, 0, static_cast<cudaStream_t>(stream)>>>(args...);
   check(cudaGetLastError());
+}
+
+// A team is a block whose threads share memory. They all take the same steps, and differ, or write
+// to that memory, only inside `together`.
+constexpr int kTeam = 1024;
+#define TR_TEAM_KERNEL __global__ __launch_bounds__(kTeam)
+#define TR_SHARED __shared__
+
+template <class Step>
+TR_INLINE void together(Step step) {
+#ifdef __CUDA_ARCH__
+  __syncthreads();
+  step(int(threadIdx.x));
+  __syncthreads();
+#endif
+}
+
+// In two halves, since shared memory has no atomic addition of 64 bits.
+TR_INLINE void add_shared(uint64_t& sum, uint64_t amount) {
+#ifdef __CUDA_ARCH__
+  auto* const halves = reinterpret_cast<uint32_t*>(&sum);
+  const uint32_t low = uint32_t(amount), carry = atomicAdd(halves, low) + low < low;
+  if (const uint32_t high = uint32_t(amount >> 32) + carry) atomicAdd(halves + 1, high);
+#endif
+}
+
+template <class T>
+TR_INLINE void raise_shared(T& highest, T value) {
+#ifdef __CUDA_ARCH__
+  using Native = std::conditional_t<sizeof(T) == 8, long long, int>;
+  atomicMax(reinterpret_cast<Native*>(&highest), Native(value));
+#endif
+}
+
+template <class... Args>
+void launch_teams(void (*kernel)(Args...), int64_t teams, void* stream, const Same<Args>&... args) {
+  launch<kTeam>(kernel, teams, stream, args...);
 }
 
 }  // namespace torchrand::cuda

@@ -5,6 +5,7 @@
 
 #include "core/float_mode.h"
 #include "cuda/argmax_kernel.h"
+#include "cuda/filter_kernel.h"
 #include "cuda/general_kernel.h"
 #include "cuda/packed_kernel.h"
 #include "cuda/vector_kernel.h"
@@ -86,6 +87,9 @@ bool draw_with(const Work& work, void* stream) {
   if constexpr (S::kTakesArgmax) {
     const int64_t threads = Groups::along(work, 0, 1).count / work.axis[0].size * work.segments;
     launch(argmax_kernel<S>, blocks_for(threads), stream, work, samplings, threads);
+  } else if constexpr (S::kFilters) {
+    const int64_t rows = Groups::along(work, 0, 1).count / work.axis[0].size;
+    launch_teams(filter_kernel<S>, rows, stream, work, samplings);
   } else if constexpr (S::kPacks) {
     if (samplings.varying) return false;
     SweepPlanner planner(work, 0, kPackedBits);

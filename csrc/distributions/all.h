@@ -10,6 +10,7 @@
 #include "distributions/dropout.h"
 #include "distributions/exp.h"
 #include "distributions/exponential.h"
+#include "distributions/filter.h"
 #include "distributions/gamma.h"
 #include "distributions/geometric.h"
 #include "distributions/gumbel.h"
@@ -59,7 +60,8 @@ using Samplers = SamplerList<
     Uniform<float>, Uniform<double>,
     WeightArgmax,
     WeightScore,
-    PackedBernoulli>;
+    PackedBernoulli,
+    Filter<float>, Filter<double>>;
 // clang-format on
 
 }  // namespace torchrand::TR_TARGET

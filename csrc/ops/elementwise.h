@@ -39,6 +39,12 @@ class Elementwise {
       varying |= param.data || count_of(param.sizes) == 0;
     }
     if (!set_geometry(shape)) return false;
+    if (signature.filters) {
+      if (!is_contiguous(call_.out) || std::ranges::any_of(call_.params, varies_along_rows)) {
+        return false;
+      }
+      make_filter(request_);
+    }
     if (!is_empty()) work_ = describe(request_);
     // The CPU's driver writes one segment for each tile.
     if (signature.takes_argmax && call_.out.device == kCpu &&
@@ -70,6 +76,10 @@ class Elementwise {
  private:
   bool is_empty() const { return count_of(request_.out.sizes) == 0; }
 
+  static bool varies_along_rows(const View& view) {
+    return !view.sizes.empty() && view.sizes.back() != 1;
+  }
+
   // Whether the parameters are valid with this value in place of each tensor. If so, each of the
   // numbers among them is valid by itself.
   bool is_valid_with(int value, const Signature& signature) const {
@@ -93,11 +103,10 @@ class Elementwise {
       for (size_t i = 0; i < shape.size(); ++i) {
         if (request_.start[i] > whole[i] - shape[i]) return false;
       }
-      if (!count_positions(whole)) return false;
     }
     call_.keys.give_to(request_);
     const Extents batch = call_.keys.batch();
-    if (!call_.mask) return starts_with(shape, batch) && count_positions(whole);
+    if (!call_.mask) return starts_with(shape, batch) && count_positions(whole, batch.size());
 
     std::vector<int64_t>& mask = *call_.mask;
     if (!broadcasts_to(mask, whole) || batch.size() > mask.size()) return false;
@@ -116,10 +125,12 @@ class Elementwise {
                           request_.key.strides.end());
       request_.key.sizes = key_sizes_, request_.key.strides = key_strides_;
     }
-    return count_positions(mask);
+    return count_positions(mask, batch.empty() ? 0 : missing + batch.size());
   }
 
-  bool count_positions(Extents shape) {
+  // Those of one key, which serves all but the first `batch` dimensions.
+  bool count_positions(Extents whole, size_t batch) {
+    const Extents shape = whole.subspan(batch);
     positions_ = std::ranges::count(shape, 0) == 0;
     for (const int64_t size : shape) {
       if (__builtin_mul_overflow(positions_, size, &positions_)) return false;

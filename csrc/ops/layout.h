@@ -36,7 +36,7 @@ struct Request {
   // counts positions, and the last element of a row may overhang it.
   bool packs = false;
   int64_t segments = 0;
-  std::vector<int64_t> argmax_strides;
+  std::vector<int64_t> kept_extents;  // the memory of any Extents that were derived from the rest
 };
 
 inline void require(bool holds, const char* what) {
@@ -116,7 +116,7 @@ inline void set_axes(Work& work, std::vector<Axis>& axes) {
 // Argmax of each segment of the input's (*rows, classes).
 inline void make_argmax(Request& request) {
   View& out = request.out;
-  std::vector<int64_t>& strides = request.argmax_strides;
+  std::vector<int64_t>& strides = request.kept_extents;
   const Extents shape = request.inputs[0].sizes;
   const int rows = int(shape.size()) - 1;
   require(rows >= 0 && int(out.sizes.size()) == rows + 2 && out.dtype == DType::kFloat64 &&
@@ -130,6 +130,16 @@ inline void make_argmax(Request& request) {
     strides[dim] = stride;
   }
   out.sizes = shape, out.strides = strides;
+}
+
+// Has a request whose output is contiguous, and whose parameters are the same along a row, keep its
+// rows apart. Positions that stay along a row and move between rows let no axis merge with it.
+inline void make_filter(Request& request) {
+  const Extents shape = request.out.sizes;
+  require(!shape.empty() && request.whole.empty() && request.start.empty(), "malformed filter");
+  request.kept_extents.assign(shape.begin(), shape.end() - 1);
+  request.kept_extents.push_back(1);
+  request.whole = request.kept_extents, request.segments = 1;
 }
 
 inline Work describe(const Request& request) {

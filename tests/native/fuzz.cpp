@@ -45,10 +45,12 @@ bool same_values(const std::vector<char>& a, const std::vector<char>& b, DType d
   return same;
 }
 
+bool takes_argmax(const Work& work) { return reference.signatures[work.sampler].takes_argmax; }
+
 // Drivers cut a row into segments differently, so only each row's winner is compared.
 std::vector<char> outcome(std::vector<char> output, const Work& work) {
   auto* segments = reinterpret_cast<Argmax*>(output.data());
-  for (size_t i = 0; work.segments && i < output.size() / sizeof(Argmax); ++i) {
+  for (size_t i = 0; takes_argmax(work) && i < output.size() / sizeof(Argmax); ++i) {
     Argmax &best = segments[i - i % work.segments], &own = segments[i];
     if (own.score > best.score || (own.score == best.score && own.index < best.index)) best = own;
     if (std::isinf(best.score)) best.index = 0;  // a bad row, which has no winner
@@ -68,7 +70,7 @@ bool shows_invalid(RandomCase& draw, const Work& work) {
       const auto* values = reinterpret_cast<const Stored*>(draw.output().data());
       for (size_t i = 0; i < blank.size() / sizeof(Stored); ++i) {
         const double x = portable::cast<double>(values[i]);
-        shown |= work.segments ? x == HUGE_VAL : std::isnan(x);
+        shown |= takes_argmax(work) ? x == HUGE_VAL : std::isnan(x);
       }
     });
   } catch (const std::logic_error&) {
@@ -137,6 +139,7 @@ bool far_end_is_right(int64_t stride) {
   reference.draw(describe(request), in_pieces);
   bool same = true;
   for (int64_t i = 0; i < last; ++i) same &= far[(start + i) * stride] == expected[i];
+  for (int i = 0; i < 64; ++i) same &= far[size * stride + i] == 0;  // on the last page too
   munmap(far, size * stride);
   return same;
 }

@@ -1,5 +1,5 @@
 // csrc/cuda/device.h for the host: a launch runs the real kernel for each thread in turn. That is
-// faithful because threads tell each other nothing that a result depends on.
+// faithful because threads, unless in a team, tell each other nothing that a result depends on.
 #pragma once
 #define TR_TARGET cuda_on_host
 
@@ -55,6 +55,25 @@ void launch(void (*kernel)(Args...), int64_t blocks, void*, const Same<Args>&...
       kernel(args...);
     }
   }
+}
+
+// A team's kernel runs once, and each of its steps for every thread in turn.
+constexpr int kTeam = 128;
+#define TR_TEAM_KERNEL
+#define TR_SHARED static
+
+void together(auto step) {
+  for (int thread = kTeam - 1; thread >= 0; --thread) step(thread);
+}
+inline void add_shared(uint64_t& sum, uint64_t amount) { sum += amount; }
+template <class T>
+void raise_shared(T& highest, T value) {
+  highest = max(highest, value);
+}
+
+template <class... Args>
+void launch_teams(void (*kernel)(Args...), int64_t teams, void*, const Same<Args>&... args) {
+  for (current_block = teams - 1; current_block >= 0; --current_block) kernel(args...);
 }
 
 }  // namespace torchrand::cuda_on_host

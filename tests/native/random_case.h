@@ -23,7 +23,8 @@ class RandomCase {
     plain_ = chance(2), alike_ = chance(2);
     auto& sizes = keep({});
     for (int dims = below(4); dims > 0; --dims) sizes.push_back(pick({1, 2, 3, 4, 5, 8, 9, 20}));
-    if (signature.takes_argmax || !chance(12)) {
+    const bool on_rows = signature.takes_argmax || signature.filters;
+    if (on_rows || !chance(12)) {
       const int at = plain_ ? int(sizes.size()) : below(int(sizes.size()) + 1);
       const int64_t size =
           sizes.size() > 1 ? pick({1, 7, 16, 33, 64}) : pick({24, 129, 1024, 4099});
@@ -36,16 +37,17 @@ class RandomCase {
       stored.back() = chance(2) ? 32 * (1 + below(2)) : (sizes.back() + kTile - 1) / kTile;
       stored.push_back(2);
     }
-    const bool plain = std::exchange(plain_, plain_ || signature.takes_argmax);
+    const bool plain = std::exchange(plain_, plain_ || on_rows);
     request.out =
         tensor(stored, dtype, [&](auto) { return signature.takes_argmax ? -HUGE_VAL : 0; });
     plain_ = plain;
     // One bad class spoils its row, and would hide what became of the others.
-    const bool tame = signature.takes_argmax && !chance(4);
+    const bool tame = on_rows && !chance(4);
     for (int i = 0; i < signature.inputs; ++i) {
       const DType own = signature.takes_argmax || chance(3) ? real_dtype(signature.value) : dtype;
       request.inputs[i] = tensor(i && !plain_ ? thinned(sizes) : sizes, own, [&](auto stored) {
         if (std::is_integral_v<decltype(stored)>) return 0.0;
+        if (signature.filters && tame) return chance(9) ? -HUGE_VAL : (below(999) - 700) / 61.0;
         return tame ? below(40) * 0.125 : chance(20) ? hostile() : ordinary();
       });
     }
@@ -60,6 +62,9 @@ class RandomCase {
 
     if (signature.takes_argmax) {
       make_argmax(request);
+    } else if (signature.filters) {
+      request.key = {};
+      make_filter(request);
     } else if (signature.packs || chance(2)) {
       auto &whole = keep(sizes), &start = keep(sizes);
       for (size_t i = 0; i < sizes.size(); ++i) {
@@ -87,7 +92,8 @@ class RandomCase {
       View& param = request.params[i] = {};
       const DType dtype =
           signature.param == DType::kInt64 ? signature.param : real_dtype(signature.param);
-      const Extents sizes = chance(2) ? request.out.sizes : thinned(request.out.sizes);
+      const Extents most = signature.filters ? request.whole : request.out.sizes;
+      const Extents sizes = chance(2) ? most : thinned(most);
       if (varying && chance(2)) param = tensor(sizes, dtype, value);
       else if (signature.param == DType::kInt64) param.bits = value(int64_t{});
       else param.bits = portable::reinterpret<uint64_t>(value(double{}));

@@ -22,6 +22,12 @@ _OPTIONS = "**options: `layout`, `requires_grad` and `pin_memory`, as in torch's
 _SHARED = {
     "source": f"{_KEYS}\nwindow: A `Window`, to draw only this block of a larger draw.",
     "source_without_window": f"{_KEYS}\nwindow: Must be None, since the draw is not elementwise.",
+    "token_settings": """\
+temperature: What the logits are divided by. 0 gives the argmax. Like the next three, it is a
+    number, or a tensor with one for each row.
+top_k: Keeps the classes with this many highest logits. 0 keeps all.
+top_p: Keeps the fewest highest of those whose share of their mass reaches this. 1 keeps all.
+min_p: Keeps those with at least this share of the highest probability. 0 keeps all.""",
     "out": _OUT,
     "factory": f"{_PLACE}\n{_OUT}\n{_OPTIONS}",
     "fill": f"""\

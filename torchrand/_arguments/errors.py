@@ -19,4 +19,4 @@ class Unavailable(RuntimeError):
 
 
 class SourceMismatch(ValueError):
-    """A list of generators that does not fit the draw."""
+    """A list of generators, or the batch of `per_sample`, that does not fit the draw."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -50,7 +50,7 @@ def check_broadcasts(function: str, name: str, own: Sequence[int], shape: Sequen
         raise bad_value(function, name, f"broadcast to {tuple(shape)}", f"shape {tuple(own)}")
 
 
-def broadcast(function: str, shapes: dict[str, Sequence[int]]) -> Shape:
+def broadcast(function: str, shapes: Mapping[str, Sequence[int]]) -> Shape:
     """The shape that the named shapes broadcast to."""
     result = [1] * max([0] + [len(shape) for shape in shapes.values()])
     for shape in shapes.values():

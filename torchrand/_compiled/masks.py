@@ -1,11 +1,11 @@
 """The dropouts as a mask of packed bits and plain arithmetic, which inductor fuses with its
-neighbours. The mask is a thirty-second of a float32 tensor, and backward draws it again.
+neighbours. Backward draws the mask again.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,34 +13,8 @@ from torch import Tensor
 
 from .._functions.dropout import DROPOUT
 from .._functions.noise import DROPOUT_ADD
-from .._kernels.native import Sampler
-from .._operators.launch import launch
-from .._operators.library import define_opaque
+from .._functions.packed_mask import BITS, packed_mask
 from .._torch import private
-
-_BITS = 32  # as in csrc/core/work.h
-_SAMPLER = Sampler("packed_bernoulli", [torch.int32])
-
-
-def _allocate(key: Tensor, p: float, size: Sequence[int], device: Any, *_: object) -> Tensor:
-    words = (size[-1] + _BITS - 1) // _BITS
-    return torch.empty((*size[:-1], words), dtype=torch.int32, device=device)
-
-
-def _draw(key: Tensor, p: float, size: Sequence[int], device: Any, *window: Any) -> Tensor:
-    words = _allocate(key, p, size, device)
-    launch(_SAMPLER, words, key, (p,), None, *window)
-    return words
-
-
-# bernoulli(p, size), with element i of a row in bit i % 32 of word i // 32. The bits past a row's
-# end mean nothing.
-packed_mask = define_opaque(
-    "_packed_mask(Tensor key, float p, SymInt[] size, Device device, SymInt[] window_shape, "
-    "SymInt[] window_start) -> Tensor",
-    _draw,
-    _allocate,
-)
 
 
 def _dropped(input: Tensor, key: Tensor, p: float, mask: Any, whole: Any, start: Any) -> Tensor:
@@ -58,8 +32,8 @@ def _dropped(input: Tensor, key: Tensor, p: float, mask: Any, whole: Any, start:
         start = [0] * len(size)
     words = packed_mask(key, p, size, input.device, whole, start)
     index = torch.arange(size[-1], device=input.device)
-    word = private.unchecked_index(words, [*[None] * (len(size) - 1), index // _BITS])
-    return ((word >> (index % _BITS).int()) & 1).bool().view(shape)
+    word = private.unchecked_index(words, [*[None] * (len(size) - 1), index // BITS])
+    return ((word >> (index % BITS).int()) & 1).bool().view(shape)
 
 
 def _scaled(input: Tensor, dtype: torch.dtype, key: Tensor, p: float, *geometry: Any) -> Tensor:

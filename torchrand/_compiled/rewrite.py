@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from .._operators.library import ops
+from .._sources.tracing import in_order
 from .._torch import compiler, graphs
 from .masks import EXPANSIONS
 
@@ -76,8 +77,8 @@ def _merge(graph: Graph, device: torch.device, copies: list[Node]) -> None:
         [x for copy in copies for x in graphs.all_arguments(copy)[i]] for i in (0, 2)
     )
     # Every default key goes first, and not only these, or their order would change.
-    draw = ops._draw_key.default
-    draws = [node for node in graph.nodes if any(x is draw for x in (node.target, *node.args))]
+    ordered = set(map(id, in_order))
+    draws = [node for node in graph.nodes if ordered & set(map(id, (node.target, *node.args)))]
     early = _with_ancestors([*keys, *draws])
     rest = next(node for node in graph.nodes if node not in early and node.op != "placeholder")
     for node in [node for node in graph.nodes if node in early and node > rest]:

@@ -35,6 +35,7 @@ from .._arguments.tensors import (
 )
 from .._arguments.window import check_inside, unpack_window
 from .._kernels.native import LIKE, NO_RECORD, RECORD, entry
+from .._sources.samples import refuse_samples, samples_of
 from .._sources.source import SourceKeywords, take_key
 from .._torch import private
 from . import dtensor
@@ -253,8 +254,18 @@ class Distribution(FillOperators):
                 is_recorded([target, *params]) and is_concrete(target) and not is_parameter(target)
             )
             check_writable(function, target, [key, *params], recorded)
-        key = take_key(function, generator, key, shape, whole or shape, device)
-        return self.call(target, key, shape, params, dtype, device, (whole, start))
+        samples = samples_of(generator, key)
+        if samples is None:
+            key = take_key(function, generator, key, shape, whole or shape, device)
+            return self.call(target, key, shape, params, dtype, device, (whole, start))
+
+        key, placed = samples.take(function, shape, device, window)
+        args = key, placed.shape, [placed.view(x) for x in params], dtype, device, placed.window
+        if target is None:
+            return placed.restore(self.call(None, *args)).contiguous()
+        with torch.set_grad_enabled(torch.is_grad_enabled() and not is_parameter(target)):
+            self.call(placed.view(target), *args)
+        return target
 
     def _draw_jagged(
         self,
@@ -267,6 +278,7 @@ class Distribution(FillOperators):
         source: SourceKeywords,
         target: Any,
     ) -> Tensor:
+        refuse_samples(function, source[0], source[1], "it is on a jagged tensor")
         if size is not None and target is None and size != jagged.shape:
             raise bad_value(function, "size", "be a jagged parameter's shape", size)
         pairs = zip(self.constraints, params, strict=True)

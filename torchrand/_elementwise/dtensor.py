@@ -13,6 +13,7 @@ from torch import Tensor
 from .._arguments.errors import SourceMismatch, bad_type, bad_value
 from .._arguments.shapes import check_broadcasts
 from .._arguments.window import Window
+from .._sources.samples import refuse_samples
 from .._sources.source import SourceKeywords, check_source
 from .._torch import private
 
@@ -80,6 +81,7 @@ class Block:
         self, generator: Any, key: Any, window: object, rows: Sequence[int]
     ) -> SourceKeywords:
         """The generator, key and window of the local draw, whose leading rows are `rows`."""
+        refuse_samples(self.function, generator, key, "it is on a DTensor")
         if window is not None or isinstance(generator, list | tuple):
             raise SourceMismatch(
                 f"torchrand.{self.function}: a DTensor takes no window or list of generators"

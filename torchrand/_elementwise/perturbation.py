@@ -21,6 +21,7 @@ from .._arguments.tensors import PLAIN_TYPES, check_out, store
 from .._arguments.window import mask_rows, unpack_window
 from .._kernels.native import RECORD, SKIP, entry
 from .._operators.derivatives import Recorded
+from .._sources.samples import refuse_samples, samples_of
 from .._sources.source import SourceKeywords, check_source, take_key
 from . import dtensor
 from .jagged import as_jagged, first_jagged, is_jagged, values_of, write_jagged
@@ -142,15 +143,30 @@ class Perturbation(PerturbationOperators):
         if not training:
             check_source(function, generator, key, None)
             return _resized(target, input).copy_(input)
-        key = take_key(function, generator, key, rows, covered, input.device)
-        args = *inputs, key, *numbers, mask, whole, start
+        samples = samples_of(generator, key)
+        if samples is None:
+            key = take_key(function, generator, key, rows, covered, input.device)
+            out = target if target is None else _resized(target, input)
+            return self._call(out, *inputs, key, *numbers, mask, whole, start)
+
+        mask = (1,) * (len(shape) - len(mask)) + mask if mask is not None and shape else None
+        key, placed = samples.take(function, shape, input.device, window, mask)
+        views = [placed.view(x) for x in inputs]
+        rest = key, *numbers, mask and placed.mask(mask), *placed.window
         if target is None:
+            return placed.restore(self._call(None, *views, *rest))
+        out = views[0] if target is input else placed.view(_resized(target, input))
+        self._call(out, *views, *rest)
+        return target
+
+    def _call(self, out: Tensor | None, *args: Any) -> Tensor:
+        if out is None:
             return self.pure(*args)
-        if target is input:
+        if out is args[0]:
             self.in_place(*args)
         else:
-            self.into(_resized(target, input), *args)
-        return target
+            self.into(out, *args)
+        return out
 
     def _apply_jagged(
         self,
@@ -163,6 +179,8 @@ class Perturbation(PerturbationOperators):
         target: Any,
         mask: Any,
     ) -> Tensor:
+        if training:
+            refuse_samples(function, source[0], source[1], "it is on a jagged tensor")
         if not is_jagged(inputs[0]):
             raise bad_type(function, "input", "jagged too", inputs[0])
         own = tuple(

@@ -8,32 +8,40 @@ import torch
 from torch import Tensor
 
 from .._arguments.docstrings import documented
-from .._arguments.dtypes import FLOATING, REAL
+from .._arguments.dtypes import FLOATING
 from .._arguments.memory import check_writable
-from .._arguments.numbers import NON_NEGATIVE, as_count, check_flag
-from .._arguments.shapes import check_broadcasts
-from .._arguments.tensors import check_out, check_rows, check_tensor, store
+from .._arguments.numbers import as_count, check_flag
+from .._arguments.tensors import check_out, check_rows, store
 from .._arguments.window import Window
 from .._elementwise.dtensor import refuse_blocks
 from .._operators.library import define_composite
 from .._sources.source import Source
-from .choosing import can_look, check_logits, check_weights, choose, choose_directly
+from .choosing import check_logits, check_weights, choose, choose_directly
+from .filtering import Setting, filtered, for_rows
 from .gpu_rows import LOGITS, WEIGHTS, WITHOUT_REPLACEMENT
 
 
-def _temperatures(temperature: Any, logits: Tensor) -> Tensor:
-    """A float64 tensor that broadcasts to (*rows, 1)."""
-    function, constraint = "categorical", NON_NEGATIVE
-    if not isinstance(temperature, Tensor):
-        number = constraint.check(function, "temperature", temperature, torch.float32)
-        return torch.full((), number, dtype=torch.float64, device="cpu")
-    check_tensor(function, "temperature", temperature, REAL)
-    if temperature.dim() == logits.dim() and temperature.shape[-1] == 1:
-        temperature = temperature.squeeze(-1)
-    check_broadcasts(function, "temperature", temperature.shape, logits.shape[:-1])
-    for extreme in torch.aminmax(temperature.detach()) if can_look(temperature) else ():
-        constraint.check(function, "temperature", extreme.item(), torch.float32)
-    return temperature.detach().to(logits.device, torch.float64).unsqueeze(-1)
+def choose_by_logits(
+    function: str,
+    logits: Tensor,
+    samples: int,
+    temperature: float | Tensor,
+    top_k: int | Tensor | None,
+    top_p: Setting,
+    min_p: Setting,
+    generator: Any,
+    key: Any,
+) -> Tensor:
+    """Classes of shape (*rows, samples), for logits whose values alone are not yet checked."""
+    refuse_blocks(function, None, logits, temperature, top_k, top_p, min_p)
+    temperatures = for_rows(function, "temperature", temperature, logits)
+    if not (top_k is None and top_p is None and min_p is None):
+        logits = filtered(function, logits, temperatures, top_k, top_p, min_p)
+    chosen = choose_directly(LOGITS, (logits, temperatures), samples, generator, key, None)
+    if chosen is not None:
+        return chosen
+    check_logits(function, logits)
+    return choose(function, LOGITS, logits, temperatures, samples, generator, key)
 
 
 @documented
@@ -42,16 +50,21 @@ def categorical(
     num_samples: int | None = None,
     *,
     temperature: float | Tensor = 1.0,
+    top_k: int | Tensor | None = None,
+    top_p: Setting = None,
+    min_p: Setting = None,
     generator: Source | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
     """Draws classes, with replacement, from `softmax(logits / temperature)`.
 
+    With `top_k`, `top_p` or `min_p`, it draws from the classes that `filter_logits` keeps.
+
     Args:
         logits: A tensor of shape `(*rows, classes)`. A class of logit -inf is never chosen.
         num_samples: How many classes to draw from each row.
-        temperature: A number, or a tensor with one for each row. 0 gives the argmax.
+        {token_settings}
         {source_without_window}
 
     Returns:
@@ -61,16 +74,15 @@ def categorical(
         >>> tr.categorical(torch.zeros(3, 50_000), key=tr.key([7, 8, 7]))
         tensor([5117, 1981, 5117])
     """
-    if not isinstance(temperature, Tensor):
+    if top_k is None and top_p is None and min_p is None and not isinstance(temperature, Tensor):
         chosen = choose_directly(LOGITS, (logits, temperature), num_samples, generator, key, window)
         if chosen is not None:
             return chosen
-    refuse_blocks("categorical", window, logits, temperature)
-    check_rows("categorical", "logits", logits, FLOATING)
-    samples = 1 if num_samples is None else as_count("categorical", "num_samples", num_samples)
-    temperatures = _temperatures(temperature, logits)
-    check_logits("categorical", logits)
-    chosen = choose("categorical", LOGITS, logits, temperatures, samples, generator, key)
+    function, settings = "categorical", (temperature, top_k, top_p, min_p)
+    refuse_blocks(function, window)
+    check_rows(function, "logits", logits, FLOATING)
+    samples = 1 if num_samples is None else as_count(function, "num_samples", num_samples)
+    chosen = choose_by_logits(function, logits, samples, *settings, generator, key)
     return chosen.squeeze(-1) if num_samples is None else chosen
 
 

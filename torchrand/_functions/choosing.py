@@ -15,9 +15,11 @@ from .._arguments.memory import check_allocates, is_concrete
 from .._kernels.native import NO_RECORD, Sampler, entry
 from .._operators.launch import Key, Refused, launch
 from .._operators.operator import Operator
+from .._sources.samples import Samples, refusal, samples_of
 from .._sources.source import take_key
 from . import gpu_rows
 from .gpu_rows import BAD_ROW, LOGITS, WEIGHTS, WITHOUT_REPLACEMENT
+from .integers import RANDINT
 
 WEIGHT_DTYPES = (*FLOATING, torch.int64, torch.int32)
 _SAMPLERS = {
@@ -87,8 +89,25 @@ def choose(
     each_row = samples if mode != WITHOUT_REPLACEMENT and samples != 1 else classes
     if temperature is None:
         temperature = torch.ones((), dtype=torch.float64, device="cpu")
-    key = take_key(function, generator, key, rows, (*rows, each_row), input.device)
+    batch = samples_of(generator, key)
+    if batch is None:
+        key = take_key(function, generator, key, rows, (*rows, each_row), input.device)
+    else:
+        key = _keys_of_rows(function, batch, input, samples)
     return _choose(input.detach(), key, temperature, samples, mode)
+
+
+def _keys_of_rows(function: str, batch: Samples, input: Tensor, samples: int) -> Tensor:
+    """Inside `per_sample`, a row's key is itself a draw of its sample's."""
+    rows = input.shape[:-1]
+    if not rows and samples == 1:
+        return batch.take(function, (), input.device)[0]
+    if not rows or batch.dim in (-1, len(rows)):
+        raise refusal(function, f"the shape {tuple(input.shape)} has no rows along the batch axis")
+    key, placed = batch.take(function, (*rows, 1), input.device)
+    size, bounds = (*placed.shape[:-1], 2), (-(2**63), -(2**63))  # all of int64
+    halves = RANDINT.call(None, key, size, bounds, torch.int64, input.device, placed.window)
+    return placed.restore(halves) & -8
 
 
 def can_look(tensor: Tensor) -> bool:

@@ -45,7 +45,7 @@ class Recorded(private.SingleLevelFunction):
         ctx.call = call if type(call[1]) is tuple else (call[0], keep(call[1]), call[2])
         if saves is None:
             return result
-        saved = [_savable(tensor) for tensor in inputs[:-1]] if saves else []
+        saved = [savable(tensor) for tensor in inputs[:-1]] if saves else []
         ctx.save_for_backward(*saved)
         if private.in_forward_mode():
             ctx.save_for_forward(*saved)
@@ -93,6 +93,6 @@ class Recorded(private.SingleLevelFunction):
 Recorded.call_backward_directly()
 
 
-def _savable(tensor: Tensor) -> Tensor:
+def savable(tensor: Tensor) -> Tensor:
     """Autograd would refuse an inference tensor, and by now the draw has been made."""
     return tensor.clone() if not private.is_special(tensor) and tensor.is_inference() else tensor

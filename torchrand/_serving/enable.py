@@ -70,7 +70,7 @@ def enable(*, attention: bool = False) -> None:
 
     Args:
         attention: Whether to serve the dropout of `scaled_dot_product_attention` on a GPU too,
-            which costs its fused kernel.
+            which puts torchrand's fused kernel in place of stock's.
 
     Returns:
         Nothing. Calling it again changes only `attention`.

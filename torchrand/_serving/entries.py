@@ -25,6 +25,7 @@ from .._functions.choosing import can_look
 from .._functions.dropout import dropout
 from .._functions.gamma import dirichlet, gamma
 from .._functions.integers import RANDINT
+from .._sources.samples import refuse_samples
 from .._sources.source import draw_key
 from .._torch import private
 from .leaving import call_stock
@@ -262,6 +263,7 @@ def native_dropout(input: Tensor, p: float, train: bool | None, *, generator: An
         return None
     as_stock_requires(input.is_floating_point())
     PROBABILITY.check("native_dropout", "p", p)
+    refuse_samples("native_dropout", generator, None, "it returns its mask, so use dropout")
     dropped, key = torch.empty_like(input, dtype=torch.bool), draw_key(generator)
     result = dropout(input, p, key=key) if p else input.clone()
     return result, discrete.bernoulli_(dropped, p, key=key).logical_not_()

@@ -124,7 +124,7 @@ def on_meta(served: Kernel, stock: Kernel, in_python: Kernel | None) -> Kernel:
 
 
 def attention_on_request(maker: Maker, is_requested: bool) -> Maker:
-    """Off the CPU, serving attention costs its fused kernel."""
+    """Off the CPU, serving attention replaces stock's fused kernel."""
 
     def make(call: Call, name: str, stock: Kernel) -> Kernel:
         served = maker(call, name, stock)

@@ -12,10 +12,13 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
 from .._arguments.numbers import check_flag
+from .._sources import counting
 from .._sources.overrides import Override, active_override, innermost_override
+from .._sources.samples import Samples, innermost_per_sample, refuse_samples, samples_of
 from .._sources.source import Source, check_generator
 from .._torch import compiler, private
 from .._torch.checkpoints import wrap_checkpointed
+from .._torch.dispatcher import hidden_from_dynamo
 from .attention import FUSED
 from .leaving import leave
 from .python_calls import prepare_for_override
@@ -28,7 +31,8 @@ def _opened(function: Any) -> Any:
         [name for name in function.__globals__ if name.startswith("has_torch_function")], _never
     )
     scope = {name: value for name, value in function.__globals__.items() if name != "__name__"}
-    return types.FunctionType(function.__code__, {**scope, **never}, argdefs=function.__defaults__)
+    scope |= never | compiler.traceable_checks(scope)
+    return types.FunctionType(function.__code__, scope, argdefs=function.__defaults__)
 
 
 def _never(*_: object) -> bool:
@@ -47,8 +51,15 @@ def _recurrent_drops(args: tuple[Any, ...]) -> bool:
     return layers > 1 and p > 0 and train
 
 
+def _is_eager_aten_operator(func: Any) -> bool:
+    """Such a call is not served, and may draw."""
+    if torch.compiler.is_dynamo_compiling():
+        return False
+    return getattr(func, "__module__", None) == "torch._ops.aten"
+
+
 class Serving(Override):
-    def __init__(self, generator: Source | None, attention: bool) -> None:
+    def __init__(self, generator: Source | Samples | None, attention: bool) -> None:
         super().__init__()
         self.generator, self.attention = generator, attention
 
@@ -61,7 +72,9 @@ class Serving(Override):
             if func in SERVED:
                 return self._serve(func, args, kwargs)
             if is_plain:
-                with self:
+                # Attention's weights are batch first, whatever the rest of the model is.
+                samples = samples_of(self.generator, None)
+                with self if samples is None else Serving(samples.along(0), True):
                     return _OPENED[func](*args, **kwargs)
         if torch.compiler.is_dynamo_compiling() and compiler.is_traced_region(func):
             with self:  # Dynamo lets a region change the modes only if that was done outside too
@@ -73,15 +86,20 @@ class Serving(Override):
         if torch.compiler.is_dynamo_compiling() and func is torch.Tensor.unflatten:
             func = torch.unflatten  # Dynamo cannot trace the method's Python body
         if func in _DRAW_INSIDE or (func in _RECURRENT and _recurrent_drops(args)):
+            refuse_samples(func.__name__, self.generator, None, "its draws are inside its kernel")
             reason = "they are inside its kernel, which only torchrand.enable reaches"
             return leave(func.__name__, reason, func, *args, **kwargs)
-        return func(*args, **kwargs)
+        result = func(*args, **kwargs)
+        if isinstance(self.generator, Samples) and _is_eager_aten_operator(func):
+            counting.count_so_far(f"torch.ops.{func}")
+        return result
 
     def _serve(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name = func.__name__
         if func is F.scaled_dot_product_attention:
             drops = (args[4] if len(args) > 4 else kwargs.get("dropout_p", 0)) != 0
-            if drops and not (self.attention or (args[0] if args else kwargs["query"]).is_cpu):
+            is_asked = self.attention or samples_of(self.generator, None) is not None
+            if drops and not (is_asked or (args[0] if args else kwargs["query"]).is_cpu):
                 return leave(name, FUSED, func, *args, **kwargs)
         if self.generator is None and active_override() is not None:
             with Override():  # or the draw would be warned of, for ignoring the outer one
@@ -107,8 +125,9 @@ class Serving(Override):
 
 
 def _within_current(function: Callable[..., Any]) -> Callable[..., Any]:
-    mode = innermost_override()
-    return mode.around(function) if isinstance(mode, Serving) else function
+    mode, block = innermost_override(), innermost_per_sample()
+    function = mode.around(function) if isinstance(mode, Serving) else function
+    return function if block is None or block is mode else block.around(function)
 
 
 @functools.cache
@@ -116,6 +135,9 @@ def _extend_reach() -> None:
     # Recomputation happens outside the `with` block, where it would get stock's masks.
     wrap_checkpointed(_within_current)
     compiler.show_modes_under_dynamo(SERVED)
+    # Dynamo may trace into a mode. Compiled on its own, one would confuse tensors' attributes.
+    for mode in (Override, Serving):
+        hidden_from_dynamo(mode.__torch_function__)
     prepare_for_override()
 
 
@@ -141,7 +163,7 @@ def override(generator: Source | None = None, *, attention: bool = False) -> Tor
     Args:
         generator: A `Generator` to draw from. By default the draws follow `torch.manual_seed`.
         attention: Whether to serve the dropout of `scaled_dot_product_attention` on a GPU too,
-            which costs its fused kernel.
+            which puts torchrand's fused kernel in place of stock's.
 
     Returns:
         The context manager.

@@ -20,7 +20,7 @@ from .._torch import dispatcher
 from . import kernels
 from .kernels import Kernel
 from .offers import offering
-from .table import ATTENTION, TABLE, UNFUSED_ATTENTION, Call
+from .table import ATTENTION, TABLE, Call
 
 
 def _device_keys() -> list[str]:
@@ -45,12 +45,9 @@ def _places(attention: bool) -> Iterator[tuple[str, list[str], Callable[..., Ker
         for operator in call.operators():
             yield operator, top, partial(kernels.at_top, call)
 
-    # On the CPU, attention with no dropout reaches no kernel of ours, unless autocast is on.
-    unfused = partial(kernels.above_autograd, UNFUSED_ATTENTION)
-    yield "_scaled_dot_product_attention_math", _with_autograd("CPU"), unfused
-    others = _with_autograd(*[device for device in devices if device != "CPU"])
-    fused = [*[f"Autocast{device}" for device in devices], *others, "AutogradMeta"]
-    for keys, maker in (top, kernels.at_top), (fused, kernels.above_autograd):
+    autocast = [f"Autocast{device}" for device in devices]
+    lower = [*autocast, *_with_autograd(*devices), "AutogradMeta"]
+    for keys, maker in (top, kernels.at_top), (lower, kernels.above_autograd):
         on_request = kernels.attention_on_request(maker, attention)
         yield "scaled_dot_product_attention", keys, partial(on_request, ATTENTION)
     # A GPU's recurrent layers call this when they have dropout.

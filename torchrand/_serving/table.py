@@ -13,9 +13,10 @@ from .._functions import structured_dropout
 from .._functions.dropout import alpha_dropout, dropout
 from .._functions.factories import rand, rand_like, randn, randn_like
 from .._functions.integers import randint, randint_like
+from .._sources.samples import refuse_samples
 from .._torch import dispatcher
 from . import entries
-from .attention import attention, unfused_attention
+from .attention import attention
 from .leaving import REFUSALS, call_stock, leave, reason_for
 
 
@@ -48,7 +49,6 @@ ATTENTION = Call(attention, (F.scaled_dot_product_attention,))
 DIRICHLET = Call(
     entries.sample_dirichlet, (dispatcher.sample_dirichlet,), "_sample_dirichlet", generator_at=1
 )
-UNFUSED_ATTENTION = Call(unfused_attention)
 
 TABLE = [
     Call(entries.uniform_, (Tensor.uniform_,), "uniform_"),
@@ -162,4 +162,5 @@ def serve(call: Call, name: str, stock: Any, args: Any, kwargs: Any, generator: 
         reason = reason_for(refusal)
     else:
         return call_stock(stock, *args, **kwargs) if result is None else result
+    refuse_samples(name, keywords["generator"], None, reason)
     return leave(name, reason, stock, *args, **kwargs)

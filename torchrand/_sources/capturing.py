@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .._kernels import cuda
-from .._operators.library import define_opaque, library
+from .._operators.library import define_opaque, define_side_effect, library
 from .._torch import compiler, private
 from .tracing import random_key
 
@@ -66,6 +66,20 @@ def writes_in_place(state: Tensor) -> bool:
     """Whether compiled code advances this state at its address, which is what a graph replays."""
     keeps_snapshots = compiler.memory_budget() > 0 and not private.transforming()
     return compiler.is_gpu(state.device) and keeps_snapshots
+
+
+def _refuse_capture(_: Tensor, device: torch.device) -> None:
+    if cuda.is_capturing(device):
+        raise RuntimeError(
+            "torchrand: a CUDA graph would repeat the draws of a Generator that is compiled under "
+            "torch.func, or with a memory budget of 0. Pass a key on the GPU"
+        )
+
+
+# For a state that is not written in place.
+refuse_capture = define_side_effect(
+    "_refuse_capture(Tensor anchor, Device device)", _refuse_capture
+)
 
 
 def advance_in_place(state: Tensor, step: int) -> Tensor:

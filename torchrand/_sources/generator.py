@@ -22,7 +22,7 @@ from .._kernels.native import entry, key_takers
 from .._operators.launch import Key
 from .._operators.library import define_side_effect
 from .._torch import compiler, private
-from .capturing import advance_in_place, snapshot, writes_in_place
+from .capturing import advance_in_place, refuse_capture, snapshot, writes_in_place
 from .keys import as_key, as_signed, fold_in, split
 from .keys import key as make_key
 from .replay import before_use, running_tapes
@@ -45,14 +45,9 @@ def _worker_seed() -> int | None:
     return None if worker is None else worker.seed
 
 
-def _before_compiled_use(handle: Tensor, _: Tensor, rebound_on: Any = None) -> None:
+def _before_compiled_use(handle: Tensor, _: Tensor) -> None:
     """Compiled code has only a handle, from which its Generator is found if that matters."""
     global _compiled_uses
-    if rebound_on is not None and cuda.is_capturing(rebound_on):
-        raise RuntimeError(
-            "torchrand: a CUDA graph would repeat the draws of a Generator that is compiled under "
-            "torch.func, or with a memory budget of 0. Pass a key on the GPU"
-        )
     _compiled_uses += 1
     owners = []
     if running_tapes or _worker_seed() is not None:
@@ -64,9 +59,7 @@ def _before_compiled_use(handle: Tensor, _: Tensor, rebound_on: Any = None) -> N
     before_use(owners[0] if owners else None)
 
 
-_guard = define_side_effect(
-    "_guard(Tensor state, Tensor anchor, Device? rebound_on=None)", _before_compiled_use
-)
+_guard = define_side_effect("_guard(Tensor state, Tensor anchor)", _before_compiled_use)
 
 
 class Generator:
@@ -270,7 +263,9 @@ class Generator:
                 _guard(self._handle(), anchor())
                 return advance_in_place(self._state, step)
             # The state is rebound, since a write would reach a backward that recomputes.
-            _guard(self._handle(), anchor(), self.device if compiler.is_gpu(self.device) else None)
+            _guard(self._handle(), anchor())
+            if compiler.is_gpu(self.device):
+                refuse_capture(anchor(), self.device)
             key, self._state = advance(self._state, step, mapped)
             return key
         if private.jit_tracing() or private.fx_tracing():

@@ -55,7 +55,7 @@ def _nested(function: str, name: str, value: Any) -> Any:
     return as_signed(function, name, value)
 
 
-def _as_int64(function: str, name: str, value: Integers, device: torch.device) -> Tensor:
+def as_int64(function: str, name: str, value: Integers, device: torch.device) -> Tensor:
     if isinstance(value, Tensor):
         check_tensor(function, name, value, INTEGER)
         return value.to(device, torch.int64)
@@ -85,8 +85,8 @@ def key(seed: Integers, offset: Integers = 0, *, device: Device | None = None) -
         given = [x.device for x in (seed, offset) if isinstance(x, Tensor) and not x.is_cpu]
         device = given[0] if given else "cpu"
     device = as_device("key", "device", device)
-    seeds = _as_int64("key", "seed", seed, device)
-    offsets = _as_int64("key", "offset", offset, device)
+    seeds = as_int64("key", "seed", seed, device)
+    offsets = as_int64("key", "offset", offset, device)
     shape = broadcast("key", {"seed": seeds.shape, "offset": offsets.shape})
     return torch.stack([seeds.expand(shape), offsets.expand(shape)], dim=-1)
 
@@ -153,4 +153,4 @@ def fold_in(key: Tensor, data: Integers) -> Tensor:
     key = as_key("fold_in", "key", key)
     if isinstance(data, Tensor) and key.is_cpu:
         key = cuda.moved("fold_in", key, data.device)
-    return _children("fold_in", key, _as_int64("fold_in", "data", data, key.device), _TAG_FOLD_IN)
+    return _children("fold_in", key, as_int64("fold_in", "data", data, key.device), _TAG_FOLD_IN)

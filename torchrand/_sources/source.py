@@ -14,11 +14,13 @@ from .._arguments.tensors import Device
 from .._kernels import cuda
 from .._kernels.native import key_takers
 from .._torch import compiler, private
+from . import counting
 from .capturing import beside_draw
 from .generator import Generator
 from .keys import as_key, check_key_batch, split
 from .overrides import warn_of_default_source
 from .replay import before_use
+from .samples import Samples, refuse_samples, samples_of
 from .tracing import compiled_default_key, random_key
 
 Source = Generator | torch.Generator | Sequence[Generator | torch.Generator]
@@ -56,7 +58,7 @@ key_takers[torch.Generator] = _take_from_torch
 
 def check_generator(function: str, generator: object) -> None:
     for each in generator if isinstance(generator, (list, tuple)) else [generator]:
-        if not isinstance(each, Generator | torch.Generator):
+        if not isinstance(each, Generator | torch.Generator | Samples):
             needs = "a torchrand.Generator, a torch.Generator or a list of them"
             raise bad_type(function, "generator", needs, each)
 
@@ -83,6 +85,7 @@ def draw_key(generator: Source | None = None) -> Tensor:
         >>> torch.equal(tr.rand(5, key=key), tr.rand(5, key=key))
         True
     """
+    refuse_samples("draw_key", generator, None, "a key has no batch axis")
     if generator is None:
         warn_of_default_source("draw_key")
         capturing = cuda.is_capturing(torch.device("cuda"))
@@ -139,6 +142,9 @@ def take_key(
     This moves a generator, so it is the last thing a function does before its operator. A key that
     is not used only moves the source on, which is allowed even where vmap forbids randomness.
     """
+    if samples_of(generator, key) is not None and not is_used:
+        return counting.next_number()
+    refuse_samples(function, generator, key, "it is not elementwise, so give it a key")
     mapped = is_used or not (private.transforming() and private.vmap_forbids_randomness())
     capturing = cuda.is_capturing(device)
     if generator is None and key is None:

@@ -5,7 +5,7 @@ docs/architecture.md says what goes wrong with the simpler ways.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch.utils.checkpoint
@@ -36,42 +36,56 @@ def random_key(generator: torch.Generator | None, device: Any, rows: Sequence[in
         return key & _KEY_MASK if entry.is_watched() else key.bitwise_and_(_MASK)
 
 
-def _fake_key(anchor: Tensor) -> Tensor:
-    compiler.prove_trace_time()
-    compiler.keep_order_in_inductor(_draw_key)
-    return anchor.new_empty((*anchor.shape[:-1], 2), dtype=torch.int64)
+# The operators that move torch's generator. A compiled graph calls them first, in their order.
+in_order: list[Any] = []
 
 
-_draw_key: Any = define_opaque(
+def define_in_order(
+    schema: str, kernel: Callable[..., Tensor], allocate: Callable[..., Tensor], *tags: Any
+) -> Any:
+    def fake(anchor: Tensor) -> Tensor:
+        compiler.prove_trace_time()
+        compiler.keep_order_in_inductor(*in_order)
+        return allocate(anchor)
+
+    operator = define_opaque(schema, kernel, fake, *tags, keep=True)
+    compiler.tag_traced_calls(library, operator, saved=False)
+    in_order.append(operator)
+    return operator
+
+
+_draw_key = define_in_order(
     "_draw_key(Tensor anchor) -> Tensor",
     lambda anchor: random_key(None, "cpu", anchor.shape[:-1]),
-    _fake_key,
+    lambda anchor: anchor.new_empty((*anchor.shape[:-1], 2), dtype=torch.int64),
     torch.Tag.nondeterministic_seeded,
-    keep=True,
 )
-compiler.tag_traced_calls(library, _draw_key, saved=False)
 _pin = define_side_effect("_pin(Tensor key)", lambda _: None)
 torch.library.register_vmap(_pin, lambda _, __, key: (_pin(key), None), lib=library)
 
 
-def _anchored_key() -> Tensor:
-    return _draw_key(anchor())
+def compiled_key(operator: Any, mapped: bool) -> Tensor:
+    """What the operator would give eager code at this point. Unless `mapped`, vmap ignores it."""
+
+    def anchored() -> Tensor:
+        return operator(anchor())
+
+    if private.transforming():
+        key = operator(_probe() if mapped else anchor())
+    elif compiler.memory_budget() >= 1 or private.exporting():
+        key = anchored()
+    # In a checkpoint, the compiler restores torch's generator if it draws this again.
+    elif torch.compiler.is_dynamo_compiling():
+        key = torch.utils.checkpoint.checkpoint(anchored, use_reentrant=False)
+    else:
+        key = anchored()
+        compiler.mark_as_checkpointed(operator)
+    _pin(key)
+    return key
 
 
 def compiled_default_key(mapped: bool) -> Tensor:
-    """The key that eager code would draw at this point. Unless `mapped`, vmap does not see it."""
-    if private.transforming():
-        key = _draw_key(_probe() if mapped else anchor())
-    elif compiler.memory_budget() >= 1 or private.exporting():
-        key = _anchored_key()
-    # In a checkpoint, the compiler restores torch's generator if it draws this again.
-    elif torch.compiler.is_dynamo_compiling():
-        key = torch.utils.checkpoint.checkpoint(_anchored_key, use_reentrant=False)
-    else:
-        key = _anchored_key()
-        compiler.mark_as_checkpointed(_draw_key)
-    _pin(key)
-    return key
+    return compiled_key(_draw_key, mapped)
 
 
 def _probe() -> Tensor:

@@ -107,7 +107,7 @@ def prove_trace_time() -> None:
 
 
 @functools.cache
-def keep_order_in_inductor(operator: object) -> None:
+def keep_order_in_inductor(*operators: object) -> None:
     """Inductor reorders calls as it fuses, side effects or not. These go first, in order."""
     feature = "compiling a draw from the default source"
     scheduler = require(feature, "torch._inductor.scheduler:Scheduler")
@@ -118,7 +118,7 @@ def keep_order_in_inductor(operator: object) -> None:
 
     def calls(step: Any) -> bool:  # directly, or through the operator that saves torch's state
         seen = getattr(step.node, "op_overload", None), *getattr(step.node, "constant_args", ())
-        return any(each is operator for each in seen)
+        return any(each is operator for each in seen for operator in operators)
 
     def in_order(self: Any) -> None:
         needed = {
@@ -137,7 +137,7 @@ def keep_order_in_inductor(operator: object) -> None:
 
     def proved(self: Any) -> Any:
         """Refuses to emit a graph whose draws `in_order` did not find, or that were moved again."""
-        if any(node.target is operator for node in state.graph.graph.nodes):
+        if any(node.target in operators for node in state.graph.graph.nodes):
             ordered = getattr(self, "torchrand_draws", None)
             if not ordered or ordered != [step.get_name() for step in self.nodes if calls(step)]:
                 raise unsupported(feature, "inductor's schedule cannot be kept in order")
@@ -162,6 +162,18 @@ def show_modes_under_dynamo(functions: Collection[Any]) -> None:
     shown().update(functions)
     if not shown().issuperset(functions):
         raise unsupported(feature, "Dynamo's set of overridable functions cannot be added to")
+
+
+def traceable_checks(scope: dict[str, Any]) -> dict[str, Any]:
+    """For the scope of multi_head_attention_forward, one of whose messages Dynamo cannot trace."""
+    name = "_check_key_padding_mask"
+    stock: Any = scope.get(name)
+
+    def check(mask: torch.Tensor, length: int, batch: int) -> None:
+        if mask.shape != (batch, length):
+            stock(mask, length, batch)
+
+    return {name: check}
 
 
 def tag_caches(tag: str) -> Any:

@@ -176,11 +176,20 @@ def _transform_depth() -> int:
     return len(_levels()) if transforming() else 0
 
 
+def _vmaps() -> list[Any]:
+    vmap = require(_FUNC, "torch._functorch.pyfunctorch:VmapInterpreter")
+    return [level for level in _levels() if isinstance(level, vmap)]
+
+
+@at_trace_time
+def is_mapping() -> bool:
+    return bool(_vmaps())
+
+
 @at_trace_time
 def vmap_forbids_randomness() -> bool:
     """Whether this is inside a vmap with randomness="error", as in torch.func.hessian."""
-    vmap = require(_FUNC, "torch._functorch.pyfunctorch:VmapInterpreter")
-    return any(isinstance(level, vmap) and level.randomness() == "error" for level in _levels())
+    return any(level.randomness() == "error" for level in _vmaps())
 
 
 def innermost(tensor: torch.Tensor) -> torch.Tensor:

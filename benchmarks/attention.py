@@ -1,0 +1,69 @@
+"""Attention with dropout, forward and backward, beside stock's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from rows import Row
+from timing import Job
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+import torchrand as tr
+
+Attention = Callable[..., Tensor]
+
+
+def _flash(*args: Any, **options: Any) -> Tensor:
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        return F.scaled_dot_product_attention(*args, **options)
+
+
+def _row(
+    q: Tensor,
+    note: str,
+    target: float | None,
+    stock: Attention = F.scaled_dot_product_attention,
+    groups: int | None = None,
+    **options: Any,
+) -> Row:
+    k, v = (torch.randn_like(q[:, :groups]) for _ in range(2))
+    grad, operands = torch.randn_like(q), [x.detach().requires_grad_() for x in (q, k, v)]
+
+    def both_ways(attention: Attention) -> Job:
+        forward = partial(attention, *operands, dropout_p=0.1, **options)
+        return lambda: torch.autograd.grad(forward(), operands, grad)
+
+    name = f"attention {tuple(q.shape)}{note}"
+    return Row(name, target, both_ways(tr.scaled_dot_product_attention), both_ways(stock))
+
+
+def _padding(q: Tensor) -> Tensor:
+    """The sequences have from half the length to all of it."""
+    batch, _, length, _ = q.shape
+    lengths = torch.linspace(length // 2, length, batch, device=q.device)
+    return torch.arange(length, device=q.device) < lengths.view(-1, 1, 1, 1)
+
+
+def on_cpu() -> Iterator[Row]:
+    short, long = torch.randn(8, 12, 128, 64), torch.randn(1, 4, 2048, 64)
+    yield _row(short, "", 1.3)
+    yield _row(short, ", padded", None, attn_mask=_padding(short))
+    yield _row(long, "", 1.9)
+    yield _row(long, ", causal", 2.8, is_causal=True)
+
+
+def on_gpu(length: int, device: str) -> Iterator[Row]:
+    """Against stock's flash kernel, or with a mask against the kernel that stock chooses."""
+    new = partial(torch.randn, device=device, dtype=torch.bfloat16)
+    flash = _flash if device == "cuda" else F.scaled_dot_product_attention
+    q, short = new(8, 16, length, 64), new(32, 12, length // 4, 64)
+    yield _row(q, "", 0.8, flash)
+    yield _row(q, ", causal", None, flash, is_causal=True)
+    yield _row(short, ", padded", None, attn_mask=_padding(short))
+    wide = new(2, 32, length, 128)
+    yield _row(wide, ", causal, 8 groups", None, flash, 8, is_causal=True, enable_gqa=True)

@@ -1,0 +1,159 @@
+"""scaled_dot_product_attention, and its public operator."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .._arguments.docstrings import documented
+from .._arguments.numbers import as_number
+from .._arguments.window import Window, check_inside, unpack_window
+from .._elementwise.dtensor import is_dtensor
+from .._functions.dropout import dropout
+from .._operators.library import WINDOW, define_composite
+from .._sources.samples import Samples, refusal, samples_of
+from .._sources.source import Source, check_source, take_key
+from .._torch import compiler, private
+from .operands import FUNCTION, WideValues, autocast_dtype, check, expanded, scale_of, with_rank
+from .operators import attend, in_steps
+from .problem import Problem
+from .unfused import unfused
+
+
+@documented
+def scaled_dot_product_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    /,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    generator: Source | None = None,
+    key: Tensor | None = None,
+    window: Window | None = None,
+) -> Tensor:
+    """torch's attention, with the mask that `dropout` would give its weights.
+
+    The weights have the shape `(*batch, heads, L, S)`, which batched keys and `window` describe.
+    They are never held whole, and backward keeps none of them.
+
+    Args:
+        q: The queries, of shape `(*batch, heads, L, E)`.
+        k: The keys, of shape `(*batch, heads, S, E)`.
+        v: The values, of shape `(*batch, heads, S, Ev)`.
+        attn_mask: True where a query may see a key, or else what is added to the scores. A query
+            that sees none gives 0.
+        dropout_p: The probability of dropping a weight. With 0 this is torch's own kernel, and no
+            generator advances.
+        is_causal: Whether query i sees only the keys up to i.
+        scale: What the scores are multiplied by. By default it is 1 / sqrt(E).
+        enable_gqa: Whether `k` and `v` may have fewer heads, each of which serves a group.
+        {source}
+
+    Returns:
+        The result, of shape `(*batch, heads, L, Ev)`.
+
+    Example:
+        >>> zeros = torch.zeros(2, 8)
+        >>> tr.scaled_dot_product_attention(zeros, zeros, torch.eye(2), None, 0.5, key=tr.key(1))
+        tensor([[1., 0.],
+                [0., 0.]])
+    """
+
+    def stock() -> Tensor:
+        options: Any = {"scale": scale, "enable_gqa": enable_gqa}
+        return F.scaled_dot_product_attention(q, k, v, attn_mask, 0.0, is_causal, **options)
+
+    p, (whole, start) = as_number(FUNCTION, "dropout_p", dropout_p), unpack_window(FUNCTION, window)
+    if p == 0:
+        check_source(FUNCTION, generator, key, None)
+        return stock()
+    shape = check(q, k, v, attn_mask, p, is_causal, enable_gqa)
+    check_inside(FUNCTION, shape, whole, start)
+    numbers = p, bool(is_causal), scale_of(q, scale)
+    if q.numel() == 0 or k.numel() == 0 or v.numel() == 0:
+        take_key(FUNCTION, generator, key, shape, whole or shape, q.device, is_used=False)
+        return stock()
+
+    # The fused kernels need half precision, but a CPU would only convert it back.
+    result = autocast_dtype(q)
+    given = torch.promote_types(torch.promote_types(q.dtype, k.dtype), v.dtype)
+    q, k, v = [x.to(result if compiler.is_gpu(q.device) else given) for x in (q, k, v)]
+    if enable_gqa and k.shape[-3] != v.shape[-3]:
+        k, v = [x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (k, v)]
+    if is_dtensor(q):
+        drop = functools.partial(dropout, p=p, generator=generator, key=key, window=window)
+        return unfused(q, k, v, attn_mask, *numbers[1:], drop).to(result)
+
+    wide, samples = WideValues(v, shape), samples_of(generator, key)
+    operands = _aligned(q, k, wide.joined(v), attn_mask, shape)
+    if samples is not None:
+        out = _of_samples(samples, window, shape, operands, numbers)
+    else:
+        key = take_key(FUNCTION, generator, key, shape, whole or shape, q.device)
+        out = _attend(operands, numbers, key, whole or shape, start or [0] * len(shape))
+    return wide.parted(out).to(result)
+
+
+def _aligned(q: Tensor, k: Tensor, v: Tensor, mask: Any, shape: Sequence[int]) -> list[Any]:
+    """The operands of weights of this shape, with its batch. They broadcast to that."""
+    k, v = with_rank(k, len(shape)), with_rank(v, len(shape))
+    groups = (*shape[:-3], max(k.shape[-3], v.shape[-3])) if len(shape) > 2 else ()
+    mask = None if mask is None else with_rank(mask, len(shape))
+    return [expanded(q, shape[:-2]), expanded(k, groups), expanded(v, groups), mask]
+
+
+def _attend(operands: list[Any], numbers: Any, key: Tensor, whole: Any, start: Any) -> Tensor:
+    if operands[0].dim() == 2:  # they have no heads
+        with_heads = [x if x is None else x[None] for x in operands]
+        return _attend(with_heads, numbers, key[None], (1, *whole), (0, *start))[0]
+    args: Any = *operands, key, *numbers, whole, start
+    return in_steps(Problem(*args)) if private.in_forward_mode() else attend(*args)[0]
+
+
+def _of_samples(samples: Samples, window: Any, shape: Any, operands: Any, numbers: Any) -> Tensor:
+    """The batch axis is the first, whatever it is in the rest of the model."""
+    if len(shape) == 2:
+        raise refusal(FUNCTION, f"its weights of shape {shape} have no batch axis")
+    q, k, v, mask = operands
+    key, placed = samples.along(0).take(FUNCTION, shape, q.device, window)
+    if k.shape[0] not in (1, shape[0]):  # the heads are the batch axis, and are grouped
+        k, v = [x.repeat_interleave(shape[0] // x.shape[0], 0) for x in (k, v)]
+    k, v = [x.expand(shape[0], *x.shape[1:]) for x in (k, v)]
+    views = [placed.view(x) for x in (q, k, v, mask)]
+    return placed.restore(_attend(views, numbers, key, *placed.window))
+
+
+def _operator(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    key: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    window_shape: Any = None,
+    window_start: Any = None,
+) -> Tensor:
+    window = None if window_shape is window_start is None else Window(window_shape, window_start)
+    options: Any = {"scale": scale, "enable_gqa": enable_gqa, "key": key, "window": window}
+    return scaled_dot_product_attention(q, k, v, attn_mask, dropout_p, is_causal, **options)
+
+
+define_composite(
+    FUNCTION,
+    "Tensor q, Tensor k, Tensor v, Tensor key, Tensor? attn_mask=None, float dropout_p=0.0, "
+    f"bool is_causal=False, float? scale=None, bool enable_gqa=False, {WINDOW}",
+    _operator,
+)

@@ -1,0 +1,121 @@
+"""What torch's attention takes, and how that becomes the operands of a Problem."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._arguments.dtypes import FLOATING
+from .._arguments.errors import bad_type, bad_value
+from .._arguments.numbers import PROBABILITY, as_number, check_flag
+from .._arguments.shapes import Shape, broadcast, check_broadcasts
+from .._arguments.tensors import check_on, check_tensor
+
+FUNCTION = "scaled_dot_product_attention"
+
+
+class BadArgument(ValueError, RuntimeError):
+    """torchrand raises the first of these for a bad value, and torch's attention the second."""
+
+
+def autocast_dtype(tensor: Tensor) -> torch.dtype:
+    """The dtype in which stock's kernel would be given this tensor."""
+    device = tensor.device.type
+    is_cast = tensor.is_floating_point() and tensor.dtype is not torch.float64
+    if is_cast and device != "meta" and torch.is_autocast_enabled(device):
+        return torch.get_autocast_dtype(device)
+    return tensor.dtype
+
+
+def check(q: Any, k: Any, v: Any, mask: Any, p: Any, is_causal: Any, gqa: Any) -> Shape:
+    """Checks all that stock does, and returns the shape of the weights."""
+    named = {"q": q, "k": k, "v": v}
+    for name, x in (named if mask is None else {**named, "attn_mask": mask}).items():
+        check_tensor(FUNCTION, name, x)
+    if type(mask).__name__ == "CausalBias":
+        raise bad_type(FUNCTION, "attn_mask", "a dense tensor", mask)
+    check_flag(FUNCTION, "is_causal", is_causal)
+    check_flag(FUNCTION, "enable_gqa", gqa)
+    try:
+        PROBABILITY.check(FUNCTION, "dropout_p", p)
+        shape = _weights_shape(named, gqa)
+        if mask is not None:
+            _check_mask(mask, q, shape, is_causal)
+    except ValueError as error:
+        raise BadArgument(*error.args) from None
+    return shape
+
+
+def _weights_shape(named: dict[str, Tensor], gqa: bool) -> Shape:
+    q, k, v = named.values()
+    dtype, batches = autocast_dtype(q), {}
+    for name, x in named.items():
+        if dtype not in FLOATING or autocast_dtype(x) is not dtype:
+            raise bad_value(FUNCTION, name, "have one floating dtype with the others", x.dtype)
+        check_on(FUNCTION, name, x, q.device)
+        if x.dim() < 2 + gqa:
+            raise bad_value(FUNCTION, name, f"have {2 + gqa} dimensions or more", x.dim())
+        if gqa and (x.shape[-3] == 0 or q.shape[-3] % x.shape[-3]):
+            raise bad_value(FUNCTION, f"the heads of {name}", "divide those of q", x.shape[-3])
+        batches[f"the batch of {name}"] = (*x.shape[:-3], q.shape[-3]) if gqa else x.shape[:-2]
+    if k.shape[-1] != q.shape[-1]:
+        raise bad_value(FUNCTION, "k", f"have the width {q.shape[-1]} of q", k.shape[-1])
+    if v.shape[-2] != k.shape[-2]:
+        raise bad_value(FUNCTION, "v", f"have the length {k.shape[-2]} of k", v.shape[-2])
+    broadcast(FUNCTION, batches)
+    batches.pop("the batch of v")
+    return *broadcast(FUNCTION, batches), q.shape[-2], k.shape[-2]
+
+
+def _check_mask(mask: Tensor, q: Tensor, shape: Shape, is_causal: bool) -> None:
+    if is_causal:
+        raise bad_value(FUNCTION, "attn_mask", "be None with is_causal=True", "a tensor")
+    if autocast_dtype(mask) not in (torch.bool, torch.float32, autocast_dtype(q)):
+        raise bad_value(FUNCTION, "attn_mask", "be bool, float32 or of q's dtype", mask.dtype)
+    check_on(FUNCTION, "attn_mask", mask, q.device)
+    check_broadcasts(FUNCTION, "attn_mask", mask.shape, shape)
+
+
+def scale_of(q: Tensor, scale: Any) -> float:
+    if scale is None:
+        return 1 / math.sqrt(max(q.shape[-1], 1))
+    return as_number(FUNCTION, "scale", scale)
+
+
+def with_rank(x: Tensor, rank: int) -> Tensor:
+    return x if x.dim() == rank else x[(None,) * (rank - x.dim())]
+
+
+def expanded(x: Tensor, batch: Sequence[int]) -> Tensor:
+    return x if x.shape[:-2] == tuple(batch) else x.expand(*batch, *x.shape[-2:])
+
+
+class WideValues:
+    """Where `v` has a larger batch than the weights, values that share them lie side by side."""
+
+    def __init__(self, v: Tensor, shape: Sequence[int]) -> None:
+        self.rank = max(v.dim(), len(shape))
+        self.missing, self.sizes = self.rank - len(shape), with_rank(v, self.rank).shape
+        batch = [*[1] * self.missing, *shape[:-2]]
+        self.dims = [i for i, size in enumerate(batch) if size == 1 and self.sizes[i] != 1]
+        self.ends = list(range(self.rank - len(self.dims), self.rank))
+
+    def joined(self, v: Tensor) -> Tensor:
+        v = with_rank(v, self.rank)
+        if self.dims:
+            v = v.movedim(self.dims, self.ends).flatten(-1 - len(self.dims))
+            for dim in self.dims:
+                v = v.unsqueeze(dim)
+        return v[(0,) * self.missing] if self.missing else v
+
+    def parted(self, out: Tensor) -> Tensor:
+        out = with_rank(out, self.rank)
+        if not self.dims:
+            return out
+        sizes = [self.sizes[i] for i in (-1, *self.dims)]
+        out = torch.unflatten(out.squeeze(self.dims), -1, sizes)
+        return out.movedim(self.ends, self.dims).contiguous()

@@ -1,0 +1,129 @@
+"""Top-k, top-p and min-p: the classes that a row of logits keeps."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._arguments.docstrings import documented
+from .._arguments.dtypes import FLOATING, INTEGER, REAL
+from .._arguments.numbers import NON_NEGATIVE, PROBABILITY, as_count
+from .._arguments.shapes import check_broadcasts
+from .._arguments.tensors import check_rows, check_tensor
+from .._elementwise.dtensor import refuse_blocks
+from .._kernels import cuda
+from .._kernels.native import Sampler
+from .._operators.launch import launch
+from .._operators.library import define_composite
+from .._operators.operator import Operator
+from .._torch import private
+from .choosing import can_look, check_logits
+
+Setting = float | Tensor | None
+
+# Each setting, with the value at which it does nothing.
+OFF = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0}
+_SAMPLER = Sampler("filter", FLOATING, FLOATING)
+
+
+def _run(out: Tensor, logits: Tensor, *settings: Tensor) -> None:
+    key = (0, 0) if out.is_cpu else logits.new_empty(2, dtype=torch.int64)  # it draws nothing
+    launch(_SAMPLER, out, key, (logits, *settings))
+
+
+# The settings broadcast to (*rows, 1).
+_filter = Operator(
+    "_filter",
+    "Tensor logits, " + ", ".join(f"Tensor {name}" for name in OFF),
+    allocate=lambda logits, *_: logits.new_empty(logits.shape),
+    run=_run,
+)
+
+
+def _check_number(function: str, name: str, value: Any) -> float:
+    if name == "top_k":
+        return float(as_count(function, name, value))
+    constraint = NON_NEGATIVE if name == "temperature" else PROBABILITY
+    return constraint.check(function, name, value, torch.float32)
+
+
+def check_setting(function: str, name: str, value: Any) -> Any:
+    """Returns a float or a tensor. Values on a GPU are left to the kernels."""
+    if not isinstance(value, Tensor):
+        is_off = value is None and name != "temperature"
+        return _check_number(function, name, OFF[name] if is_off else value)
+    check_tensor(function, name, value, INTEGER if name == "top_k" else REAL)
+    for extreme in torch.aminmax(value.detach().double()) if can_look(value) else ():
+        _check_number(function, name, int(extreme) if name == "top_k" else extreme.item())
+    return value.detach()
+
+
+def for_rows(function: str, name: str, value: Any, logits: Tensor) -> Tensor:
+    """A checked setting, as a float64 tensor that broadcasts to (*rows, 1)."""
+    value = check_setting(function, name, value)
+    if not isinstance(value, Tensor):
+        return torch.full((), value, dtype=torch.float64, device="cpu")
+    if value.dim() == logits.dim() and value.shape[-1] == 1:
+        value = value.squeeze(-1)
+    check_broadcasts(function, name, value.shape, logits.shape[:-1])
+    return cuda.moved(function, value.double(), logits.device).unsqueeze(-1)
+
+
+def filtered(function: str, logits: Tensor, temperature: Tensor, *filters: Setting) -> Tensor:
+    """For checked logits and temperatures. The result has no gradient."""
+    names = list(OFF)[1:]
+    settings = [for_rows(function, name, filters[i], logits) for i, name in enumerate(names)]
+    return _filter(logits.detach(), temperature, *settings)
+
+
+@documented
+def filter_logits(
+    logits: Tensor,
+    *,
+    temperature: float | Tensor = 1.0,
+    top_k: int | Tensor | None = None,
+    top_p: Setting = None,
+    min_p: Setting = None,
+) -> Tensor:
+    """Masks the classes that `categorical` leaves out under these settings.
+
+    Equal logits are kept or dropped together, and the highest is always kept.
+
+    Args:
+        logits: A tensor of shape `(*rows, classes)`.
+        {token_settings}
+
+    Returns:
+        The logits, unscaled, with -inf outside the kept set. Gradients reach the kept ones.
+
+    Example:
+        >>> tr.filter_logits(torch.tensor([1.0, 3.0, 0.0, 2.0]), top_p=0.8)
+        tensor([-inf, 3., -inf, 2.])
+    """
+    function = "filter_logits"
+    refuse_blocks(function, None, logits, temperature, top_k, top_p, min_p)
+    check_rows(function, "logits", logits, FLOATING)
+    temperatures = for_rows(function, "temperature", temperature, logits)
+    check_logits(function, logits)
+    result = filtered(function, logits, temperatures, top_k, top_p, min_p)
+    if logits.requires_grad or private.in_forward_mode() or private.transforming():
+        return torch.where(result.isneginf(), -torch.inf, logits)
+    return result
+
+
+def _operator(logits: Tensor, *settings: Any) -> Tensor:
+    return filter_logits(logits, **dict(zip(OFF, settings, strict=False)))
+
+
+define_composite(
+    "filter_logits",
+    "Tensor logits, float temperature=1.0, SymInt top_k=0, float top_p=1.0, float min_p=0.0",
+    _operator,
+)
+define_composite(
+    "filter_logits.tensor",
+    "Tensor logits, Tensor temperature, Tensor? top_k=None, Tensor? top_p=None, Tensor? min_p=None",
+    _operator,
+)

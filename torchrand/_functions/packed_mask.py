@@ -1,0 +1,39 @@
+"""A dropout's mask as packed bits, which take a thirty-second of a float32 tensor's memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._kernels.native import Sampler
+from .._operators.launch import Key, launch
+from .._operators.library import define_opaque
+
+BITS = 32  # as in csrc/core/work.h
+_SAMPLER = Sampler("packed_bernoulli", [torch.int32])
+
+
+def _allocate(key: Key, p: float, size: Sequence[int], device: Any, *_: object) -> Tensor:
+    words = (size[-1] + BITS - 1) // BITS
+    return torch.empty((*size[:-1], words), dtype=torch.int32, device=device)
+
+
+def draw_packed_mask(key: Key, p: float, size: Sequence[int], device: Any, *window: Any) -> Tensor:
+    """bernoulli(p, size), with element i of a row in bit i % 32 of word i // 32.
+
+    The bits past a row's end mean nothing.
+    """
+    words = _allocate(key, p, size, device)
+    launch(_SAMPLER, words, key, (p,), None, *window)
+    return words
+
+
+packed_mask = define_opaque(
+    "_packed_mask(Tensor key, float p, SymInt[] size, Device device, SymInt[] window_shape, "
+    "SymInt[] window_start) -> Tensor",
+    draw_packed_mask,
+    _allocate,
+)

@@ -1,0 +1,66 @@
+"""Randomness that belongs to the sample, inside a `with` block."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from .._arguments.errors import bad_value
+from .._arguments.numbers import as_integer
+from .._sources import counting
+from .._sources.keys import Integers, as_int64, as_key, fold_in, split
+from .._sources.samples import Samples
+from .override import Serving, prepare_torch
+
+_FUNCTION = "per_sample"
+
+
+@contextlib.contextmanager
+def _block(samples: Samples) -> Iterator[None]:
+    state = counting.begin()
+    try:
+        with Serving(samples, True):
+            yield
+    except BaseException:
+        counting.abandon(state)
+        raise
+    counting.end(state)
+
+
+def per_sample(
+    key: Tensor, ids: Integers, *, dim: int = 0
+) -> contextlib.AbstractContextManager[None]:
+    """Makes a context in which a sample's draws do not depend on its batch.
+
+    It covers every draw that names no source, stock's or torchrand's. A sample's values depend only
+    on `key`, its id, how many draws came before in the block, and the element's index along each
+    axis. A draw with no dimensions, or of size 1 along `dim` in a larger batch, is the same for all
+    samples. Any other that does not fit the batch is a `ValueError`.
+
+    Args:
+        key: This step's key, which is the same for all its micro-batches and ranks.
+        ids: An integer for each sample of this batch.
+        dim: The batch axis. If that is a multiple of `len(ids)` long, each sample has an equal run.
+
+    Returns:
+        The context manager. Afterwards torch's generator is as it was before.
+
+    Example:
+        >>> with tr.per_sample(tr.key(0), [5, 6, 7]):
+        ...     batch = torch.rand(3, 10)
+        >>> with tr.per_sample(tr.key(0), [6]):
+        ...     alone = torch.rand(1, 4)
+        >>> torch.equal(alone[0], batch[1, :4])
+        True
+    """
+    key, dim = as_key(_FUNCTION, "key", key).cpu(), as_integer(_FUNCTION, "dim", dim)
+    if key.dim() != 1:
+        raise bad_value(_FUNCTION, "key", "be one key, of shape (2,)", tuple(key.shape))
+    ids = as_int64(_FUNCTION, "ids", ids, key.device)
+    if ids.dim() != 1:
+        raise bad_value(_FUNCTION, "ids", "have one dimension", f"shape {tuple(ids.shape)}")
+    prepare_torch()
+    shared, parent = split(key)
+    return _block(Samples(fold_in(parent, ids), shared, dim))
