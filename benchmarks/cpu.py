@@ -96,6 +96,8 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, help="draw the rows that have targets into this file")
     options = parser.parse_args()
     n = 2**options.log2_size
+    # Stock's matrices of scores are fresh pages in a real program too, so these come first.
+    whole.report(attention.on_cpu(), options.only)
     reuse_memory()
     on_threads(2, partial(tr.rand, n))  # starts torch's threads while they may use any core
     others = confined(n)
@@ -113,7 +115,7 @@ def main() -> None:
             ratios |= {row.name: ratio} if row.target else {}
     if options.chart:
         chart(ratios, options.chart)
-    whole.report([*attention.on_cpu(), *batches.on_cpu(), *tokens.on_cpu()], options.only)
+    whole.report([*batches.on_cpu(), *tokens.on_cpu()], options.only)
     calls.report(options.only)
 
 

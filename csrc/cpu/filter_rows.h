@@ -11,8 +11,9 @@ template <class T>
 class FilteredRow {
  public:
   using Order = Signed<T>;
+  static constexpr int kLeaders = 256;
   const int64_t classes;
-  Order lowest, highest;
+  Order lowest, leading, highest;
 
   explicit FilteredRow(const Work& work)
       : classes(work.axis[0].size),
@@ -25,21 +26,22 @@ class FilteredRow {
   // `first` is a tile of the row's first class.
   void read(const Tile& first) {
     const Order masked = order_of<T>(kMasked), last = order_of<T>(-kMasked);
-    Lanes<Order> low = last, high = masked;
+    Lanes<Order> low = last;
+    alignas(64) Order highs[kLeaders], lows[kLanes];
+    for (Order& high : highs) high = masked;
     for_each_piece(first, [&](const Tile& tile, T* logits) {
       read_tile(work_, tile, kInput, kDTypeOf<T>, logits);
       for (int i = tile.size(); i % kLanes; ++i) logits[i] = kMasked;
       for (int at = 0; at < tile.size(); at += kLanes) {
-        const auto order = order_of<T>(load(logits + at));
-        low = select(order < low && !(order == masked), order, low);
-        high = select(order > high, order, high);
+        const auto order = order_of<T>(load(logits + at)), high = load(highs + at % kLeaders);
+        low = min(select(order == masked, low, order), low);
+        store(highs + at % kLeaders, max(order, high));
       }
     });
-    Order lows[kLanes], highs[kLanes];
-    store(lows, low), store(highs, high);
-    lowest = last, highest = masked;
-    for (int i = 0; i < kLanes; ++i)
-      lowest = min(lowest, lows[i]), highest = max(highest, highs[i]);
+    store(lows, low);
+    lowest = leading = last, highest = masked;
+    for (const Order order : lows) lowest = min(lowest, order);
+    for (const Order order : highs) leading = min(leading, order), highest = max(highest, order);
     list_low_ = highest, list_high_ = masked;
   }
 
@@ -103,7 +105,9 @@ class FilteredRow {
     int64_t count = 0;
     for (int64_t at = 0; at < before; at += kLanes) {
       const auto logit = load(from + at);
-      uint64_t held = lane_bits(bins.holds(order_of<T>(logit)));
+      const auto holds = bins.holds(order_of<T>(logit));
+      if (!any(holds)) continue;
+      uint64_t held = lane_bits(holds);
       if (held == ~uint64_t{0} >> (64 - kLanes)) store(listed_ + count, logit), count += kLanes;
       else
         for (; held; held &= held - 1) listed_[count++] = from[at + __builtin_ctzll(held)];

@@ -160,11 +160,15 @@ TR_INLINE bool any(const Truth<T, N>& mask) {
 
 template <class T, int N>
 TR_INLINE Pack<T, N> min(const Pack<T, N>& a, const Same<Pack<T, N>>& b) {
-  return each<T>([] TR_LAMBDA(auto x, auto y) { return native::min(x, y); }, a, b);
+  if constexpr (std::is_integral_v<T>)
+    return each<T>([] TR_LAMBDA(auto x, auto y) { return x < y ? x : y; }, a, b);
+  else return each<T>([] TR_LAMBDA(auto x, auto y) { return native::min(x, y); }, a, b);
 }
 template <class T, int N>
 TR_INLINE Pack<T, N> max(const Pack<T, N>& a, const Same<Pack<T, N>>& b) {
-  return each<T>([] TR_LAMBDA(auto x, auto y) { return native::max(x, y); }, a, b);
+  if constexpr (std::is_integral_v<T>)
+    return each<T>([] TR_LAMBDA(auto x, auto y) { return x > y ? x : y; }, a, b);
+  else return each<T>([] TR_LAMBDA(auto x, auto y) { return native::max(x, y); }, a, b);
 }
 template <class T, int N>
 TR_INLINE Pack<T, N> fma(const Pack<T, N>& a, const Same<Pack<T, N>>& b,

@@ -12,15 +12,15 @@ template <class T>
 class TeamRow {
  public:
   using Order = Signed<T>;
-  static constexpr int kParts = kMostBins / kWarp;
+  static constexpr int kParts = kMostBins / kWarp, kLeaders = kTeam;
 
   struct Shared {
     uint64_t sums[kMostBins], parts[kParts];  // each of the latter is kWarp of the former
-    Order highest, lowest_complement;
+    Order highest, lowest_complement, leading_complement;
   };
 
   const int64_t classes;
-  Order lowest, highest;
+  Order lowest, leading, highest;
 
   TR_INLINE TeamRow(const Work& work, const Location& start, Shared& shared)
       : classes(work.axis[0].size),
@@ -29,7 +29,8 @@ class TeamRow {
         shared_(shared) {
     const Order masked = order_of<T>(T(-kInfinity)), last = order_of<T>(T(kInfinity));
     together([&](int thread) {
-      if (thread == 0) shared.highest = masked, shared.lowest_complement = ~last;
+      if (thread == 0)
+        shared.highest = masked, shared.lowest_complement = shared.leading_complement = ~last;
     });
     together([&](int thread) {
       Order low = last, high = masked;
@@ -38,8 +39,10 @@ class TeamRow {
         low = order == masked ? low : min(low, order), high = max(high, order);
       });
       raise_shared(shared.highest, high), raise_shared(shared.lowest_complement, Order(~low));
+      raise_shared(shared.leading_complement, Order(~high));
     });
-    lowest = ~shared.lowest_complement, highest = shared.highest;
+    lowest = ~shared.lowest_complement, leading = ~shared.leading_complement,
+    highest = shared.highest;
   }
 
   template <class Amount>

@@ -5,6 +5,7 @@
 //
 // A driver's `row` has `classes`, the `lowest` and `highest` order of those that are not -inf, and:
 //
+//   leading               an order that kLeaders classes reach, or else that of -inf
 //   tally(bins, amount)   sums amount(logit) over the classes of each bin
 //   total()               the sum of all those bins
 //   reach(goal)           the first bin at which their running sum reaches the goal, from which it
@@ -88,6 +89,7 @@ struct Filter : Sampler<T, 4, 1> {
     Order least = row.lowest;
     if (top_k > 0 && top_k < double(row.classes)) {
       const auto one = [] TR_LAMBDA(Lanes<T>) { return Lanes<uint64_t>(1); };
+      if (top_k <= row.kLeaders) least = max(least, row.leading);
       least = search(row, least, one, [&](uint64_t) { return uint64_t(top_k); });
     }
     if (top_p < 1) {

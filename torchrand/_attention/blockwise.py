@@ -15,7 +15,7 @@ from .._functions.dropout import DROPOUT
 from .._operators.launch import launch
 from .problem import Index, Problem, additive, part_of
 
-_CPU_SCORES = 2**17  # for each thread at a time, which its cache can hold
+_CPU_SCORES = 2**18  # for each thread at a time, which its cache can hold
 _GPU_SCORES = 2**25  # at a time, which is enough work to hide the launches
 _LEAST_ROWS = 128  # of a matrix product, below which it is slow
 
@@ -77,8 +77,14 @@ class _Blocks:
         return weights.view(shape), scores.view(shape), unseeing
 
 
-def _put(target: Tensor, matrices: Tensor) -> None:
-    target.copy_(matrices.view(target.shape))
+def _product(target: Tensor, a: Tensor, b: Tensor, alpha: float = 1, adds: bool = False) -> None:
+    """Writes or adds alpha * a @ b, whose matrices are the target's in order."""
+    shape = len(a), a.shape[1], b.shape[2]
+    if target.dtype is a.dtype and target.is_contiguous():
+        target.view(shape).baddbmm_(a, b, beta=adds, alpha=alpha)
+    else:
+        result = a.new_empty(shape).baddbmm_(a, b, beta=0, alpha=alpha).view(target.shape)
+        (target.add_ if adds else target.copy_)(result)
 
 
 def forward(problem: Problem, out: Tensor) -> None:
@@ -87,10 +93,11 @@ def forward(problem: Problem, out: Tensor) -> None:
         k, v = blocks.matrices(problem.k[groups]), blocks.matrices(problem.v[groups])
         for block in blocks.of(slab):
             rows, seen = block[:-1], block[-1]
-            q = blocks.matrices(problem.q[rows], len(k))
+            q, result = blocks.matrices(problem.q[rows], len(k)), out[rows]
             _, kept, unseeing = blocks.weights(block, q, k[:, seen])
-            result = torch.bmm(kept, v[:, seen])
-            _put(out[rows], result if unseeing is None else result.masked_fill_(unseeing, 0))
+            _product(result, kept, v[:, seen])
+            if unseeing is not None:
+                result.masked_fill_(unseeing.view(*result.shape[:-1], 1), 0)
 
 
 def backward(
@@ -100,21 +107,23 @@ def backward(
     blocks, scale = _Blocks(problem, 3), problem.scale
     for slab, groups in problem.slabs(blocks.groups):
         k, v = blocks.matrices(problem.k[groups]), blocks.matrices(problem.v[groups])
-        k_sum, v_sum = k.new_zeros(k.shape), v.new_zeros(v.shape)
-        for block in blocks.of(slab):
+        k_sum, v_sum = (x[groups].to(blocks.dtype) for x in (dk, dv))
+        for i, block in enumerate(blocks.of(slab)):
             rows, seen = block[:-1], block[-1]
+            if i == 0 and seen.stop < k.shape[1]:
+                k_sum[..., seen.stop :, :] = v_sum[..., seen.stop :, :] = 0
             q, g = blocks.matrices(problem.q[rows], len(k)), blocks.matrices(grad[rows], len(k))
             weights, kept, unseeing = blocks.weights(block, q, k[:, seen])
             g = g if unseeing is None else g.masked_fill(unseeing, 0)
-            v_sum[:, seen].baddbmm_(kept.mT, g)
+            _product(v_sum[..., seen, :], kept.mT, g, adds=i > 0)
 
             by_scores = blocks.buffer(2, block)
             ds = torch.bmm(g, v[:, seen].mT, out=by_scores.view(kept.shape)).mul_(kept)
             ds.addcmul_(weights, ds.sum(-1, keepdim=True), value=-1)
-            _put(dq[rows], q.new_empty(q.shape).baddbmm_(ds, k[:, seen], beta=0, alpha=scale))
-            k_sum[:, seen].baddbmm_(ds.mT, q, alpha=scale)
+            _product(dq[rows], ds, k[:, seen], scale)
+            _product(k_sum[..., seen, :], ds.mT, q, scale, i > 0)
             if dmask is not None:
                 part = part_of(dmask, block)
                 part += by_scores.sum_to_size(part.shape)
-        _put(dk[groups], k_sum)
-        _put(dv[groups], v_sum)
+        if dk.dtype is not blocks.dtype:
+            dk[groups], dv[groups] = k_sum, v_sum

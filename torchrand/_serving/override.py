@@ -18,7 +18,7 @@ from .._sources.samples import Samples, innermost_per_sample, refuse_samples, sa
 from .._sources.source import Source, check_generator
 from .._torch import compiler, private
 from .._torch.checkpoints import wrap_checkpointed
-from .._torch.dispatcher import hidden_from_dynamo
+from .._torch.dispatcher import hidden_from_dynamo, is_eager_aten_call
 from .attention import FUSED
 from .leaving import leave
 from .python_calls import prepare_for_override
@@ -49,13 +49,6 @@ def _recurrent_drops(args: tuple[Any, ...]) -> bool:
     """After the weights come has_biases, num_layers, dropout and train."""
     layers, p, train = args[5:8] if isinstance(args[3], list | tuple) else args[4:7]
     return layers > 1 and p > 0 and train
-
-
-def _is_eager_aten_operator(func: Any) -> bool:
-    """Such a call is not served, and may draw."""
-    if torch.compiler.is_dynamo_compiling():
-        return False
-    return getattr(func, "__module__", None) == "torch._ops.aten"
 
 
 class Serving(Override):
@@ -90,8 +83,8 @@ class Serving(Override):
             reason = "they are inside its kernel, which only torchrand.enable reaches"
             return leave(func.__name__, reason, func, *args, **kwargs)
         result = func(*args, **kwargs)
-        if isinstance(self.generator, Samples) and _is_eager_aten_operator(func):
-            counting.count_so_far(f"torch.ops.{func}")
+        if isinstance(self.generator, Samples) and is_eager_aten_call(func):
+            counting.count_so_far(f"torch.ops.{func}")  # which is not served, and may have drawn
         return result
 
     def _serve(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -27,6 +27,13 @@ def has_kernel(operator: str, key: str) -> bool:
     return exists(f"aten::{operator}") and computed(f"aten::{operator}", key)
 
 
+def is_eager_aten_call(function: object) -> bool:
+    """Whether it is one of torch.ops.aten, and Dynamo is not tracing it."""
+    if torch.compiler.is_dynamo_compiling():
+        return False
+    return getattr(function, "__module__", None) == torch.ops.aten.rand.__module__
+
+
 def key_of_device(device_type: str) -> str:
     return require(_ENABLE, "torch._C:_dispatch_key_for_device")(device_type)
 
