@@ -34,7 +34,7 @@ def generate(model: Any, tokenizer: Any, requests: list[Request], length: int = 
         max_new_tokens=length,
         pad_token_id=tokenizer.eos_token_id,
     )
-    return tokenizer.batch_decode(tokens[:, -length:], skip_special_tokens=True)
+    return tokenizer.batch_decode(tokens[:, batch.input_ids.shape[1] :], skip_special_tokens=True)
 
 
 def main() -> None:

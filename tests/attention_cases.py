@@ -94,6 +94,7 @@ CASES = {
     "causal": Case((1, 2, 256, 16), (1, 2, 256, 16), options=CAUSAL, transposed=True),
     "causal, more queries": Case((1, 1, 300, 16), (1, 1, 150, 16), options=CAUSAL),
     "causal, more keys": Case((1, 1, 140, 16), (1, 1, 300, 16), options=CAUSAL),
+    "causal, whole tiles of unseen keys": Case((1, 1, 64, 16), (1, 1, 192, 16), options=CAUSAL),
     "grouped": Case((2, 6, 70, 16), (2, 2, 70, 16), options=CAUSAL | GROUPED, transposed=True),
     "unequal groups": Case((1, 6, 9, 8), (1, 2, 9, 8), (1, 3, 9, 8), options=GROUPED),
     "padding": Case((3, 2, 70, 16), (3, 2, 140, 16), mask=padding(3, 140)),

@@ -10,6 +10,7 @@ from distribution_table import FLOATING
 from helpers import KEY, allocations, assert_same, each_conversion, saved_bytes
 from table import each_source, source
 from torch.func import grad, hessian, vmap
+from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.testing import assert_close
 
 import torchrand as tr
@@ -62,6 +63,19 @@ def test_no_dropout_is_stocks_and_draws_nothing():
         actual = tr.scaled_dot_product_attention(*xs, is_causal=True, **keywords)
         assert_same(actual, F.scaled_dot_product_attention(*xs, is_causal=True))
     assert g.get_offset() == 0 and torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize(("bias", "diagonal"), [(causal_upper_left, 0), (causal_lower_right, 2)])
+def test_torchs_causal_biases(bias, diagonal):
+    q, k, v = operands()
+    mask = torch.ones(3, 5, dtype=torch.bool).tril(diagonal)
+    expected = reference(q[..., :3, :], k, v, mask, key=KEY)
+    assert_close(ours(q[..., :3, :], k, v, bias(3, 5), key=KEY), expected)
+
+
+def test_heads_of_no_width():
+    q, _, v = operands()
+    assert_close(ours(q[..., :0], q[..., :0], v, key=KEY), reference(q * 0, q, v, key=KEY))
 
 
 def test_dropping_everything():

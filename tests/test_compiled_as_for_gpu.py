@@ -26,12 +26,12 @@ def as_for_a_gpu(monkeypatch):
         yield
 
 
-def steps(function, *shapes):
+def steps(function, *shapes, dtype=torch.float32):
     """The results and gradients of a step for each shape."""
     seen = []
     for shape in shapes:
         # Inductor skips a cast's rounding when it fuses that, so every dtype holds these values.
-        x = tr.randn(shape, dtype=torch.bfloat16, key=KEY).float().requires_grad_()
+        x = tr.randn(shape, dtype=torch.bfloat16, key=KEY).to(dtype).requires_grad_()
         results = function(x)
         seen += results
         seen += torch.autograd.grad(results, x, [torch.ones_like(y) for y in results])
@@ -70,7 +70,6 @@ def geometries(x, **given):
     return [
         tr.dropout(x, 0.3, **given),
         tr.dropout(x.transpose(1, 3), 0.3, **given),
-        tr.dropout(x.bfloat16(), 0.1, **given),
         tr.dropout(x.double(), 1.0, **given),
         tr.dropout(x.clone(), 0.3, inplace=True, **given),
         tr.dropout(x[0, 0, 0, 0], 0.3, **given),
@@ -88,6 +87,15 @@ def geometries(x, **given):
 def test_fused_dropouts_give_the_bits_of_eager():
     for code in assert_as_eager(geometries, "generator", (4, 3, 5, 37), (4, 3, 5, 37)):
         assert calls("_packed_mask", code) and not calls("dropout", code) + calls("_restore", code)
+
+
+def test_fused_dropout_of_half_precision():
+    def run(function):
+        return steps(lambda x: [function(x, 0.1, key=KEY)], (9, 37), dtype=torch.bfloat16)
+
+    actual, code = run_and_get_code(run, torch.compile(tr.dropout, fullgraph=True))
+    torch.testing.assert_close(actual, run(tr.dropout), rtol=0, atol=0)
+    assert [calls("_packed_mask", each) for each in code] == [1, 1]
 
 
 @each_source

@@ -126,6 +126,32 @@ def test_torchs_generator_is_put_back_and_blocks_nest():
     assert_same(torch.get_rng_state(), state)
 
 
+def test_a_block_can_be_entered_again_and_torchs_default_generator_is_no_other_source():
+    block = tr.per_sample(KEY, IDS)
+    with block:
+        expected = torch.rand(4), torch.rand(4)
+    with block:
+        for rand, values in zip((torch.rand, tr.rand), expected, strict=True):
+            assert_same(rand(4, generator=torch.default_generator), values)
+
+
+def test_a_list_of_ids_and_a_graph_break_in_compiled_code():
+    def function(x, ids, breaks):
+        with tr.per_sample(KEY, ids):
+            x = F.dropout(x)
+            if breaks:
+                torch._dynamo.graph_break()
+            return F.dropout(x)
+
+    for breaks in (False, True):
+        torch.compiler.reset()
+        compiled = torch.compile(function, backend="aot_eager", fullgraph=not breaks)
+        for ids in ([0, 1], [2, 3], [5, 4]):
+            assert_same(
+                compiled(torch.ones(2, 30), ids, breaks), function(torch.ones(2, 30), ids, 0)
+            )
+
+
 def test_gradients_and_no_stored_mask():
     x = tr.randn(4, 3, 5, key=KEY, dtype=torch.float64, requires_grad=True)
 
@@ -294,7 +320,7 @@ def test_with_checkpoints_enable_and_patch(name, reentrant):
     assert_equal_to_rounding(gradients(model, recomputed, dim, BATCHINGS[1]), expected)
     with enabled():
         assert_equal_to_rounding(gradients(model, recomputed, dim, BATCHINGS[1]), expected)
-    tr.patch(model)
+    tr.patch(model, tr.Generator(0))
     with tr.override():
         assert_equal_to_rounding(gradients(model, loss, dim, BATCHINGS[1]), expected)
     assert_equal_to_rounding(gradients(model, recomputed, dim, BATCHINGS[1]), expected)

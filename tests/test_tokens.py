@@ -220,6 +220,19 @@ def test_a_sampler_goes_on_with_its_last_text_unless_it_is_reset():
     assert_same(continued(sampler, text, logits), first)
 
 
+def test_a_sampler_follows_assisted_decoding_back():
+    sampler, logits, prompt = tr.TokenSampler(KEY), torch.zeros(1, 999), torch.ones(1, 3).long()
+    made = continued(sampler, prompt, logits)
+    corrected = torch.cat([prompt, made[:, :1], made[:, 1:2] + 1], -1)
+    assert_same(continued(sampler, corrected, logits)[:, :2], made[:, 2:])
+
+
+def test_an_operator_names_a_bad_setting():
+    compiled = torch.compile(tr.categorical, backend="aot_eager", fullgraph=True)
+    with pytest.raises(ValueError, match="top_p must be in"):
+        compiled(torch.zeros(2, 5), top_p=torch.tensor([2.0, 0.5]), key=KEY)
+
+
 def test_a_sampler_refuses_another_number_of_rows():
     with pytest.raises(ValueError, match="one key for each of the 2 rows"):
         tr.TokenSampler(tr.key([1, 2, 3]))(torch.ones(2, 1).long(), torch.zeros(2, 9))

@@ -19,7 +19,16 @@ from .._operators.library import WINDOW, define_composite
 from .._sources.samples import Samples, refusal, samples_of
 from .._sources.source import Source, check_source, take_key
 from .._torch import compiler, private
-from .operands import FUNCTION, WideValues, autocast_dtype, check, expanded, scale_of, with_rank
+from .operands import (
+    FUNCTION,
+    WideValues,
+    autocast_dtype,
+    causal_as_given,
+    check,
+    expanded,
+    scale_of,
+    with_rank,
+)
 from .operators import attend, in_steps
 from .problem import Problem
 from .unfused import unfused
@@ -77,13 +86,16 @@ def scaled_dot_product_attention(
     if p == 0:
         check_source(FUNCTION, generator, key, None)
         return stock()
+    attn_mask, is_causal = causal_as_given(attn_mask, is_causal, q)
     shape = check(q, k, v, attn_mask, p, is_causal, enable_gqa)
     check_inside(FUNCTION, shape, whole, start)
     numbers = p, bool(is_causal), scale_of(q, scale)
-    if q.numel() == 0 or k.numel() == 0 or v.numel() == 0:
+    if 0 in shape or v.numel() == 0:
         take_key(FUNCTION, generator, key, shape, whole or shape, q.device, is_used=False)
         return stock()
 
+    if q.shape[-1] == 0:  # every score is 0
+        q, k = F.pad(q, (0, 1)), F.pad(k, (0, 1))
     # The fused kernels need half precision, but a CPU would only convert it back.
     result = autocast_dtype(q)
     given = torch.promote_types(torch.promote_types(q.dtype, k.dtype), v.dtype)

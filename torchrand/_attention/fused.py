@@ -96,6 +96,7 @@ class _Slab:
             "ADDITIVE": problem.mask is not None and problem.mask.dtype is not torch.bool,
             "PADDING": problem.mask is not None and problem.mask.shape[-2] == 1,
         }
+        self.has_unseen_keys = problem.is_causal and keys > length
         self.counts = q.shape[:-2].numel(), k.shape[:-2].numel()
         self.tilings = {name: both[max(width, value_width) > 64] for name, both in TILINGS.items()}
 
@@ -113,7 +114,7 @@ class _Slab:
             **self.constants,
             ROWS=tiling.rows,
             KEYS=tiling.keys,
-            RAGGED=bool(length % tiling.rows or keys % tiling.keys),
+            RAGGED=bool(length % tiling.rows or keys % tiling.keys or self.has_unseen_keys),
             num_warps=tiling.warps,
             num_stages=tiling.stages,
         )

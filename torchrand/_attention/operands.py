@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._arguments.dtypes import FLOATING
-from .._arguments.errors import bad_type, bad_value
+from .._arguments.errors import bad_value
 from .._arguments.numbers import PROBABILITY, as_number, check_flag
 from .._arguments.shapes import Shape, broadcast, check_broadcasts
 from .._arguments.tensors import check_on, check_tensor
@@ -36,8 +36,6 @@ def check(q: Any, k: Any, v: Any, mask: Any, p: Any, is_causal: Any, gqa: Any) -
     named = {"q": q, "k": k, "v": v}
     for name, x in (named if mask is None else {**named, "attn_mask": mask}).items():
         check_tensor(FUNCTION, name, x)
-    if type(mask).__name__ == "CausalBias":
-        raise bad_type(FUNCTION, "attn_mask", "a dense tensor", mask)
     check_flag(FUNCTION, "is_causal", is_causal)
     check_flag(FUNCTION, "enable_gqa", gqa)
     try:
@@ -78,6 +76,16 @@ def _check_mask(mask: Tensor, q: Tensor, shape: Shape, is_causal: bool) -> None:
         raise bad_value(FUNCTION, "attn_mask", "be bool, float32 or of q's dtype", mask.dtype)
     check_on(FUNCTION, "attn_mask", mask, q.device)
     check_broadcasts(FUNCTION, "attn_mask", mask.shape, shape)
+
+
+def causal_as_given(mask: Any, is_causal: bool, q: Any) -> tuple[Any, bool]:
+    """attn_mask and is_causal, without a bias of torch.nn.attention.bias."""
+    if type(mask).__name__ != "CausalBias" or is_causal:
+        return mask, is_causal
+    length, keys = mask.seq_len_q, mask.seq_len_kv
+    if mask.variant.name == "UPPER_LEFT" or length == keys:
+        return None, True
+    return q.new_ones((length, keys), dtype=torch.bool).tril(keys - length), False
 
 
 def scale_of(q: Tensor, scale: Any) -> float:

@@ -298,7 +298,7 @@ def by_keys(
     key_total = tl.zeros((KEYS, _padded(WIDTH)), tl.float32)
     value_total = tl.zeros((KEYS, _padded(VALUE_WIDTH)), tl.float32)
     start = first if CAUSAL else 0
-    turns = tl.cdiv(length - start, ROWS)
+    turns = tl.maximum(tl.cdiv(length - start, ROWS), 1)  # past the last query, one adds nothing
     for turn in range(in_group * turns):
         head, at = group * in_group + turn // turns, start + turn % turns * ROWS
         rows, before = at + tl.arange(0, ROWS)[None, :], (batch * heads + head) * length

@@ -33,12 +33,18 @@ def _run(out: Tensor, logits: Tensor, *settings: Tensor) -> None:
     launch(_SAMPLER, out, key, (logits, *settings))
 
 
+def _check(_: Tensor, *settings: Tensor) -> None:
+    for name, value in zip(OFF, settings, strict=True):
+        check_setting("filter_logits", name, value.long() if name == "top_k" else value)
+
+
 # The settings broadcast to (*rows, 1).
 _filter = Operator(
     "_filter",
     "Tensor logits, " + ", ".join(f"Tensor {name}" for name in OFF),
     allocate=lambda logits, *_: logits.new_empty(logits.shape),
     run=_run,
+    check=_check,
 )
 
 

@@ -22,7 +22,8 @@ class TokenSampler:
 
     It leaves only the chosen token finite, so that `generate` takes it whether it samples or not.
     A row's nth new token, from 0, comes from `fold_in(key, n)`, whatever its batch and however far
-    its prompt was padded. The count starts again when a row is not its last one and one more token.
+    its prompt was padded. Each call must be given the whole text. The count starts again with a new
+    prompt, which is one that parts from the last text before its own last token.
 
     Args:
         key: Keys of shape `(rows, 2)`, or one key that every row then has.
@@ -53,7 +54,7 @@ class TokenSampler:
         self.reset()
 
     def reset(self) -> None:
-        """Has the count start again, even if the next prompt is the text that was last made."""
+        """Has the count start again, even if the next prompt follows the last text."""
         self._last: tuple[Tensor, Tensor] | None = None  # the tokens, and how many were new
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
@@ -77,7 +78,11 @@ class TokenSampler:
     def _tokens_made(self, input_ids: Tensor) -> Tensor:
         """For each row. It is found on the device, so that nothing waits for a GPU."""
         rows, length = input_ids.shape
-        if self._last is None or self._last[0].shape != (rows, length - 1):
+        if self._last is None or len(self._last[0]) != rows:
             return input_ids.new_zeros(rows, dtype=torch.int64)
         tokens, made = (each.to(input_ids.device) for each in self._last)
-        return (made + 1) * (input_ids[:, :-1] == tokens).all(-1)
+        step = length - tokens.shape[1]  # below 1 where assisted decoding goes back
+        if step > 1 or length == 0:
+            return torch.zeros_like(made)
+        goes_on = (input_ids[:, :-1] == tokens[:, : length - 1]).all(-1)
+        return (made + step).clamp_(min=0) * goes_on

@@ -66,7 +66,7 @@ class Serving(Override):
                 return self._serve(func, args, kwargs)
             if is_plain:
                 # Attention's weights are batch first, whatever the rest of the model is.
-                samples = samples_of(self.generator, None)
+                samples = self._samples()
                 with self if samples is None else Serving(samples.along(0), True):
                     return _OPENED[func](*args, **kwargs)
         if torch.compiler.is_dynamo_compiling() and compiler.is_traced_region(func):
@@ -79,7 +79,7 @@ class Serving(Override):
         if torch.compiler.is_dynamo_compiling() and func is torch.Tensor.unflatten:
             func = torch.unflatten  # Dynamo cannot trace the method's Python body
         if func in _DRAW_INSIDE or (func in _RECURRENT and _recurrent_drops(args)):
-            refuse_samples(func.__name__, self.generator, None, "its draws are inside its kernel")
+            refuse_samples(func.__name__, self._samples(), None, "its draws are inside its kernel")
             reason = "they are inside its kernel, which only torchrand.enable reaches"
             return leave(func.__name__, reason, func, *args, **kwargs)
         result = func(*args, **kwargs)
@@ -87,12 +87,17 @@ class Serving(Override):
             counting.count_so_far(f"torch.ops.{func}")  # which is not served, and may have drawn
         return result
 
+    def _samples(self) -> Samples | None:
+        """A per_sample block further out outranks this mode's generator."""
+        return self.generator if isinstance(self.generator, Samples) else samples_of(None, None)
+
     def _serve(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        name = func.__name__
+        name, samples = func.__name__, self._samples()
+        if samples is not None:
+            return serve(SERVED[func], name, func, args, kwargs, samples)
         if func is F.scaled_dot_product_attention:
             drops = (args[4] if len(args) > 4 else kwargs.get("dropout_p", 0)) != 0
-            is_asked = self.attention or samples_of(self.generator, None) is not None
-            if drops and not (is_asked or (args[0] if args else kwargs["query"]).is_cpu):
+            if drops and not (self.attention or (args[0] if args else kwargs["query"]).is_cpu):
                 return leave(name, FUSED, func, *args, **kwargs)
         if self.generator is None and active_override() is not None:
             with Override():  # or the draw would be warned of, for ignoring the outer one

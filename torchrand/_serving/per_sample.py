@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from typing import Any
 
 from torch import Tensor
 
@@ -17,16 +17,20 @@ from .override import Serving, prepare_torch
 _FUNCTION = "per_sample"
 
 
-@contextlib.contextmanager
-def _block(samples: Samples) -> Iterator[None]:
-    state = counting.begin()
-    try:
-        with Serving(samples, True):
-            yield
-    except BaseException:
-        counting.abandon(state)
-        raise
-    counting.end(state)
+class _Block:
+    """It may be entered again, and then gives the same draws."""
+
+    def __init__(self, samples: Samples) -> None:
+        self._mode = Serving(samples, True)
+        self._states: list[Tensor] = []
+
+    def __enter__(self) -> None:
+        self._states.append(counting.begin())
+        self._mode.__enter__()
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        self._mode.__exit__(kind, error, traceback)
+        (counting.end if kind is None else counting.abandon)(self._states.pop())
 
 
 def per_sample(
@@ -63,4 +67,4 @@ def per_sample(
         raise bad_value(_FUNCTION, "ids", "have one dimension", f"shape {tuple(ids.shape)}")
     prepare_torch()
     shared, parent = split(key)
-    return _block(Samples(fold_in(parent, ids), shared, dim))
+    return _Block(Samples(fold_in(parent, ids), shared, dim))

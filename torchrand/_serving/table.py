@@ -13,7 +13,7 @@ from .._functions import structured_dropout
 from .._functions.dropout import alpha_dropout, dropout
 from .._functions.factories import rand, rand_like, randn, randn_like
 from .._functions.integers import randint, randint_like
-from .._sources.samples import refuse_samples
+from .._sources.samples import Samples, refuse_samples
 from .._torch import dispatcher
 from . import entries
 from .attention import attention
@@ -155,6 +155,8 @@ def serve(call: Call, name: str, stock: Any, args: Any, kwargs: Any, generator: 
     It draws from the generator that the call names, or else from `generator`.
     """
     named = named_generator(call, args, kwargs)
+    if named is torch.default_generator and isinstance(generator, Samples):
+        named = None
     keywords = {**kwargs, "generator": generator if named is None else named}
     try:
         result = call.entry(*args[: call.generator_at], **keywords)

@@ -49,7 +49,8 @@ def as_signed(function: str, name: str, value: object) -> int:
 
 
 def _nested(function: str, name: str, value: Any) -> Any:
-    value = value.tolist() if hasattr(value, "tolist") else value
+    if not isinstance(value, int | list | tuple) and hasattr(value, "tolist"):
+        value = value.tolist()
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
         return [_nested(function, name, each) for each in value]
     return as_signed(function, name, value)

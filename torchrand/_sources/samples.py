@@ -132,7 +132,7 @@ def innermost_per_sample() -> Any:
 
 def samples_of(generator: Any, key: Any) -> Samples | None:
     """The samples to which a draw with these keywords belongs, if it does."""
-    if generator is None and key is None:
+    if (generator is None or generator is torch.default_generator) and key is None:
         mode = innermost_per_sample()
         return None if mode is None else mode.generator
     return generator if isinstance(generator, Samples) else None
