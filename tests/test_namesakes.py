@@ -109,6 +109,12 @@ def dropout_of(rank):
         yield call(first.flatten(2) if rank == 3 else first[None], *rest, **named)
 
 
+def attention():
+    for x in inputs():
+        yield from (call(x, x, x, None, 0.25), call(x, x, x, dropout_p=0.25, is_causal=True))
+        yield call(x, x, x, attn_mask=x[..., :1] > 0, dropout_p=0.5, scale=2.0, enable_gqa=True)
+
+
 def method(*spellings):
     for x in [x for x in inputs() if 0 not in x.stride() and not x.requires_grad]:
         for args, named in spellings:
@@ -138,6 +144,7 @@ NAMESAKES = {
     "binomial": (torch, partial(of_tensors, "count", "prob")),
     "multinomial": (torch, multinomial),
     "gumbel_softmax": (F, gumbel_softmax),
+    "scaled_dot_product_attention": (F, attention),
     "dropout": (F, dropout),
     "alpha_dropout": (F, dropout),
     "feature_alpha_dropout": (F, dropout),
@@ -190,7 +197,7 @@ def test_no_namesake_is_left_out():
     ("ours", "stock"),
     [
         *[(getattr(tr.init, name), getattr(torch.nn.init, name)) for name in tr.init.__all__],
-        *[(getattr(tr, name), getattr(F, name)) for name, row in NAMESAKES.items() if row[0] is F],
+        *[(getattr(tr, n), f) for n in NAMESAKES if inspect.isfunction(f := getattr(F, n, None))],
         *[(getattr(tr.nn, n), getattr(torch.nn, n)) for n in tr.nn.__all__ if hasattr(torch.nn, n)],
     ],
     ids=lambda function: function.__name__,

@@ -10,10 +10,8 @@ using namespace torchrand::TR_TARGET;
 namespace {
 
 template <class T>
-T first_lane(Lanes<T> x) {
-  T lanes[kLanes];
-  store(lanes, x);
-  return lanes[0];
+T first_of(Lanes<T> x) {
+  return first_lane<T>(x);
 }
 
 template <class T>
@@ -47,16 +45,18 @@ struct Feeder {
 
   template <class S>
   static constexpr Feeder of() {
-    return {[](const Format& format, const double* numbers, ChosenColumn column, bool* accepted) {
-      Lanes<typename S::Param> params[kMaxParams] = {};
-      Lanes<typename S::Value> inputs[kMaxInputs] = {};
-      for (int i = 0; i < S::kParams; ++i) params[i] = typename S::Param(numbers[i]);
-      const auto result = sample(construct<S>(format, params), column, inputs);
-      *accepted = true;
-      if constexpr (S::kRejects)
-        return *accepted = any(result.accepted), double(first_lane(result.value));
-      else return double(first_lane(result));
-    }};
+    if constexpr (S::kFilters) return {nullptr};
+    else
+      return {[](const Format& format, const double* numbers, ChosenColumn column, bool* accepted) {
+        Lanes<typename S::Param> params[kMaxParams] = {};
+        Lanes<typename S::Value> inputs[kMaxInputs] = {};
+        for (int i = 0; i < S::kParams; ++i) params[i] = typename S::Param(numbers[i]);
+        const auto result = sample(construct<S>(format, params), column, inputs);
+        *accepted = true;
+        if constexpr (S::kRejects)
+          return *accepted = any(result.accepted), double(first_of(result.value));
+        else return double(first_of(result));
+      }};
   }
 };
 
@@ -66,8 +66,8 @@ struct Feeder {
 
 EXPORT double maths(const char* name, bool wide, double x) {
   const FloatMode mode;
-  return wide ? first_lane(evaluate<double>(name, x))
-              : double(first_lane(evaluate<float>(name, float(x))));
+  return wide ? first_of(evaluate<double>(name, x))
+              : double(first_of(evaluate<float>(name, float(x))));
 }
 
 EXPORT double feed(const char* name, bool wide, const double* params, const uint32_t* words,
@@ -85,8 +85,8 @@ EXPORT double feed(const char* name, bool wide, const double* params, const uint
 EXPORT double share_of_margin(double first, double prob, double count, double height) {
   const Format format = format_of(DType::kFloat64);
   const auto share = [](Clearance<float> rough, Clearance<double> exact) {
-    const double error = double(first_lane(rough.amount)) - first_lane(exact.amount);
-    return fabs(error) / double(first_lane(rough.margin()));
+    const double error = double(first_of(rough.amount)) - first_of(exact.amount);
+    return fabs(error) / double(first_of(rough.margin()));
   };
   if (prob == 0) {
     const Poisson sampler(format, first);

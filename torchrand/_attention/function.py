@@ -89,7 +89,7 @@ def scaled_dot_product_attention(
     attn_mask, is_causal = causal_as_given(attn_mask, is_causal, q)
     shape = check(q, k, v, attn_mask, p, is_causal, enable_gqa)
     check_inside(FUNCTION, shape, whole, start)
-    numbers = p, bool(is_causal), scale_of(q, scale)
+    numbers = p, bool(is_causal), scale if scale is None else as_number(FUNCTION, "scale", scale)
     if 0 in shape or v.numel() == 0:
         take_key(FUNCTION, generator, key, shape, whole or shape, q.device, is_used=False)
         return stock()
@@ -104,7 +104,7 @@ def scaled_dot_product_attention(
         k, v = [x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (k, v)]
     if is_dtensor(q):
         drop = functools.partial(dropout, p=p, generator=generator, key=key, window=window)
-        return unfused(q, k, v, attn_mask, *numbers[1:], drop).to(result)
+        return unfused(q, k, v, attn_mask, numbers[1], scale_of(q, numbers[2]), drop).to(result)
 
     wide, samples = WideValues(v, shape), samples_of(generator, key)
     operands = _aligned(q, k, wide.joined(v), attn_mask, shape)

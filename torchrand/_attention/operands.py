@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .._arguments.dtypes import FLOATING
 from .._arguments.errors import bad_value
-from .._arguments.numbers import PROBABILITY, as_number, check_flag
+from .._arguments.numbers import PROBABILITY, check_flag
 from .._arguments.shapes import Shape, broadcast, check_broadcasts
 from .._arguments.tensors import check_on, check_tensor
 
@@ -57,7 +57,7 @@ def _weights_shape(named: dict[str, Tensor], gqa: bool) -> Shape:
         check_on(FUNCTION, name, x, q.device)
         if x.dim() < 2 + gqa:
             raise bad_value(FUNCTION, name, f"have {2 + gqa} dimensions or more", x.dim())
-        if gqa and (x.shape[-3] == 0 or q.shape[-3] % x.shape[-3]):
+        if gqa and (q.shape[-3] % x.shape[-3] if x.shape[-3] else q.shape[-3]):
             raise bad_value(FUNCTION, f"the heads of {name}", "divide those of q", x.shape[-3])
         batches[f"the batch of {name}"] = (*x.shape[:-3], q.shape[-3]) if gqa else x.shape[:-2]
     if k.shape[-1] != q.shape[-1]:
@@ -88,10 +88,8 @@ def causal_as_given(mask: Any, is_causal: bool, q: Any) -> tuple[Any, bool]:
     return q.new_ones((length, keys), dtype=torch.bool).tril(keys - length), False
 
 
-def scale_of(q: Tensor, scale: Any) -> float:
-    if scale is None:
-        return 1 / math.sqrt(max(q.shape[-1], 1))
-    return as_number(FUNCTION, "scale", scale)
+def scale_of(q: Tensor, scale: float | None) -> float:
+    return 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else scale
 
 
 def with_rank(x: Tensor, rank: int) -> Tensor:

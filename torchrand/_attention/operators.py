@@ -20,8 +20,8 @@ from .problem import Problem
 from .unfused import unfused, without_autocast
 
 _PROBLEM = (
-    "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor key, float p, bool is_causal, float scale, "
-    "SymInt[] window_shape, SymInt[] window_start"
+    "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor key, float p, bool is_causal, "
+    "float? scale, SymInt[] window_shape, SymInt[] window_start"
 )
 _OPERANDS, _ARGUMENTS = 4, len(Problem._fields)  # the operands are the tensors before the key
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .._operators.launch import Key
+from .operands import scale_of
 
 Index = tuple[slice, ...]
 
@@ -29,9 +30,13 @@ class Problem(NamedTuple):
     key: Key
     p: float
     is_causal: bool
-    scale: float
+    given_scale: float | None  # torch.compile would specialise on a default that was worked out
     whole: Sequence[int]
     start: Sequence[int]
+
+    @property
+    def scale(self) -> float:
+        return scale_of(self.q, self.given_scale)
 
     @property
     def heads_in_group(self) -> int:
