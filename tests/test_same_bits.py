@@ -49,6 +49,18 @@ def test_any_instruction_set_and_device_under_strain(draw, params, dtype, device
         assert_same(actual, draw.function(*params, 30_011, dtype=dtype, key=KEY))
 
 
+@pytest.mark.parametrize("offset", [4, 2**64 - 4096])
+@each_dtype(DRAWS)
+def test_any_instruction_set_on_rows_of_whole_blocks(draw, dtype, offset):
+    """Such rows are drawn in step with Philox. There are enough to meet rare cases, in place."""
+    source = {"key": tr.key(5, offset), "window": tr.Window((999, 1024), (0, 64))}
+    results = []
+    for path in tr.info()["cpu_paths"]:
+        with cpu_path(path):
+            results.append(draw.over(torch.ones(600, 256, dtype=dtype), **source))
+        assert_same(results[-1], results[0])
+
+
 @each(DRAWS)
 def test_any_thread_count(draw):
     results = []

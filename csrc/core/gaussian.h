@@ -11,10 +11,9 @@ TR_INLINE Lanes<T> product_of(Lanes<T> tail) {
   return fma(-tail, tail, tail);
 }
 
+// Below this product lie the outer parts.
 template <class T>
-TR_INLINE Mask<T> is_outer(Lanes<T> product) {
-  return product < T(0x1p-11);
-}
+constexpr T kOuter = T(0x1p-11);
 
 // A quotient costs less than a logarithm would, and serves all but one draw in a thousand.
 template <class T>
@@ -36,9 +35,9 @@ TR_INLINE Lanes<T> outer_ratio(Lanes<T> product) {
 template <class T>
 TR_INLINE Lanes<T> probit(Lanes<T> centre, Same<Lanes<T>> tail) {
   const auto product = product_of<T>(tail);
-  const auto outer = is_outer<T>(product);
   auto ratio = inner_ratio<T>(product);
-  if (TR_RARELY(any(outer))) ratio = select(outer, outer_ratio<T>(product), ratio);
+  if (TR_RARELY(any_below(product, kOuter<T>)))
+    ratio = select(product < kOuter<T>, outer_ratio<T>(product), ratio);
   return centre * ratio;
 }
 

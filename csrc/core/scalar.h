@@ -72,6 +72,12 @@ TR_INLINE T select(bool mask, T yes, Same<T> no) {
 
 TR_INLINE bool any(bool mask) { return mask; }
 
+// For an x that is not NaN.
+template <Number T>
+TR_INLINE bool any_below(T x, Same<T> limit) {
+  return x < limit;
+}
+
 // Of lanes of T that are all equal.
 template <Number T>
 TR_INLINE T first_lane(const auto& lanes) {

@@ -50,9 +50,7 @@ TR_INLINE Unit<T> coarse_unit(Column& column, int j) {
 
 // Within 2^-17 of an end those have few digits left, and rare word j supplies more.
 template <class T>
-TR_INLINE Mask<T> is_near_end(Lanes<T> edge) {
-  return abs(edge) < T(0x1p-17);
-}
+constexpr T kNearEnd = T(0x1p-17);
 
 template <class T>
 TR_APART Lanes<T> fine_edge(auto& column, int j) {
@@ -63,14 +61,14 @@ TR_APART Lanes<T> fine_edge(auto& column, int j) {
   auto digits = to_double(column.rare(j) ^ flip) + 0.5;
   if constexpr (!kIsFloat<T>) digits = fma(digits, 0x1p-32, to_double(column.word(j + 1) ^ flip));
   const auto distance = fma(digits, 0x1p-32, to_double(first ^ flip)) * 0x1p-32;
-  return select(is_near_end<T>(edge), with_sign_of(edge, convert<T>(distance)), edge);
+  return select(abs(edge) < kNearEnd<T>, with_sign_of(edge, convert<T>(distance)), edge);
 }
 
 // nvcc 12.0 and 12.1 crash on a function that has both an auto parameter and a default argument.
 template <class T, class Column>
 TR_INLINE Unit<T> draw_unit(Column& column, int j = 0) {
   auto u = coarse_unit<T>(column, j);
-  if (TR_RARELY(is_rare_case(column, any(is_near_end<T>(u.edge)))))
+  if (TR_RARELY(is_rare_case(column, any_below(abs(u.edge), kNearEnd<T>))))
     u.edge = fine_edge<T>(column, j);
   return u;
 }
@@ -94,7 +92,8 @@ template <class T, class Column>
 TR_INLINE Lanes<T> draw_normal(Column& column, int j = 0) {
   const auto u = coarse_unit<T>(column, j);
   const auto product = product_of<T>(abs(u.edge));
-  if (TR_RARELY(is_rare_case(column, any(is_outer<T>(product))))) return any_normal<T>(column, j);
+  if (TR_RARELY(is_rare_case(column, any_below(product, kOuter<T>))))
+    return any_normal<T>(column, j);
   return u.centre * inner_ratio<T>(product);
 }
 
@@ -115,10 +114,11 @@ struct Coin {
   template <class Column>
   TR_INLINE Mask<float> flip(Column& column) const {
     const auto halfword = reinterpret<int32_t>(column.halfword());
-    const Mask<float> heads = halfword < threshold, tied = halfword == threshold;
-    if (!TR_RARELY(is_rare_case(column, any(tied)))) return heads;
+    const Mask<float> heads = halfword < threshold;
+    const bool any_tied = any_below(reinterpret<uint32_t>(halfword ^ threshold), 1);
+    if (!TR_RARELY(is_rare_case(column, any_tied))) return heads;
 
-    Mask<double> open = tied, won = heads;
+    Mask<double> open = halfword == threshold, won = heads;
     auto rest = convert<double>(remainder);
     // A double has no digit after the 1074th, so this ends within 34 words.
     for (int j = 0; any(open && rest > 0.0); ++j) {

@@ -6,14 +6,29 @@
 
 namespace torchrand::TR_TARGET {
 
+constexpr int kBatch = kGroups * kGroup;  // blocks in flight
+
 // Memory that the kernel will touch next. Asking for it while Philox keeps the core busy hides
 // most of its cost.
 struct Upcoming {
-  const char* stream[1 + kMaxInputs];
+  const char* stream[1 + kMaxInputs + kMaxParams];
   int streams = 0, bytes = 0;
-};
+  bool is_copied = false;  // whether any of it goes through a buffer
 
-constexpr int kBatch = kGroups * kGroup;  // blocks in flight
+  // What to call after each batch of this many blocks. It asks for the memory only once.
+  TR_INLINE auto spread_over(int blocks) {
+    Upcoming ahead = *this;
+    if (blocks <= kBatch) ahead.streams = 0;  // a burst of requests would only stall
+    const int share = (bytes * kBatch / blocks + 63) / 64 * 64;
+    streams = 0;
+    return [ahead, share] TR_LAMBDA(int done) {
+      const int end = done / kBatch * share;
+      for (int s = 0; s < ahead.streams; ++s) {
+        for (int b = end - share; b < end; b += 64) __builtin_prefetch(ahead.stream[s] + b);
+      }
+    };
+  }
+};
 
 // AVX-512 xors three values in one instruction, and so would gain nothing.
 constexpr bool kPairKeys = sizeof(Group) < 64;
@@ -69,17 +84,21 @@ class BlockList {
     for (size_ = size; size_ % kBatch; ++size_) put(size_, 0, 0);
   }
 
-  // Writes whole batches. With OneSeed, every block has the first one's.
+  int size() const { return size_; }
+
+  // As BlockRun's. With OneSeed, every block has the first one's.
   template <bool OneSeed>
-  TR_OUTLINE void compute(uint32_t* to, uint32_t word, Tag tag) const {
+  TR_INLINE void compute(uint32_t* to, uint32_t word, Tag tag, auto after) const {
     const uint64_t first = seed_[0];
     for (int i = 0, size = size_; i < size; i += kBatch) {
-      compute_batch<(OneSeed && kPairKeys)>(to + 4 * i, word, tag, [&](int g) -> GroupAddress {
-        const Group block = in_block_order(load_group(block_ + i + g * kGroup));
-        if constexpr (OneSeed) return {block, high_word(block), first, first >> 32};
-        const Group seed = in_block_order(load_group(seed_ + i + g * kGroup));
-        return {block, high_word(block), seed, high_word(seed)};
-      });
+      compute_batch<(OneSeed && kPairKeys)>(
+          to + 4 * i, word, tag, [&] TR_LAMBDA(int g) -> GroupAddress {
+            const Group block = in_block_order(load_group(block_ + i + g * kGroup));
+            if constexpr (OneSeed) return {block, high_word(block), first, first >> 32};
+            const Group seed = in_block_order(load_group(seed_ + i + g * kGroup));
+            return {block, high_word(block), seed, high_word(seed)};
+          });
+      after(i + kBatch);
     }
   }
 
@@ -88,22 +107,25 @@ class BlockList {
   int size_;
 };
 
-// Blocks `first` onward, in whole batches. Their counters must share a high word, which lets part
-// of the first two rounds leave the loop.
-TR_OUTLINE void compute_run(uint32_t* to, uint64_t seed, uint64_t first, int count, uint32_t word,
-                            Tag tag, Upcoming& upcoming) {
-  const Upcoming ahead = upcoming;
-  const int share = (ahead.bytes * kBatch / count + 63) / 64 * 64;
-  upcoming.streams = 0;
-  Group low = in_block_order(load_group(kCounting.block)) + first;
-  for (int i = 0, asked = 0; i < count; i += kBatch, low = low + kBatch, asked += share) {
-    for (int s = 0; s < ahead.streams; ++s) {
-      for (int b = asked; b < asked + share; b += 64) __builtin_prefetch(ahead.stream[s] + b);
+// Blocks `first` onward. Their counters must share a high word, which lets part of the first two
+// rounds leave the loop.
+struct BlockRun {
+  uint64_t seed, first;
+  int size;
+
+  bool has_one_high_word() const { return first >> 32 == (first + size) >> 32; }
+
+  // Writes whole batches, and calls after(blocks) with the count that each one has brought it to.
+  TR_INLINE void compute(uint32_t* to, uint32_t word, Tag tag, auto after) const {
+    const auto [seed, first, size] = *this;
+    Group low = in_block_order(load_group(kCounting.block)) + first;
+    for (int i = 0; i < size; i += kBatch, low = low + kBatch) {
+      compute_batch<kPairKeys>(to + 4 * i, word, tag, [&] TR_LAMBDA(int g) -> GroupAddress {
+        return {low + g * kGroup, first >> 32, seed, seed >> 32};
+      });
+      after(i + kBatch);
     }
-    compute_batch<kPairKeys>(to + 4 * i, word, tag, [&](int g) -> GroupAddress {
-      return {low + g * kGroup, first >> 32, seed, seed >> 32};
-    });
   }
-}
+};
 
 }  // namespace torchrand::TR_TARGET

@@ -6,24 +6,25 @@
 #include "core/argmax.h"
 #include "core/sampler.h"
 #include "cpu/filter_rows.h"
-#include "cpu/planes.h"
+#include "cpu/haste.h"
 
 namespace torchrand::TR_TARGET {
 
 // Every buffer is padded to whole lanes.
 struct Buffers {
   Format format;
-  bool varying;  // else the sampler is already prepared, and `params` is not read
+  bool varying;            // else the sampler is already prepared, and `params` is not read
+  bool haste_pays = true;  // until a tile's rare cases turn out to be common
   const void* params[kMaxParams];
-  const void* inputs[kMaxInputs];
+  const void* inputs[kMaxInputs] = {};
   void* out;
   uint16_t rejected[kTile];
   alignas(64) char sampler[32 * sizeof(Doubles)];
 };
 
 struct Kernel {
-  // Whether the parameters from `at` are valid, as a bit for each lane.
-  uint64_t (*check)(const Buffers&, int at);
+  // A bit for each lane that has an invalid parameter, in any of the packs in this range.
+  uint64_t (*invalid)(const Buffers&, int begin, int end);
   void (*prepare)(Buffers&, int at);
   // Returns how many elements it listed in `rejected`.
   int (*run)(Buffers&, Planes&, int count);
@@ -35,7 +36,7 @@ struct Kernel {
   template <class S>
   static constexpr Kernel of() {
     static_assert(sizeof(S) <= sizeof(Buffers::sampler));
-    Kernel kernel{check_lanes<S>, prepare_lanes<S>, nullptr, nullptr, nullptr};
+    Kernel kernel{invalid_lanes<S>, prepare_lanes<S>, nullptr, nullptr, nullptr};
     if constexpr (S::kFilters) kernel.filter = filter_rows<S>;
     else kernel.run = run_lanes<S>;
     if constexpr (S::kTakesArgmax) kernel.sift = sift_lanes<S>;
@@ -43,20 +44,14 @@ struct Kernel {
   }
 
  private:
-  template <class T, int N>
-  struct Loaded {
-    Lanes<T> lanes[N ? N : 1];
-
-    TR_INLINE Loaded(const void* const* buffers, int at) {
-      TR_UNROLL
-      for (int i = 0; i < N; ++i) lanes[i] = load(static_cast<const T*>(buffers[i]) + at);
-    }
-  };
-
   template <class S>
-  static uint64_t check_lanes(const Buffers& buffers, int at) {
-    const Loaded<typename S::Param, S::kParams> params(buffers.params, at);
-    return lane_bits(is_valid<S>(buffers.format, params.lanes));
+  static uint64_t invalid_lanes(const Buffers& buffers, int begin, int end) {
+    Mask<double> valid(true);
+    for (int at = begin; at < end; at += kLanes) {
+      const Loaded<typename S::Param, S::kParams> params(buffers.params, at);
+      valid = valid && is_valid<S>(buffers.format, params.lanes);
+    }
+    return lane_bits(!valid);
   }
 
   template <class S>
@@ -92,8 +87,18 @@ struct Kernel {
     const auto sampler = [&]() -> const S& {
       return *std::launder(reinterpret_cast<const S*>(buffers.sampler));
     };
-    int rejected = 0;
-    for (int at = 0; at < count; at += kLanes) {
+    int rejected = 0, packs = (count + kLanes - 1) / kLanes;
+    uint16_t spoilt[kTile / kLanes];
+    bool hastened = false;
+    static_assert(!S::kHasty || !(S::kRejects || Finishing<S>));
+    if constexpr (S::kHasty && kLanes > 1) {
+      if ((hastened = !varying && buffers.haste_pays)) {
+        packs = draw_in_haste(sampler(), planes, buffers.inputs, out, spoilt);
+        buffers.haste_pays = packs <= kTile / kLanes / 2;
+      }
+    }
+    for (int pack = 0; pack < packs; ++pack) {
+      const int at = hastened ? spoilt[pack] : pack * kLanes;
       if (varying) prepare_lanes<S>(buffers, at);
       const Loaded<T, S::kInputs> inputs(buffers.inputs, at);
       Column column{planes, at};

@@ -45,9 +45,43 @@ class Planes {
     return plane_[kRare];
   }
 
+  // Calls use(at, plane) for each pack of lanes, where the plane is the first of words, or that of
+  // halfwords. If it can, it computes the plane only a batch ahead, so that Philox overlaps with
+  // the kernel's arithmetic and with its waits for memory.
+  template <class W>
+  TR_INLINE void in_step(auto use) {
+    constexpr int kSlot = sizeof(W) == 2 ? kHalfwords : 0, kAtOnce = kBatch * kPerBlock<W>;
+    const int count = count_;
+    if constexpr (kInStep) {
+      if (count % kAtOnce == 0 && has_whole_blocks<W>()) {
+        uint32_t* const buffer = buffer_[kSlot];
+        plane_[kSlot] = buffer;
+        const Place first = place(0, 0);
+        const BlockRun run{first.seed, first.position / kPerBlock<W>, count / int(kPerBlock<W>)};
+        if (!upcoming.is_copied) upcoming.streams = 0;  // this loop's own accesses are as early
+        const auto after = [&, ask = upcoming.spread_over(run.size)] TR_LAMBDA(int blocks) {
+          ask(blocks);
+          TR_UNROLL
+          for (int i = -kAtOnce; i < 0; i += kLanes)
+            use(blocks * int(kPerBlock<W>) + i, reinterpret_cast<const W*>(buffer));
+        };
+        if (tile_->rows.size == 1 && run.has_one_high_word())
+          return run.compute(buffer, 0, kTag<W>, after);
+        list_rows<W>();
+        return list_.compute<true>(buffer, 0, kTag<W>, after);
+      }
+    }
+    compute(kSlot, 0);
+    const W* const plane = reinterpret_cast<const W*>(plane_[kSlot]);
+    for (int at = 0; at < count; at += kLanes) use(at, plane);
+  }
+
  private:
   static constexpr int kHalfwords = kCommonWords, kRare = kHalfwords + 1, kSlots = kRare + 1;
   static constexpr int kSlack = 4 * kBatch + 64;
+  // With narrower registers, Philox and a kernel together have been slower than one after the
+  // other.
+  static constexpr bool kInStep = sizeof(Group) == 64;
 
   void forget() {
     for (auto& plane : plane_) plane = nullptr;
@@ -81,6 +115,9 @@ class Planes {
       pick_runs(plane, blocks_from<W>(1, [&](auto add) { walk_chosen(add); }), begin_, count_);
     } else if (rows == 1 && runs_along(across)) {
       plane = run<W>(buffer, place(0, 0), columns);
+    } else if (has_whole_blocks<W>()) {
+      list_rows<W>();
+      compute_list<true>(buffer, kTag<W>);
     } else if (runs_along(across)) {
       const W* blocks = blocks_from<W>(columns, [&](auto add) { walk(0, down, rows, add); });
       copy_runs(plane, blocks, begin_, rows, columns);
@@ -152,14 +189,40 @@ class Planes {
     listed_ = sizeof(W);
   }
 
+  // Whether the rows are runs of whole blocks in one stream, which then lie as the plane does.
+  template <class W>
+  bool has_whole_blocks() const {
+    const Axis &across = tile_->columns, &down = tile_->rows;
+    const bool has_rows = down.size > 1;
+    const uint64_t cuts = place(0, 0).position | across.size | has_rows * down.stride[kPosition];
+    const bool are_apart = !has_rows || (down.stride[kKey] == 0 && down.stride[kPosition] != 0);
+    return runs_along(across) && cuts % kPerBlock<W> == 0 && are_apart;
+  }
+
+  template <class W>
+  __attribute__((noinline)) void list_rows() {
+    if (listed_ == sizeof(W)) return;
+    list<W>(int(tile_->columns.size),
+            [&](auto add) { walk(0, tile_->rows, int(tile_->rows.size), add); });
+  }
+
+  template <bool OneSeed>
+  __attribute__((noinline)) void compute_list(uint32_t* to, Tag tag) {
+    list_.compute<OneSeed>(to, word_, tag, upcoming.spread_over(list_.size()));
+  }
+
+  __attribute__((noinline)) void compute_run(uint32_t* to, BlockRun run, Tag tag) {
+    run.compute(to, word_, tag, upcoming.spread_over(run.size));
+  }
+
   // Computes those runs. One list serves all of an attempt's planes of W.
   template <class W>
   TR_INLINE const W* blocks_from(int length, auto places) {
     if (listed_ != sizeof(W)) list<W>(length, places);
     if (tile_->rows.stride[kKey] || tile_->columns.stride[kKey]) {
-      list_.compute<false>(blocks_, word_, kTag<W>);
+      compute_list<false>(blocks_, kTag<W>);
     } else {
-      list_.compute<true>(blocks_, word_, kTag<W>);
+      compute_list<true>(blocks_, kTag<W>);
     }
     return reinterpret_cast<const W*>(blocks_);
   }
@@ -167,14 +230,14 @@ class Planes {
   // One run of consecutive positions.
   template <class W>
   W* run(uint32_t* buffer, Place from, int length) {
-    const uint64_t first = from.position / kPerBlock<W>;
     const int skipped = int(from.position % kPerBlock<W>);
     const int blocks = (skipped + length + kPerBlock<W> - 1) / kPerBlock<W>;
-    if (first >> 32 == (first + blocks) >> 32) {
-      compute_run(buffer, from.seed, first, blocks, word_, kTag<W>, upcoming);
+    if (const BlockRun run{from.seed, from.position / kPerBlock<W>, blocks};
+        run.has_one_high_word()) {
+      compute_run(buffer, run, kTag<W>);
     } else {
       list<W>(length, [&](auto add) { add(from); });
-      list_.compute<true>(buffer, word_, kTag<W>);
+      compute_list<true>(buffer, kTag<W>);
     }
     return reinterpret_cast<W*>(buffer) + skipped;
   }

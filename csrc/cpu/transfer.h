@@ -7,6 +7,17 @@
 
 namespace torchrand::TR_TARGET {
 
+// The lanes from `at` of N buffers.
+template <class T, int N>
+struct Loaded {
+  Lanes<T> lanes[N ? N : 1];
+
+  TR_INLINE Loaded(const void* const* buffers, int at) {
+    TR_UNROLL
+    for (int i = 0; i < N; ++i) lanes[i] = load(static_cast<const T*>(buffers[i]) + at);
+  }
+};
+
 // Fills the last lanes with the last element, so that kernels see only values that occur.
 template <class T>
 TR_INLINE void pad(T* buffer, int count) {
@@ -19,7 +30,9 @@ void convert_dense(To* __restrict to, const From* __restrict from, int count) {
   const auto whole = [&](auto step) {
     for (; i + kLanes <= count; i += kLanes) step();
   };
-  if constexpr (std::is_same_v<From, Float16> && kIsFloat<To>) {
+  if constexpr (std::is_same_v<From, To> && sizeof(To) >= 4) {  // or it becomes a slow `rep movs`
+    whole([&] { store(to + i, load(from + i)); });
+  } else if constexpr (std::is_same_v<From, Float16> && kIsFloat<To>) {
     whole([&] { store(to + i, load_float16(&from[i].bits)); });
   } else if constexpr (std::is_same_v<From, BFloat16> && kIsFloat<To>) {
     whole([&] { store(to + i, reinterpret<float>(load_halfwords(&from[i].bits) << 16)); });

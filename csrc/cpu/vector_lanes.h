@@ -5,6 +5,7 @@
 // chains of dependent operations overlap, and has as many lanes of double as of float.
 #pragma once
 
+#include <bit>
 #include <utility>
 
 #include "core/scalar.h"
@@ -170,6 +171,14 @@ TR_INLINE Pack<T, N> max(const Pack<T, N>& a, const Same<Pack<T, N>>& b) {
     return each<T>([] TR_LAMBDA(auto x, auto y) { return x > y ? x : y; }, a, b);
   else return each<T>([] TR_LAMBDA(auto x, auto y) { return native::max(x, y); }, a, b);
 }
+
+// One comparison serves all the registers.
+template <class T, int N>
+TR_INLINE bool any_below(const Pack<T, N>& a, Same<T> limit) {
+  if constexpr (Pack<T, N>::kSingle) return any(a < limit);
+  else return any_below(min(a.low, a.high), limit);
+}
+
 template <class T, int N>
 TR_INLINE Pack<T, N> fma(const Pack<T, N>& a, const Same<Pack<T, N>>& b,
                          const Same<Pack<T, N>>& c) {
@@ -215,6 +224,26 @@ template <class T, int N>
 TR_INLINE void store(T* to, const Pack<T, N>& x) {
   if constexpr (Pack<T, N>::kSingle) memcpy(to, &x.all, sizeof x.all);
   else store(to, x.low), store(to + N / 2, x.high);
+}
+
+template <size_t N>
+struct Registers {
+  Register<uint32_t> each[N];
+};
+
+// A copy of a struct of Lanes, each of which holds one value throughout. In the copy, the compiler
+// can see that a pack's registers are the same.
+template <class S, size_t... I>
+TR_INLINE S with_one_register_each(const S& s, std::index_sequence<I...>) {
+  constexpr size_t kPerPack = sizeof(Lanes<uint32_t>) / kRegisterBytes;
+  static_assert(sizeof...(I) % kPerPack == 0);
+  const auto* const words = reinterpret_cast<const uint32_t*>(&s);
+  return std::bit_cast<S>(Registers<sizeof...(I)>{
+      {load<uint32_t, kLanes / kPerPack>(words + I / kPerPack * kLanes).all...}});
+}
+template <class S>
+TR_INLINE S with_one_register_each(const S& s) {
+  return with_one_register_each(s, std::make_index_sequence<sizeof(S) / kRegisterBytes>{});
 }
 
 // Between 16-bit storage and 32-bit lanes.

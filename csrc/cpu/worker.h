@@ -23,14 +23,15 @@ class Worker {
   }
 
   bool varying() const { return buffers_.varying; }
-  bool constants_valid() const { return kernel_.check(buffers_, 0) & 1; }
+  bool constants_valid() const { return !kernel_.invalid(buffers_, 0, 1); }
 
   // The least position of the tile with invalid parameters, or INT64_MAX.
   int64_t find_invalid(const Tile& tile) {
     read_params(tile);
     int64_t least = INT64_MAX;
+    if (!kernel_.invalid(buffers_, 0, tile.size())) return least;
     for (int at = 0; at < tile.size(); at += kLanes) {
-      uint64_t invalid = ~kernel_.check(buffers_, at) & (~uint64_t{0} >> (64 - kLanes));
+      uint64_t invalid = kernel_.invalid(buffers_, at, at + 1);
       for (; invalid; invalid &= invalid - 1) {
         const int i = min(at + __builtin_ctzll(invalid), tile.size() - 1);
         least =
@@ -59,11 +60,18 @@ class Worker {
   // The operand's own memory if the kernel can work on it, else null.
   char* usable_in_place(const Tile& tile, int operand, DType type) {
     if (!tile.is_dense(operand)) return nullptr;
-    Upcoming& upcoming = planes_.upcoming;
-    upcoming.stream[upcoming.streams++] = address(tile, operand);
-    upcoming.bytes = tile.size() * size_of(work_.dtype[operand]);
     const bool fits = work_.dtype[operand] == type && tile.size() % kLanes == 0;
+    expect(tile, operand, !fits);
     return fits ? address(tile, operand) : nullptr;
+  }
+
+  // Of a dense operand. One that is read into a buffer is next needed a tile later.
+  void expect(const Tile& tile, int operand, bool is_copied) {
+    Upcoming& upcoming = planes_.upcoming;
+    upcoming.bytes = tile.size() * size_of(work_.dtype[operand]);
+    upcoming.is_copied |= is_copied;
+    const bool is_read = is_copied && operand != kOut;
+    upcoming.stream[upcoming.streams++] = address(tile, operand) + is_read * upcoming.bytes;
   }
 
   void read_input(const Tile& tile, int i, DType type) {
@@ -83,6 +91,9 @@ class Worker {
     for (int i = 0; i < signature_.inputs; ++i) read_input(tile, i, signature_.value);
     if (buffers_.varying) read_params(tile);
     else if (!prepared_) kernel_.prepare(buffers_, 0), prepared_ = true;
+    for (int i = kParam; buffers_.varying && i < kOperands; ++i) {
+      if (work_.data[i] && tile.is_dense(i)) expect(tile, i, true);
+    }
 
     planes_.start(tile);
     const int rejected = kernel_.run(buffers_, planes_, tile.size());

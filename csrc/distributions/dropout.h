@@ -8,6 +8,7 @@ namespace torchrand::TR_TARGET {
 template <class T>
 struct Dropout : CoinSampler<T, 4, 1> {
   static constexpr char kName[] = "dropout";
+  static constexpr bool kHasty = true;
   Coin<double> coin;
   Lanes<T> scale, shift, dropped;
 

@@ -9,6 +9,7 @@ namespace torchrand::TR_TARGET {
 template <class T>
 struct DropoutAdd : CoinSampler<T, 2, 2> {
   static constexpr char kName[] = "dropout_add";
+  static constexpr bool kHasty = true;
   Coin<double> coin;
   Lanes<T> scale;
 
@@ -27,6 +28,7 @@ struct DropoutAdd : CoinSampler<T, 2, 2> {
 template <class T>
 struct Merge : CoinSampler<T, 1, 2> {
   static constexpr char kName[] = "merge";
+  static constexpr bool kHasty = true;
   Coin<double> coin;
 
   TR_INLINE static Mask<double> valid(const Format&, Doubles p) { return is_probability(p); }

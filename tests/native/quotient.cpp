@@ -28,7 +28,7 @@ double checked_quotient(double a, double b) { return a / b; }
 
 int main() {
   using namespace torchrand::portable;
-  for (float product = 0.25f; !is_outer<float>(product); product = nextafterf(product, 0))
+  for (float product = 0.25f; product >= kOuter<float>; product = nextafterf(product, 0))
     inner_ratio<float>(product);
   std::printf("%ld of %ld are wrong\n", wrong, tried);
 }
