@@ -7,6 +7,7 @@ concentration as the quantile at that draw does.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,8 +16,8 @@ from torch import Tensor
 from .._arguments.docstrings import documented
 from .._arguments.dtypes import FLOATING, REAL, as_dtype
 from .._arguments.numbers import NOT_NAN, RATE, Constraint, as_number
-from .._arguments.shapes import Size, as_shape
-from .._arguments.tensors import Device, check_rows
+from .._arguments.shapes import Size, as_shape, check_broadcasts
+from .._arguments.tensors import Device, as_device, check_rows
 from .._arguments.window import Window
 from .._elementwise.distribution import Distribution
 from .._elementwise.dtensor import refuse_blocks
@@ -26,6 +27,7 @@ from .._operators.operator import Operator
 from .._sources.source import Source, check_source
 from .._torch import private
 from .continuous import Draw
+from .pieces import in_pieces, suits_pieces
 from .softmax import softmax
 
 _CONCENTRATION = Constraint("be in [1e-30, 1e30]", lambda x: 1e-30 <= x <= 1e30)
@@ -251,8 +253,27 @@ def dirichlet(
     rows = weights.shape[:-1] if size is None else as_shape(function, "size", size)
     check_source(function, generator, key, rows)
     shape = *rows, weights.shape[-1]
+    place = weights.device if device is None else as_device(function, "device", device)
+    if not suits_pieces(shape, -1, place, [weights], generator, key):
+        return _normalised(dtype, device, shape, generator, key, None, weights)
+    check_broadcasts(function, "concentration", weights.shape, shape)
+    out = torch.empty(shape, dtype=dtype, device=place)
+    _LOG_GAMMA.check_values(function, [weights], torch.float64)
+    draw = partial(_normalised, dtype, place)
+    return in_pieces(function, draw, out, len(rows), [weights], generator, key)
+
+
+def _normalised(
+    dtype: torch.dtype,
+    device: Any,
+    shape: Sequence[int],
+    generator: Any,
+    key: Any,
+    window: Any,
+    weights: Tensor,
+) -> Tensor:
     logs = _LOG_GAMMA.draw(
-        (weights,), shape, torch.float64, device, generator, key, None, function=function
+        (weights,), shape, torch.float64, device, generator, key, window, function="dirichlet"
     )
     return softmax(logs, 1.0, dtype, bool(weights.shape[-1] > 1))  # a single class is surely 1
 

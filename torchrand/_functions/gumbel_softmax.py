@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,13 +21,14 @@ from .._operators.library import define_composite
 from .._sources.source import Source
 from .choosing import can_look, check_logits
 from .continuous import GUMBEL
+from .pieces import in_pieces, suits_pieces
 from .softmax import softmax
 
 _TAU = Constraint("be finite and positive", lambda x: 0 < x < math.inf)
 
 
 def _as_tau(tau: Any, logits: Tensor) -> Any:
-    """A checked number, or a float64 tensor that broadcasts to the logits."""
+    """A checked number, or a tensor that broadcasts to the logits."""
     function = "gumbel_softmax"
     if not isinstance(tau, Tensor):
         return _TAU.check(function, "tau", tau)
@@ -33,7 +36,7 @@ def _as_tau(tau: Any, logits: Tensor) -> Any:
     check_broadcasts(function, "tau", tau.shape, logits.shape)
     for extreme in torch.aminmax(tau.detach()) if can_look(tau) else ():
         _TAU.check(function, "tau", extreme.item())
-    return tau.to(logits.device, torch.float64)
+    return tau.to(logits.device)
 
 
 @documented
@@ -73,9 +76,26 @@ def gumbel_softmax(
         return gumbel_softmax(logits[None], tau, hard, dim=dim, generator=generator, key=key)[0]
     tau, dim = _as_tau(tau, logits), as_dim(function, dim, logits.dim())
     check_logits(function, logits, dim)
+    inputs = [logits, tau] if isinstance(tau, Tensor) else [logits]
+    if not suits_pieces(logits.shape, dim, logits.device, inputs, generator, key):
+        return _relax(hard, dim, logits.shape, generator, key, None, logits, tau)
+    draw = partial(_relax, hard, dim) if len(inputs) == 2 else partial(_relax, hard, dim, tau=tau)
+    return in_pieces(function, draw, logits.new_empty(logits.shape), dim, inputs, generator, key)
+
+
+def _relax(
+    hard: bool,
+    dim: int,
+    shape: Sequence[int],
+    generator: Any,
+    key: Any,
+    window: Any,
+    logits: Tensor,
+    tau: Any,
+) -> Tensor:
     dtype = torch.promote_types(logits.dtype, torch.float32)
     noise = GUMBEL.draw(
-        (0.0, 1.0), logits.shape, dtype, logits.device, generator, key, None, function=function
+        (0.0, 1.0), shape, dtype, logits.device, generator, key, window, function="gumbel_softmax"
     )
 
     # Large logits would absorb the noise, so a row's highest is taken off, if it has one tau.
@@ -88,7 +108,10 @@ def gumbel_softmax(
     if isinstance(tau, Tensor):
         scores = scores - scores.detach().amax(dim, keepdim=True) if may_shift else scores
         masked = scores.isneginf()  # which would make tau's gradient NaN
-        scores, tau = (scores.masked_fill(masked, 0) / tau).masked_fill(masked, -math.inf), 1.0
+        scores, tau = (
+            (scores.masked_fill(masked, 0) / tau.double()).masked_fill(masked, -math.inf),
+            1.0,
+        )
     scores = scores if back == -1 else scores.movedim(dim, -1)
     soft = softmax(scores, tau, logits.dtype, False)
     if hard and soft.numel():

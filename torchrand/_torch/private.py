@@ -70,6 +70,9 @@ backward_id = find("a Generator", "torch._C:_current_graph_task_id")  # -1 outsi
 saved_tensor_hooks = find(
     "the gradient of a shuffle", "torch._C:_autograd._top_saved_tensors_default_hooks"
 )
+keeps_graph = find(
+    "the gradient of a large softmax", "torch._C:_autograd._get_current_graph_task_keep_graph"
+)
 _Base: Any = find(_GRADIENTS, "torch.autograd.function:_SingleLevelFunction")
 if isinstance(_Base, Missing):
     _Base = type("_Base", (), {"apply": _Base})

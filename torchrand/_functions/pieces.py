@@ -1,0 +1,126 @@
+"""Runs a large draw on rows a few rows at a time, so that its float64 temporaries stay small.
+
+Each piece is a window of the one draw, so the values do not depend on the pieces. Backward draws
+each piece again.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._arguments.memory import is_concrete, is_recorded
+from .._arguments.window import Window
+from .._sources.samples import samples_of
+from .._sources.source import take_key
+from .._torch import compiler, private
+
+# draw(shape, generator, key, window, *inputs), whose inputs broadcast to the shape.
+RowDraw = Callable[..., Tensor]
+
+_MOST_PIECES = 64
+_LEAST_ELEMENTS = {"cpu": 2**15, "cuda": 2**20}  # below these, a piece's calls cost too much
+
+
+def suits_pieces(
+    shape: Sequence[int],
+    classes: int,
+    device: torch.device,
+    inputs: Sequence[Tensor],
+    generator: Any,
+    key: Any,
+) -> bool:
+    """Whether the draw is large and eager. A tracer or a transform must see it whole."""
+    return (
+        not torch.compiler.is_compiling()
+        and not (compiler.is_tracing() or torch.jit.is_tracing())
+        and math.prod(shape) > max(_LEAST_ELEMENTS.get(device.type, math.inf), shape[classes])
+        and not (private.transforming() or private.in_forward_mode())
+        and all(map(is_concrete, inputs))
+        and samples_of(generator, key) is None
+    )
+
+
+def in_pieces(
+    function: str,
+    draw: RowDraw,
+    out: Tensor,
+    classes: int,
+    inputs: Sequence[Tensor],
+    generator: Any,
+    key: Any,
+) -> Tensor:
+    """Fills the new tensor `out`, whose dimension `classes` is never cut, from checked inputs."""
+    if is_recorded(inputs):  # the caller may change them before backward
+        inputs = [x.clone() for x in inputs]
+    key = take_key(function, generator, key, out.shape, out.shape, out.device)
+    along = max((dim for dim in range(out.dim()) if dim != classes), key=out.size)
+    return _InPieces.apply(_Cut(draw, out.shape, along, out.device), [out], key, *inputs)
+
+
+@dataclass(frozen=True)
+class _Cut:
+    draw: RowDraw
+    shape: torch.Size
+    dim: int
+    device: torch.device
+
+    def ranges(self) -> Iterator[slice]:
+        size, elements = self.shape[self.dim], self.shape.numel()
+        most = max(elements // _MOST_PIECES, _LEAST_ELEMENTS[self.device.type])
+        step = max(most * size // elements, 1)
+        return (slice(start, min(start + step, size)) for start in range(0, size, step))
+
+    def piece_of(self, x: Tensor, rows: slice) -> Tensor:
+        dim = self.dim - len(self.shape) + x.dim()
+        return x if dim < 0 or x.shape[dim] == 1 else x[(slice(None),) * dim + (rows,)]
+
+    def drawn(self, rows: slice, key: Tensor, pieces: Sequence[Tensor]) -> Tensor:
+        shape, start = list(self.shape), [0] * len(self.shape)
+        shape[self.dim], start[self.dim] = rows.stop - rows.start, rows.start
+        if self.dim < key.dim() - 1:
+            key = key.narrow(self.dim, rows.start, shape[self.dim])
+        return self.draw(shape, None, key, Window(self.shape, start), *pieces)
+
+
+class _InPieces(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, cut: _Cut, outs: list[Tensor], key: Tensor, *inputs: Tensor) -> Tensor:
+        out = outs.pop()  # in a list, or autograd would take it for an input
+        for rows in cut.ranges():
+            pieces = [cut.piece_of(x, rows) for x in inputs]
+            cut.piece_of(out, rows).copy_(cut.drawn(rows, key, pieces))
+        if any(ctx.needs_input_grad):
+            ctx.cut = cut
+            ctx.save_for_backward(key.clone(), *inputs)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        cut, (key, *inputs) = ctx.cut, ctx.saved_tensors
+        needed = [i for i, needs in enumerate(ctx.needs_input_grad[3:]) if needs]
+        again = torch.is_grad_enabled()
+        # An input is a private copy. Once no one will read it again, its gradient takes its place.
+        may_overwrite = not (again or private.keeps_graph() or private.is_special(grad))
+        found: dict[int, Tensor] = {}
+        for rows in cut.ranges():
+            with torch.enable_grad():
+                pieces = [cut.piece_of(x, rows) for x in inputs]
+                pieces = [x if again else x.detach().requires_grad_() for x in pieces]
+                drawn = cut.drawn(rows, key, pieces)
+            wanted = [pieces[i] for i in needed]
+            parts = torch.autograd.grad(drawn, wanted, cut.piece_of(grad, rows), create_graph=again)
+            for i, part in zip(needed, parts, strict=True):
+                if part.shape == inputs[i].shape:  # every piece has it
+                    found[i] = found.get(i, 0) + part.double()
+                    continue
+                if i not in found:
+                    x = inputs[i]
+                    found[i] = x.detach() if may_overwrite else part.new_empty(x.shape)
+                cut.piece_of(found[i], rows).copy_(part)
+        return None, None, None, *map(found.get, range(len(inputs)))
