@@ -7,9 +7,11 @@ import ctypes
 import os
 import platform
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import attention
+import bare_loops
 import batches
 import calls
 import peers
@@ -115,7 +117,7 @@ def main() -> None:
             ratios |= {row.name: ratio} if row.target else {}
     if options.chart:
         chart(ratios, options.chart)
-    whole.report([*batches.on_cpu(), *tokens.on_cpu()], options.only)
+    whole.report(chain(bare_loops.on_cpu(n), batches.on_cpu(), tokens.on_cpu()), options.only)
     calls.report(options.only)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -73,7 +73,7 @@ def fills(n: int, device: str, **source: Any) -> Iterator[Row]:
     yield Row("gamma, tensor parameter", 8, ours(tr.gamma, shape), gamma)
     yield Row("poisson, tensor parameter", 4, ours(tr.poisson, rate), partial(torch.poisson, rate))
     x, p, _ = _operands(n, device)
-    yield _alike("normal", torch, x, p, note=", tensor parameters", **source)
+    yield replace(_alike("normal", torch, x, p, note=", tensor parameters", **source), target=4)
     yield _alike("bernoulli", torch, p, note=", tensor parameter", **source)
 
 

@@ -28,7 +28,7 @@ if os.environ.get("TORCHRAND_WERROR") == "1":
     WARNINGS.append("-Werror")
     NVCC.append("-Werror=all-warnings")
 
-_INSTRUCTIONS = {
+INSTRUCTIONS = {
     "avx512": ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mfma", "-mf16c"],
     "avx2": ["-mavx2", "-mfma", "-mf16c"],
     "neon": [],
@@ -51,4 +51,4 @@ def scheduling(compiler: str) -> list[str]:
 
 def target_flags(target: str, compiler: str = CXX) -> list[str]:
     """What makes a source file, such as csrc/cpu/target.cpp, compile for one target."""
-    return [*_INSTRUCTIONS[target], *scheduling(compiler), "-include", f"cpu/{target}.h"]
+    return [*INSTRUCTIONS[target], *scheduling(compiler), "-include", f"cpu/{target}.h"]
