@@ -8,17 +8,20 @@ export PYTHONPATH := $(CURDIR):$(CURDIR)/tools
 BIN := $(abspath $(VENV))/bin
 OLDEST := $(VENV)-oldest
 RUN := $(BIN)/python
-NATIVE := $(wildcard csrc/*/* tests/native/*)
+NATIVE := $(wildcard csrc/*/* tests/native/* benchmarks/*.cpp)
 BUILD_TOOLS := $(patsubst %,tools/%.py,build_settings compiler_flags cuda_architectures cuda_build cuda_toolkit)
 
-.PHONY: demo test test-oldest bench bench-models cliffs battery gallery package-check build gpu-check cuda-check lint format clean
+.PHONY: demo test test-native test-oldest bench bench-models cliffs battery gallery package-check build gpu-check cuda-check lint format clean
 
 demo: build
 	$(RUN) examples/train.py
 
 # Idle OpenMP threads would otherwise spin on the core that the other worker needs.
 test: build
-	OMP_WAIT_POLICY=passive $(RUN) -m pytest -q -n 2 --dist loadgroup $(ARGS)
+	OMP_WAIT_POLICY=passive $(RUN) -m pytest -q -n 2 --dist loadgroup -m "not native" $(ARGS)
+
+test-native: build
+	$(RUN) -m pytest -q -n 2 --dist loadgroup -m native tests/test_{kernels,cuda_on_host}.py $(ARGS)
 
 # The same binary serves every torch, so only the tests that lean on its internals run again.
 test-oldest: build $(OLDEST)/ready

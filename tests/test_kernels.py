@@ -9,6 +9,7 @@ from native_build import SANITIZE, build, fuzz, fuzz_program, run_in_bochs, targ
 
 import torchrand as tr
 
+pytestmark = pytest.mark.native
 BEST = tr.info()["cpu_paths"][0]
 ARM = "aarch64-linux-gnu-g++"
 

@@ -78,7 +78,7 @@ def public():
 METHODS = [f for name, f in vars(tr.Generator).items() if name[0] != "_" and callable(f)]
 
 
-@pytest.mark.parametrize("function", public())
+@pytest.mark.parametrize("function", [*public()])
 def test_a_docstring_gives_the_arguments_and_the_result(function):
     text = inspect.getdoc(function)
     arguments = text.partition("Args:\n")[2].partition("\n\n")[0]

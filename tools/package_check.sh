@@ -2,8 +2,8 @@
 # Installs the committed tree as users would, into clean environments outside the checkout, and runs
 # the training example and `python -m torchrand` there: `make package-check`.
 #
-# Usage: package_check.sh [wheel] [cuda] [pip] [git]
-# docs/install.md describes the steps. All but `wheel` and `git` need a CUDA toolkit.
+# Usage: package_check.sh [wheel] [cuda] [pip] [git] [upgrade]
+# docs/install.md describes the steps. `cuda` and `pip` need a CUDA toolkit.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 kept=$root/build/package-check # the wheel and its log, which `make cuda-check` can read too
@@ -72,13 +72,31 @@ pip_install() {
 }
 
 git_url() {
-  echo "== pip install git+file://, with no toolkit but PyPI's"
-  TORCHRAND_CUDA=pypi CUDA_HOME=/nonexistent environment "${torches[0]}" "git+file://$root"
-  train
-  has_kernels 13
+  for torch in "${torches[@]}"; do
+    echo "== pip install git+file:// beside torch $torch, with no toolkit but PyPI's"
+    TORCHRAND_CUDA=pypi CUDA_HOME=/nonexistent environment "$torch" "git+file://$root"
+    train
+    has_kernels 13
+  done
 }
 
-for step in ${*:-wheel cuda pip git}; do
+upgrade() {
+  echo "== 0.1.0 stores a run, and the wheel takes its place"
+  git -C source worktree add -q --detach ../released 54a74eb
+  environment "${torches[0]}" ninja "setuptools>=77"
+  PATH=$work/env/bin:$PATH TORCHRAND_CUDA=0 env/bin/pip install -q --no-build-isolation ./released
+  cp "$root/tools/upgrade_check.py" .
+  env/bin/python upgrade_check.py store run.pt
+  env/bin/pip install -q --upgrade "$kept"/*.whl
+  env/bin/python upgrade_check.py resume run.pt
+  echo "== The examples of 0.1.0, and the code in its docs"
+  for example in train vae; do env/bin/python "released/examples/$example.py"; done
+  for page in released/README.md released/docs/*.md; do
+    sed -n '/^```python$/,/^```$/{/^```/!p}' "$page" | env/bin/python -
+  done
+}
+
+for step in ${*:-wheel cuda pip git upgrade}; do
   case $step in
     wheel) wheel ;;
     cuda)
@@ -87,6 +105,7 @@ for step in ${*:-wheel cuda pip git}; do
       ;;
     pip) pip_install ;;
     git) git_url ;;
+    upgrade) upgrade ;;
     *) echo "package-check: no step named $step" >&2; exit 2 ;;
   esac
 done

@@ -1,0 +1,103 @@
+"""A program written for 0.1.0. `make package-check` runs it there, and then on this version.
+
+With `store FILE` it saves a run that is under way, and what that run draws next. With
+`resume FILE` it opens those objects and must draw the same.
+"""
+
+from __future__ import annotations
+
+import inspect
+import io
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+import torchrand as tr
+
+SHAPE = 300, 200
+
+
+class Noisy(nn.Module):
+    def forward(self, x: Tensor, key: Tensor) -> Tensor:
+        return tr.dropout(x, 0.25, key=key) + tr.normal(size=x.shape, key=tr.fold_in(key, 1))
+
+
+def begin() -> dict[str, Any]:
+    generator = tr.Generator(2**64 - 5)
+    layers = [getattr(tr.nn, name)(0.125, generator=generator) for name in tr.nn.__all__]
+    model = nn.Sequential(*layers, nn.Dropout(0.125))
+    tr.patch(model, generator)
+    model(torch.ones(4, 3, 2))
+    exported = io.BytesIO()
+    torch.export.save(torch.export.export(Noisy(), (torch.ones(SHAPE), tr.key(0))), exported)
+    return {
+        "keys": tr.split(tr.key(7, 2**40), SHAPE[0]),
+        "generator": generator,
+        "state": generator.get_state(),
+        "model": model,
+        "exported": exported.getvalue(),
+    }
+
+
+def go_on(run: dict[str, Any]) -> dict[str, Tensor]:
+    keys, resumed = run["keys"], tr.Generator().set_state(run["state"])
+    x = tr.uniform(1, 2, SHAPE, key=keys)
+    drawn = {
+        "model": run["model"](x.view(-1, 20, 10)),
+        "exported": torch.export.load(io.BytesIO(run["exported"])).module()(x, keys[0]),
+    }
+    one = "exponential", "poisson", "gamma", "dirichlet", "gumbel_softmax", "categorical", "shuffle"
+    two = "normal", "log_normal", "trunc_normal", "cauchy", "laplace", "gumbel", "beta", "merge"
+    for name in (*one, *two):
+        operands = [x] * (1 + (name in two))
+        drawn[name] = getattr(tr, name)(*operands, generator=resumed)
+    for name in ("rand", "randn", "bits"):
+        drawn[name] = getattr(tr, name)(SHAPE, generator=run["generator"])
+    return drawn
+
+
+def interface() -> dict[str, list[tuple[str, Any]]]:
+    """The arguments of every public function and class: each one's name, and how it is passed."""
+    return {
+        f"{module.__name__}.{name}": [
+            (each.name, each.kind) for each in inspect.signature(value).parameters.values()
+        ]
+        for module in (tr, tr.nn, tr.init)
+        for name in module.__all__
+        if callable(value := getattr(module, name))
+    }
+
+
+def breaks(old: list[tuple[str, Any]], new: list[tuple[str, Any]]) -> list[str]:
+    """The arguments that have gone, or that can no longer be passed in their old places."""
+    kinds, names = inspect.Parameter, [name for name, _ in new]
+    takes_any = any(kind is kinds.VAR_KEYWORD for _, kind in new)
+
+    def holds(place: int, name: str, kind: Any) -> bool:
+        if kind in (kinds.KEYWORD_ONLY, kinds.VAR_KEYWORD):
+            return name in names or takes_any
+        return new[place : place + 1] == [(name, kind)]
+
+    return [name for place, (name, kind) in enumerate(old) if not holds(place, name, kind)]
+
+
+def main(step: str, file: str) -> None:
+    if step == "store":
+        run, saved = begin(), io.BytesIO()
+        torch.save(run, saved)
+        torch.save((tr.__version__, saved.getvalue(), go_on(run), interface()), file)
+        return
+    version, pickled, expected, names = torch.load(file, weights_only=False)
+    drawn, now = go_on(torch.load(io.BytesIO(pickled), weights_only=False)), interface()
+    faults = [f"{name} differs" for name in expected if not drawn[name].equal(expected[name])]
+    for name, arguments in names.items():
+        faults += [f"{name} has lost {lost}" for lost in breaks(arguments, now[name])]
+    if faults:
+        sys.exit("\n".join(faults))
+    print(f"{tr.__version__} resumes what {version} stored, and all {len(drawn)} draws agree.")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
