@@ -4,6 +4,7 @@ import copy
 import math
 import pickle
 import warnings
+from functools import partial
 
 import pytest
 import torch
@@ -172,3 +173,25 @@ def test_copies_of_a_module_share_its_generator():
     assert not torch.equal(twin[1](torch.ones(99)), model[1](torch.ones(99)))
     twin.eval()
     assert model[1].training
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("length", [32, 49, 64, 65, 128, 196, 3 * 2**16, 2**16 + 1])
+def test_a_coin_for_each_line(length, dtype):
+    """Lines that are dense in memory have a loop of their own, in place too."""
+    x = torch.randn(3, max(9000 // length, 2), length + 5, dtype=dtype)[..., :length]
+    for mask, key in ((x.shape[:2], KEY), ((1, x.shape[1]), KEY), (x.shape[:2], tr.split(KEY, 3))):
+        dropped = tr.bernoulli(0.5, (*mask, 1), dtype=torch.bool, key=key)
+        drop = partial(tr.dropout, mask_shape=(*mask, 1), key=key)
+        for path in tr.info()["cpu_paths"]:
+            with cpu_path(path):
+                for y in (drop(x), drop(x.clone(), inplace=True)):
+                    assert_same(y, torch.where(dropped, 0, x * 2))
+
+
+def test_a_line_whose_coin_ties():
+    lines = 2**18
+    ties = (tr.bernoulli(0.5 + 2**-17, lines, key=KEY) != tr.bernoulli(0.5, lines, key=KEY)).sum()
+    y = tr.drop_path(torch.ones(lines, 64), 0.5 + 2**-17, key=KEY)
+    assert ties > 0
+    assert_same(y[:, -1] == 0, tr.bernoulli(0.5 + 2**-17, lines, dtype=torch.bool, key=KEY))

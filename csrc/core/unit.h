@@ -97,6 +97,11 @@ TR_INLINE Lanes<T> draw_normal(Column& column, int j = 0) {
   return u.centre * inner_ratio<T>(product);
 }
 
+// Stands for a column whose coin the driver has flipped already.
+struct Flipped {
+  bool heads;
+};
+
 // True with probability exactly p: whether the number whose digits are the halfword and then the
 // rare words is less than p. The halfword settles it unless it ties with p's first 16 digits.
 template <class T>
@@ -110,6 +115,8 @@ struct Coin {
     threshold = convert<int32_t>(whole);
     remainder = scaled - whole;
   }
+
+  TR_INLINE Mask<float> flip(Flipped& coin) const { return Mask<float>(coin.heads); }
 
   template <class Column>
   TR_INLINE Mask<float> flip(Column& column) const {

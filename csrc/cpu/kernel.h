@@ -7,6 +7,7 @@
 #include "core/sampler.h"
 #include "cpu/filter_rows.h"
 #include "cpu/haste.h"
+#include "cpu/shared_coins.h"
 
 namespace torchrand::TR_TARGET {
 
@@ -32,18 +33,31 @@ struct Kernel {
   Argmax (*sift)(Buffers&, Planes&, int count, double lead);
   // Rows `begin` to `end`, for a sampler that filters.
   void (*filter)(const Work&, int64_t begin, int64_t end);
+  // For a sampler that can share its coins.
+  void (*lines)(Buffers&, Planes&, const Work&, const Tile&, int64_t length);
 
   template <class S>
   static constexpr Kernel of() {
     static_assert(sizeof(S) <= sizeof(Buffers::sampler));
-    Kernel kernel{invalid_lanes<S>, prepare_lanes<S>, nullptr, nullptr, nullptr};
+    Kernel kernel{invalid_lanes<S>, prepare_lanes<S>, nullptr, nullptr, nullptr, nullptr};
     if constexpr (S::kFilters) kernel.filter = filter_rows<S>;
     else kernel.run = run_lanes<S>;
     if constexpr (S::kTakesArgmax) kernel.sift = sift_lanes<S>;
+    if constexpr (kSharesCoins<S>) {
+      kernel.lines = [](Buffers& buffers, Planes& planes, const Work& work, const Tile& tile,
+                        int64_t length) {
+        draw_lines(prepared<S>(buffers), planes, work, tile, length);
+      };
+    }
     return kernel;
   }
 
  private:
+  template <class S>
+  TR_INLINE static const S& prepared(const Buffers& buffers) {
+    return *std::launder(reinterpret_cast<const S*>(buffers.sampler));
+  }
+
   template <class S>
   static uint64_t invalid_lanes(const Buffers& buffers, int begin, int end) {
     Mask<double> valid(true);
@@ -62,7 +76,7 @@ struct Kernel {
 
   template <class S>
   static Argmax sift_lanes(Buffers& buffers, Planes& planes, int count, double lead) {
-    const S& sampler = *std::launder(reinterpret_cast<const S*>(buffers.sampler));
+    const S& sampler = prepared<S>(buffers);
     const auto* const inputs = static_cast<const float*>(buffers.inputs[0]);
     auto sieve = sampler.sieve();
     sieve.raise(lead);
@@ -84,16 +98,13 @@ struct Kernel {
     using T = typename S::Value;
     T* const out = static_cast<T*>(buffers.out);
     const bool varying = buffers.varying;
-    const auto sampler = [&]() -> const S& {
-      return *std::launder(reinterpret_cast<const S*>(buffers.sampler));
-    };
     int rejected = 0, packs = (count + kLanes - 1) / kLanes;
     uint16_t spoilt[kTile / kLanes];
     bool hastened = false;
     static_assert(!S::kHasty || !(S::kRejects || Finishing<S>));
     if constexpr (S::kHasty && kLanes > 1) {
       if ((hastened = !varying && buffers.haste_pays)) {
-        packs = draw_in_haste(sampler(), planes, buffers.inputs, out, spoilt);
+        packs = draw_in_haste(prepared<S>(buffers), planes, buffers.inputs, out, spoilt);
         buffers.haste_pays = packs <= kTile / kLanes / 2;
       }
     }
@@ -102,7 +113,7 @@ struct Kernel {
       if (varying) prepare_lanes<S>(buffers, at);
       const Loaded<T, S::kInputs> inputs(buffers.inputs, at);
       Column column{planes, at};
-      const auto result = unfinished(sampler(), column, inputs.lanes);
+      const auto result = unfinished(prepared<S>(buffers), column, inputs.lanes);
       if constexpr (S::kRejects) {
         store(out + at, result.value);
         for (uint64_t lanes = lane_bits(!result.accepted); lanes; lanes &= lanes - 1) {
@@ -113,7 +124,8 @@ struct Kernel {
       }
     }
     if constexpr (Finishing<S>) {
-      for (int at = 0; at < count; at += kLanes) store(out + at, sampler().finish(load(out + at)));
+      for (int at = 0; at < count; at += kLanes)
+        store(out + at, prepared<S>(buffers).finish(load(out + at)));
     }
     while (rejected && buffers.rejected[rejected - 1] >= count) --rejected;
     return rejected;

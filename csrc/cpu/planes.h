@@ -79,7 +79,7 @@ class Planes {
  private:
   static constexpr int kHalfwords = kCommonWords, kRare = kHalfwords + 1, kSlots = kRare + 1;
   static constexpr int kSlack = 4 * kBatch + 64;
-  // With narrower registers, Philox and a kernel together have been slower than one after the
+  // With narrower registers, Philox and a kernel together are slower than one after the
   // other.
   static constexpr bool kInStep = sizeof(Group) == 64;
 
@@ -89,11 +89,7 @@ class Planes {
   }
 
   TR_INLINE Place place(int64_t row, int64_t column) const {
-    const auto at = [&](int operand) {
-      return tile_->at[operand] + row * tile_->rows.stride[operand] +
-             column * tile_->columns.stride[operand];
-    };
-    return place_at(work_, at(kKey), at(kPosition));
+    return place_at(work_, tile_->offset(kKey, row, column), tile_->offset(kPosition, row, column));
   }
 
   __attribute__((noinline)) void compute(int slot, int j) {

@@ -17,10 +17,11 @@ Worker worker_for(const Work& work) {
   return {work, Samplers::kSignatures[work.sampler], Samplers::kTable<Kernel>[work.sampler]};
 }
 
-// Calls visit(worker, tile) for every tile, on the pool's threads.
+// Calls visit(worker, tile) for every tile, on the pool's threads. An element costs `weight`.
 template <class Visit>
-void for_each_tile(const Work& work, ParallelFor parallel_for, Visit visit) {
-  const Tiling tiling(work);
+void for_each_tile(const Work& work, ParallelFor parallel_for, Visit visit, int64_t weight = 1) {
+  const int64_t grain = max(kGrain / weight, 1);
+  const Tiling tiling(work, min(grain, kTile));
   const auto task = [&](int64_t begin, int64_t end) {
     Worker worker = worker_for(work);
     tiling.for_each(begin, end, [&](const Tile& tile) { visit(worker, tile); });
@@ -28,7 +29,7 @@ void for_each_tile(const Work& work, ParallelFor parallel_for, Visit visit) {
   const Task call = [](int64_t begin, int64_t end, const void* context) {
     (*static_cast<decltype(&task)>(context))(begin, end);
   };
-  parallel_for(tiling.count(), tiling.tiles_of(kGrain), call, &task);
+  parallel_for(tiling.count(), tiling.tiles_of(grain), call, &task);
 }
 
 int64_t find_invalid(const Work& work, ParallelFor parallel_for) {
@@ -57,7 +58,14 @@ void filter(const Work& work, ParallelFor parallel_for) {
 }
 
 void draw(const Work& work, ParallelFor parallel_for) {
-  if (Samplers::kSignatures[work.sampler].filters) return filter(work, parallel_for);
+  const Signature& signature = Samplers::kSignatures[work.sampler];
+  if (signature.filters) return filter(work, parallel_for);
+  if (Samplers::kTable<Kernel>[work.sampler].lines && has_shared_coins(work, signature)) {
+    Work lines = work;
+    const int64_t length = make_lines(lines, 4 * kGrain);
+    const auto visit = [&](Worker& worker, const Tile& tile) { worker.draw_lines(tile, length); };
+    return for_each_tile(lines, parallel_for, visit, length / 4);
+  }
   for_each_tile(work, parallel_for, [](Worker& worker, const Tile& tile) { worker.draw(tile); });
 }
 

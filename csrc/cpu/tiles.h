@@ -13,6 +13,9 @@ struct Tile {
   int64_t at[kOperands];  // where the first element is, in each operand
 
   int size() const { return int(columns.size * rows.size); }
+  int64_t offset(int operand, int64_t row, int64_t column) const {
+    return at[operand] + row * rows.stride[operand] + column * columns.stride[operand];
+  }
   bool is_dense(int operand) const {
     return (columns.size == 1 || columns.stride[operand] == 1) &&
            (rows.size == 1 || rows.stride[operand] == columns.size);
@@ -21,7 +24,8 @@ struct Tile {
 
 class Tiling {
  public:
-  explicit Tiling(const Work& work) : axes_(work.axes) {
+  // A tile has at most `most` elements.
+  Tiling(const Work& work, int64_t most) : axes_(work.axes) {
     axis_[0] = work.axis[0];
     for (int i = 1; i < axes_; ++i) axis_[i] = work.axis[i], extent_[i] = 1;
     const bool across = !runs_along(axis_[0]) && !repeats_along(axis_[0]);
@@ -33,9 +37,9 @@ class Tiling {
     }
     axis_[1] = work.axis[rows], axis_[rows] = work.axis[1];
 
-    const int64_t widest = across && runs_along(axis_[1]) ? kTile / min(axis_[1].size, 32) : kTile;
+    const int64_t widest = across && runs_along(axis_[1]) ? most / min(axis_[1].size, 32) : most;
     extent_[0] = min(axis_[0].size, widest);
-    extent_[1] = min(axis_[1].size, kTile / extent_[0]);
+    extent_[1] = min(axis_[1].size, most / extent_[0]);
     for (int i = 0; i < axes_; ++i) {
       steps_[i] = (axis_[i].size + extent_[i] - 1) / extent_[i];
       count_ *= steps_[i];

@@ -34,9 +34,7 @@ class Worker {
       uint64_t invalid = kernel_.invalid(buffers_, at, at + 1);
       for (; invalid; invalid &= invalid - 1) {
         const int i = min(at + __builtin_ctzll(invalid), tile.size() - 1);
-        least =
-            min(least, tile.at[kPosition] + i / tile.columns.size * tile.rows.stride[kPosition] +
-                           i % tile.columns.size * tile.columns.stride[kPosition]);
+        least = min(least, tile.offset(kPosition, i / tile.columns.size, i % tile.columns.size));
       }
     }
     return least;
@@ -47,6 +45,13 @@ class Worker {
     if (signature_.packs) return pack(tile);
     compute(tile, usable_in_place(tile, kOut, signature_.value));
     if (buffers_.out == values_) write_tile(work_, tile, signature_.value, values_);
+  }
+
+  // Each of the tile's elements is a line of this length.
+  void draw_lines(const Tile& tile, int64_t length) {
+    prepare_once();
+    planes_.start(tile);
+    kernel_.lines(buffers_, planes_, work_, tile, length);
   }
 
  private:
@@ -86,11 +91,15 @@ class Worker {
     }
   }
 
+  void prepare_once() {
+    if (!prepared_) kernel_.prepare(buffers_, 0), prepared_ = true;
+  }
+
   void compute(const Tile& tile, void* out) {
     buffers_.out = out ? out : values_;
     for (int i = 0; i < signature_.inputs; ++i) read_input(tile, i, signature_.value);
     if (buffers_.varying) read_params(tile);
-    else if (!prepared_) kernel_.prepare(buffers_, 0), prepared_ = true;
+    else prepare_once();
     for (int i = kParam; buffers_.varying && i < kOperands; ++i) {
       if (work_.data[i] && tile.is_dense(i)) expect(tile, i, true);
     }
