@@ -11,23 +11,26 @@ RUN := $(BIN)/python
 NATIVE := $(wildcard csrc/*/* tests/native/* benchmarks/*.cpp)
 BUILD_TOOLS := $(patsubst %,tools/%.py,build_settings compiler_flags cuda_architectures cuda_build cuda_toolkit)
 
-.PHONY: demo test test-native test-oldest bench bench-models cliffs battery gallery package-check build gpu-check cuda-check lint format clean
+.PHONY: demo test test-slow test-oldest bench bench-models cliffs battery gallery package-check build gpu-check cuda-check lint format clean
 
 demo: build
 	$(RUN) examples/train.py
 
 # Idle OpenMP threads would otherwise spin on the core that the other worker needs.
-test: build
-	OMP_WAIT_POLICY=passive $(RUN) -m pytest -q -n 2 --dist loadgroup -m "not native" $(ARGS)
+test test-slow test-oldest: export OMP_WAIT_POLICY := passive
+PYTEST := -m pytest -q -n 2
 
-test-native: build
-	$(RUN) -m pytest -q -n 2 --dist loadgroup -m native tests/test_{kernels,cuda_on_host}.py $(ARGS)
+test: build
+	$(RUN) $(PYTEST) --dist loadgroup -m "not slow" $(ARGS)
+
+test-slow: build
+	$(RUN) $(PYTEST) --dist loadgroup -m slow $(ARGS)
 
 # The same binary serves every torch, so only the tests that lean on its internals run again.
 test-oldest: build $(OLDEST)/ready
-	OMP_WAIT_POLICY=passive $(OLDEST)/bin/python -m pytest -q -n 2 $(ARGS) \
+	$(OLDEST)/bin/python $(PYTEST) $(ARGS) \
 		tests/test_{as_stock,enable,enable_compiled,override,compile,private,generated_code}.py
-	TRITON_INTERPRET=1 OMP_NUM_THREADS=1 $(OLDEST)/bin/python -m pytest -q -n 2 $(ARGS) \
+	TRITON_INTERPRET=1 OMP_NUM_THREADS=1 $(OLDEST)/bin/python $(PYTEST) $(ARGS) \
 		tests/test_attention_fused.py
 
 bench: build

@@ -1,4 +1,4 @@
-"""Fine-tunes distilgpt2, with stock and patched steps taking turns. It needs `transformers`."""
+"""Fine-tunes distilgpt2, in steps that stock and `tr.enable` take in turn. It needs transformers."""
 
 from __future__ import annotations
 
@@ -49,26 +49,26 @@ def main() -> None:
     text = inspect.getsource(argparse)  # any long text will do
     corpus = torch.tensor(AutoTokenizer.from_pretrained(MODEL)(text, verbose=False).input_ids)
 
-    results: dict[str, list[tuple[float, float, int]]] = {"stock": [], "patched": []}
+    results: dict[str, list[tuple[float, float, int]]] = {"stock": [], "enabled": []}
     for i in range(options.steps):
         for kind, runs in results.items():
             tokens = torch.stack(
                 [tr.random_crop(corpus, options.length) for _ in range(options.batch)]
             )
-            handle = tr.patch(model) if kind == "patched" else None  # the one line
+            if kind == "enabled":
+                tr.enable()  # the one line
             runs.append(step(model, optimiser, tokens))
-            if handle:
-                handle.undo()
+            tr.disable()
             print(f"step {i} {kind:8} loss {runs[-1][0]:.3f} {runs[-1][1]:6.2f} s", flush=True)
 
     seconds = {kind: min(run[1] for run in runs) for kind, runs in results.items()}
     kept = {kind: runs[0][2] for kind, runs in results.items()}
     for kind in results:
         print(f"{kind:8} best step {seconds[kind]:.2f} s, {kept[kind] / 2**20:.0f} MiB kept")
-    if kept["patched"] >= kept["stock"]:
-        raise SystemExit("the patched step saved no memory")
-    speed, saving = seconds["stock"] / seconds["patched"], 1 - kept["patched"] / kept["stock"]
-    print(f"Patched: {speed:.2f} times the speed, and {saving:.0%} less memory")
+    if kept["enabled"] >= kept["stock"]:
+        raise SystemExit("the converted step saved no memory")
+    speed, saving = seconds["stock"] / seconds["enabled"], 1 - kept["enabled"] / kept["stock"]
+    print(f"With tr.enable(): {speed:.2f} times the speed, and {saving:.0%} less memory")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,10 @@
 
 import re
 
+import pytest
 from helpers import ROOT, python
+
+pytestmark = pytest.mark.slow
 
 FAULTS = """
 import os, sys

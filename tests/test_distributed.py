@@ -5,7 +5,7 @@ import socket
 import pytest
 from helpers import python
 
-pytestmark = pytest.mark.xdist_group("ranks")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ranks")]
 SCENARIOS = ["draws", "gradients", "refusals", "fsdp", "converted", "resume", "ddp", "compiled"]
 SCENARIOS += ["per_sample", "attention"]
 

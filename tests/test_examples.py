@@ -4,6 +4,7 @@ import pytest
 from helpers import python
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "says"),
     [

@@ -38,6 +38,7 @@ def test_no_stock_random_kernel_is_left(model):
     assert stock_draws(lambda: step(model.train())) == []
 
 
+@pytest.mark.slow
 def test_the_same_run_copied_checkpointed_or_compiled(model):
     tr.patch(model)
     expected = step(model)
@@ -142,6 +143,7 @@ def test_beams_with_too_few_candidates_are_left_to_stock():
         assert len(tiny_gpt2().eval().generate(TOKENS % 200, **settings)) == 2
 
 
+@pytest.mark.slow
 def test_the_fine_tuning_example():
     result = python("examples/fine_tune.py", "--steps", 2, "--length", 64, "--batch", 1)
     assert result.returncode == 0 and "less memory" in result.stdout, result.stdout + result.stderr

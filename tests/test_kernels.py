@@ -9,9 +9,10 @@ from native_build import SANITIZE, build, fuzz, fuzz_program, run_in_bochs, targ
 
 import torchrand as tr
 
-pytestmark = pytest.mark.native
+pytestmark = pytest.mark.slow
 BEST = tr.info()["cpu_paths"][0]
 ARM = "aarch64-linux-gnu-g++"
+without_avx512 = pytest.mark.skipif(BEST == "avx512", reason="this CPU runs AVX-512 itself")
 
 
 def needs(*programs):
@@ -55,6 +56,7 @@ def test_neon_gives_the_bits_of_this_cpu():
     assert_matches_this_cpu("neon", emulated, 40)
 
 
+@without_avx512
 @needs("bochs")
 @pytest.mark.xdist_group("compilers")
 def test_avx512_gives_the_bits_of_this_cpu(tmp_path):
@@ -63,6 +65,7 @@ def test_avx512_gives_the_bits_of_this_cpu(tmp_path):
     assert_matches_this_cpu("avx512", run_in_bochs(program, 20, tmp_path), 20)
 
 
+@without_avx512
 @pytest.mark.xdist_group("compilers")
 def test_the_geometry_of_avx512_on_any_cpu():
     """The address sanitizer cannot run in Bochs, so it gets a stand-in with the same lanes."""

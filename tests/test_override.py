@@ -373,6 +373,7 @@ def test_a_patched_model_pickles_copies_and_loads_its_old_weights():
     assert_alike(seeded_run(twin), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", [False, True], ids=["default", "generator"])
 def test_a_patched_model_compiles(own):
     model, g = (

@@ -117,11 +117,11 @@ struct BlockRun {
 
   // Writes whole batches, and calls after(blocks) with the count that each one has brought it to.
   TR_INLINE void compute(uint32_t* to, uint32_t word, Tag tag, auto after) const {
-    const auto [seed, first, size] = *this;
-    Group low = in_block_order(load_group(kCounting.block)) + first;
-    for (int i = 0; i < size; i += kBatch, low = low + kBatch) {
+    const BlockRun run = *this;  // which no store can alias
+    Group low = in_block_order(load_group(kCounting.block)) + run.first;
+    for (int i = 0; i < run.size; i += kBatch, low = low + kBatch) {
       compute_batch<kPairKeys>(to + 4 * i, word, tag, [&] TR_LAMBDA(int g) -> GroupAddress {
-        return {low + g * kGroup, first >> 32, seed, seed >> 32};
+        return {low + g * kGroup, run.first >> 32, run.seed, run.seed >> 32};
       });
       after(i + kBatch);
     }

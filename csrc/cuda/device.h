@@ -86,7 +86,7 @@ void launch(void (*kernel)(Args...), int64_t blocks, void* stream, const Same<Ar
 
 // A team is a block whose threads share memory. They all take the same steps, and differ, or write
 // to that memory, only inside `together`.
-constexpr int kTeam = 1024;
+constexpr int kTeam = 512;  // twice as many would have too few registers each
 #define TR_TEAM_KERNEL __global__ __launch_bounds__(kTeam)
 #define TR_SHARED __shared__
 
