@@ -1,4 +1,4 @@
-"""Fine-tunes distilgpt2, in steps that stock and `tr.enable` take in turn. It needs transformers."""
+"""Fine-tunes distilgpt2, with stock and `tr.enable` taking turns. It needs `transformers`."""
 
 from __future__ import annotations
 

@@ -38,9 +38,9 @@ struct GroupAddress {
   Group low, high, key0, key1;
 };
 
-// Computes one batch, whose group g is at where(g).
-template <bool PairKeys, class Where>
-TR_INLINE void compute_batch(uint32_t* to, uint32_t word, Tag tag, Where where) {
+// Computes one batch, whose group g is at where(g), and calls use(g, its blocks).
+template <bool PairKeys>
+TR_INLINE void compute_batch(uint32_t word, Tag tag, auto where, auto use) {
   Block<Group> x[kGroups];
   Group key0[kGroups], key1[kGroups];
   TR_UNROLL
@@ -50,8 +50,14 @@ TR_INLINE void compute_batch(uint32_t* to, uint32_t word, Tag tag, Where where) 
   }
   philox<PairKeys>(x, key0, key1);
   TR_UNROLL
-  for (int g = 0; g < kGroups; ++g)
-    store_blocks(to + 4 * kGroup * g, x[g].a, x[g].b, x[g].c, x[g].d);
+  for (int g = 0; g < kGroups; ++g) use(g, x[g]);
+}
+
+// The use that lays a batch out in order. Its addresses must have been in_block_order.
+TR_INLINE auto writing(uint32_t* to) {
+  return [to] TR_LAMBDA(int g, const Block<Group>& x) {
+    store_blocks(to + 4 * kGroup * g, x.a, x.b, x.c, x.d);
+  };
 }
 
 struct Counting {
@@ -91,18 +97,47 @@ class BlockList {
   TR_INLINE void compute(uint32_t* to, uint32_t word, Tag tag, auto after) const {
     const uint64_t first = seed_[0];
     for (int i = 0, size = size_; i < size; i += kBatch) {
-      compute_batch<(OneSeed && kPairKeys)>(
-          to + 4 * i, word, tag, [&] TR_LAMBDA(int g) -> GroupAddress {
-            const Group block = in_block_order(load_group(block_ + i + g * kGroup));
-            if constexpr (OneSeed) return {block, high_word(block), first, first >> 32};
-            const Group seed = in_block_order(load_group(seed_ + i + g * kGroup));
-            return {block, high_word(block), seed, high_word(seed)};
-          });
+      const auto where = [&] TR_LAMBDA(int g) {
+        const int at = i + g * kGroup;
+        return address<OneSeed>(in_block_order(load_group(block_ + at)),
+                                in_block_order(load_group(seed_ + at)), first);
+      };
+      compute_batch<(OneSeed && kPairKeys)>(word, tag, where, writing(to + 4 * i));
       after(i + kBatch);
     }
   }
 
+  // For a list that holds positions in place of blocks. It writes the word or halfword at each.
+  template <bool OneSeed, class W>
+  TR_OUTLINE void pick(W* to, uint32_t word, Tag tag) const {
+    constexpr int kBits = sizeof(W) == 2 ? 3 : 2;  // those of a position that choose in its block
+    const uint64_t first = seed_[0];
+    alignas(64) uint64_t picked[kTile + kBatch];
+    const int size = size_;
+    for (int i = 0; i < size; i += kBatch) {
+      const auto position = [&] TR_LAMBDA(int g) { return load_group(block_ + i + g * kGroup); };
+      const auto where = [&] TR_LAMBDA(int g) {
+        return address<OneSeed>(position(g) >> kBits, load_group(seed_ + i + g * kGroup), first);
+      };
+      const auto use = [&] TR_LAMBDA(int g, const Block<Group>& x) {
+        const auto by = [&] TR_LAMBDA(int bit, Group set, Group clear) {
+          return select(reinterpret<int64_t>(position(g) << (63 - bit)) < 0, set, clear);
+        };
+        const Group own = by(kBits - 1, by(kBits - 2, x.d, x.c), by(kBits - 2, x.b, x.a));
+        store(picked + i + g * kGroup, sizeof(W) == 2 ? by(0, own >> 16, own) : own);
+      };
+      compute_batch<(OneSeed && kPairKeys)>(word, tag, where, use);
+    }
+    for (int i = 0; i < size; ++i) to[i] = W(picked[i]);
+  }
+
  private:
+  template <bool OneSeed>
+  TR_INLINE static GroupAddress address(Group block, Group seed, uint64_t first) {
+    if constexpr (OneSeed) return {block, high_word(block), first, first >> 32};
+    else return {block, high_word(block), seed, high_word(seed)};
+  }
+
   alignas(64) uint64_t seed_[kTile + kBatch], block_[kTile + kBatch];
   int size_;
 };
@@ -120,9 +155,10 @@ struct BlockRun {
     const BlockRun run = *this;  // which no store can alias
     Group low = in_block_order(load_group(kCounting.block)) + run.first;
     for (int i = 0; i < run.size; i += kBatch, low = low + kBatch) {
-      compute_batch<kPairKeys>(to + 4 * i, word, tag, [&] TR_LAMBDA(int g) -> GroupAddress {
+      const auto where = [&] TR_LAMBDA(int g) -> GroupAddress {
         return {low + g * kGroup, run.first >> 32, run.seed, run.seed >> 32};
-      });
+      };
+      compute_batch<kPairKeys>(word, tag, where, writing(to + 4 * i));
       after(i + kBatch);
     }
   }

@@ -108,7 +108,7 @@ class Planes {
     const int columns = repeats_along(across) ? 1 : width, rows = repeats_along(down) ? 1 : height;
 
     if (chosen_) {
-      pick_runs(plane, blocks_from<W>(1, [&](auto add) { walk_chosen(add); }), begin_, count_);
+      pick(plane, [&](auto add) { walk_chosen(add); });
     } else if (rows == 1 && runs_along(across)) {
       plane = run<W>(buffer, place(0, 0), columns);
     } else if (has_whole_blocks<W>()) {
@@ -121,10 +121,9 @@ class Planes {
       const W* blocks = blocks_from<W>(rows, [&](auto add) { walk(0, across, columns, add); });
       transpose_runs(plane, width, blocks, begin_, columns, rows);
     } else {
-      const W* blocks = blocks_from<W>(1, [&](auto add) {
+      pick(plane, [&](auto add) {
         for (int row = 0; row < rows; ++row) walk(row, across, columns, add);
       });
-      pick_runs(plane, blocks, begin_, rows * columns);
       for (int row = rows - 1; columns < width && row > 0; --row) plane[row * width] = plane[row];
     }
 
@@ -157,6 +156,7 @@ class Planes {
                       row * tile_->rows.stride[kKey];
     const int64_t gap = work_.key_gap, step = axis.stride[kKey];
     const uint64_t position = at.position - key[gap];
+#pragma GCC unroll 4
     for (int i = 0; i < count; ++i) visit(Place{key[i * step], key[i * step + gap] + position});
   }
 
@@ -176,7 +176,7 @@ class Planes {
     int size = 0, runs = 0;
     places([&] TR_LAMBDA(Place from) {
       const int skipped = int(from.position % kPerBlock<W>);
-      const int blocks = length == 1 ? 1 : (skipped + length + kPerBlock<W> - 1) / kPerBlock<W>;
+      const int blocks = (skipped + length + kPerBlock<W> - 1) / kPerBlock<W>;
       begin_[runs++] = uint16_t(size * kPerBlock<W> + skipped);
       list_.put(size, from.seed, from.position / kPerBlock<W>, blocks, UINT64_MAX / kPerBlock<W>);
       size += blocks;
@@ -215,13 +215,28 @@ class Planes {
   template <class W>
   TR_INLINE const W* blocks_from(int length, auto places) {
     if (listed_ != sizeof(W)) list<W>(length, places);
-    if (tile_->rows.stride[kKey] || tile_->columns.stride[kKey]) {
+    if (has_several_keys()) {
       compute_list<false>(blocks_, kTag<W>);
     } else {
       compute_list<true>(blocks_, kTag<W>);
     }
     return reinterpret_cast<const W*>(blocks_);
   }
+
+  // Computes the one W at each place that `places` visits.
+  template <class W>
+  TR_INLINE void pick(W* plane, auto places) {
+    if (listed_ != sizeof(W)) {
+      int size = 0;
+      places([&] TR_LAMBDA(Place at) { list_.put(size++, at.seed, at.position); });
+      list_.close(size);
+      listed_ = sizeof(W);
+    }
+    if (has_several_keys()) list_.pick<false>(plane, word_, kTag<W>);
+    else list_.pick<true>(plane, word_, kTag<W>);
+  }
+
+  bool has_several_keys() const { return tile_->rows.stride[kKey] || tile_->columns.stride[kKey]; }
 
   // One run of consecutive positions.
   template <class W>

@@ -5,12 +5,6 @@
 
 namespace torchrand::TR_TARGET {
 
-// Each run is one element.
-template <class W>
-TR_INLINE void pick_runs(W* __restrict to, const W* from, const uint16_t* begin, int count) {
-  for (int r = 0; r < count; ++r) to[r] = from[begin[r]];
-}
-
 // Each run is a row. Up to 32 bytes past the last are read and written.
 template <class W>
 TR_INLINE void copy_runs(W* to, const W* from, const uint16_t* begin, int count, int length) {
