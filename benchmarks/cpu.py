@@ -56,7 +56,7 @@ def report(row: Row, n: int, others: dict[str, peers.Ways]) -> float:
         jobs |= {(peer, i): (1, job) for i, job in enumerate(ways.get(row.name, []))}
     best: dict[str, float] = {}
     for (name, _), time in best_times(
-        {key: partial(on_threads, *job) for key, job in jobs.items()}
+        {key: partial(on_threads, *job) for key, job in jobs.items()}, rounds=21
     ).items():
         best[name] = min(time, best.get(name, time))
 

@@ -16,7 +16,7 @@ def report(rows: Iterable[Row], only: Sequence[str] = ()) -> None:
     print(f"| {'call':52} | ms | ratio | target |\n|" + " --- |" * 4)
     for row in rows:
         if any(word in row.name for word in only or [""]):
-            times = best_times({"stock": row.stock, "ours": row.ours})
+            times = best_times({"stock": row.stock, "ours": row.ours}, rounds=21)
             ratio = times["stock"] / times["ours"]
             verdict = f"{row.target:.3g}" + ", missed" * (ratio < row.target) if row.target else ""
             cells = f"{times['ours'] * 1e3:6.2f} | {ratio:5.2f} | {verdict}"
