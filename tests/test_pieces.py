@@ -59,8 +59,7 @@ def test_values_gradients_and_the_next_draw_are_as_if_whole(call, dtype, source,
     assert "Pieces" in y.grad_fn.name() and y.is_contiguous()
     assert_same(y, whole[0])
     assert_same(following, whole[2])
-    slack = {"rtol": 0.05, "atol": 0.05} if dtype is torch.bfloat16 else {}
-    torch.testing.assert_close(gradients, whole[1], **slack)
+    torch.testing.assert_close(gradients, whole[1])
 
 
 def test_second_and_batched_derivatives(cut):
@@ -90,6 +89,38 @@ def test_backward_twice_and_under_a_checkpoint(function, cut):
     y = torch.utils.checkpoint.checkpoint(partial(function, key=KEY), x, use_reentrant=False)
     assert_same(torch.autograd.grad(y, x, v)[0], first)
     assert_same(x, before)
+
+
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("function", [tr.gumbel_softmax, tr.dirichlet])
+def test_backward_under_rounding_hooks_inference_mode_and_vmap(function, source, cut):
+    (x,), v = operands([SHAPE], torch.float32), torch.randn(2, *SHAPE)
+
+    def drawn():
+        torch.manual_seed(1)
+        return function(x, **SOURCES[source]())
+
+    expected = torch.autograd.grad(drawn(), x, v[0])[0]
+    cut()
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda t: (t.dtype, t.float()), lambda packed: packed[1].to(packed[0])
+    ):
+        rounded = drawn()
+    torch.testing.assert_close(torch.autograd.grad(rounded, x, v[0])[0], expected)
+    y = drawn()
+    mapped = torch.func.vmap(lambda w: torch.autograd.grad(y, x, w, retain_graph=True)[0])(v)
+    torch.testing.assert_close(mapped[0], expected)
+    with torch.inference_mode():
+        torch.testing.assert_close(torch.autograd.grad(y, x, v[0])[0], expected)
+
+
+@pytest.mark.parametrize("function", [tr.gumbel_softmax, tr.dirichlet])
+def test_a_subclass_stays(function, cut):
+    class Tagged(torch.Tensor):
+        pass
+
+    cut()
+    assert type(function(torch.ones(SHAPE).as_subclass(Tagged))) is Tagged
 
 
 def test_a_hook_sees_one_gradient(cut):

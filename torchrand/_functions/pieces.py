@@ -15,7 +15,10 @@ import torch
 from torch import Tensor
 
 from .._arguments.memory import is_concrete, is_recorded
+from .._arguments.tensors import PLAIN_TYPES
 from .._arguments.window import Window
+from .._operators.launch import key_tensor
+from .._operators.saved import keep, restore
 from .._sources.samples import samples_of
 from .._sources.source import take_key
 from .._torch import compiler, private
@@ -35,13 +38,13 @@ def suits_pieces(
     generator: Any,
     key: Any,
 ) -> bool:
-    """Whether the draw is large and eager. A tracer or a transform must see it whole."""
+    """Whether the draw is large and eager. A tracer, transform or subclass must see it whole."""
     return (
         not torch.compiler.is_compiling()
         and not (compiler.is_tracing() or torch.jit.is_tracing())
         and math.prod(shape) > max(_LEAST_ELEMENTS.get(device.type, math.inf), shape[classes])
         and not (private.transforming() or private.in_forward_mode())
-        and all(map(is_concrete, inputs))
+        and all(type(x) in PLAIN_TYPES and is_concrete(x) for x in inputs)
         and samples_of(generator, key) is None
     )
 
@@ -96,28 +99,29 @@ class _InPieces(torch.autograd.Function):
             pieces = [cut.piece_of(x, rows) for x in inputs]
             cut.piece_of(out, rows).copy_(cut.drawn(rows, key, pieces))
         if any(ctx.needs_input_grad):
-            ctx.cut = cut
-            ctx.save_for_backward(key.clone(), *inputs)
+            ctx.cut, ctx.key = cut, keep(key.clone())
+            ctx.save_for_backward(*inputs)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        cut, (key, *inputs) = ctx.cut, ctx.saved_tensors
+        cut, key, inputs = ctx.cut, key_tensor(restore(ctx.key, grad)), ctx.saved_tensors
         needed = [i for i, needs in enumerate(ctx.needs_input_grad[3:]) if needs]
         again = torch.is_grad_enabled()
         # An input is a private copy. Once no one will read it again, its gradient takes its place.
         may_overwrite = not (again or private.keeps_graph() or private.is_special(grad))
         found: dict[int, Tensor] = {}
         for rows in cut.ranges():
-            with torch.enable_grad():
+            with torch.inference_mode(False), torch.enable_grad():
+                # The gradient of an input that every piece shares is summed in float64.
                 pieces = [cut.piece_of(x, rows) for x in inputs]
-                pieces = [x if again else x.detach().requires_grad_() for x in pieces]
+                pieces = [x.double() if x is inputs[i] else x for i, x in enumerate(pieces)]
                 drawn = cut.drawn(rows, key, pieces)
             wanted = [pieces[i] for i in needed]
             parts = torch.autograd.grad(drawn, wanted, cut.piece_of(grad, rows), create_graph=again)
             for i, part in zip(needed, parts, strict=True):
-                if part.shape == inputs[i].shape:  # every piece has it
-                    found[i] = found.get(i, 0) + part.double()
+                if part.shape == inputs[i].shape:
+                    found[i] = found.get(i, 0) + part
                     continue
                 if i not in found:
                     x = inputs[i]
