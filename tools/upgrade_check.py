@@ -55,6 +55,7 @@ def go_on(run: dict[str, Any]) -> dict[str, Tensor]:
         drawn[name] = getattr(tr, name)(*operands, generator=resumed)
     for name in ("rand", "randn", "bits"):
         drawn[name] = getattr(tr, name)(SHAPE, generator=run["generator"])
+    drawn["bernoulli"] = tr.bernoulli(p=0.3, size=SHAPE, key=keys)
     return drawn
 
 
@@ -78,7 +79,8 @@ def breaks(old: list[tuple[str, Any]], new: list[tuple[str, Any]]) -> list[str]:
     def holds(place: int, name: str, kind: Any) -> bool:
         if kind in (kinds.KEYWORD_ONLY, kinds.VAR_KEYWORD):
             return name in names or takes_any
-        return new[place : place + 1] == [(name, kind)]
+        has_place = [own for _, own in new[place : place + 1]] == [kind]
+        return has_place and (names[place] == name or (name, kinds.KEYWORD_ONLY) in new)
 
     return [name for place, (name, kind) in enumerate(old) if not holds(place, name, kind)]
 
