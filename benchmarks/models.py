@@ -1,4 +1,4 @@
-"""Whole programs under stock, `enable` and `patch`, on one thread: `make bench-models`.
+"""Whole programs under stock and each way to convert them, on one thread: `make bench-models`.
 
 The models are built from configurations, so nothing is downloaded. Words on the command line pick
 the programs whose names contain them. torchvision joins in if it is installed.
@@ -23,6 +23,7 @@ import torchrand as tr
 
 Program = tuple[Any, Job]  # the model to patch, if there is one, and what to time
 VOCABULARY = 1000
+WAYS = "drop_in", "enable", "patch"
 
 
 def _llama() -> Any:
@@ -85,25 +86,34 @@ def with_torchvision(hue: float) -> Program:
     return augmentation(T.Compose(steps))
 
 
+def idle_dropout(layer: torch.nn.Dropout) -> Program:
+    """A thousand calls that draw nothing."""
+    x = torch.ones(4, 128, 128, requires_grad=True)
+    return layer, lambda: [layer(x) for _ in range(1000)]
+
+
 SMALL_GPT2 = partial(_gpt2, n_embd=128, n_layer=4, n_head=4, vocab_size=VOCABULARY)
+# Each with its target under `drop_in`.
 PROGRAMS: dict[str, tuple[float, Callable[[], Program]]] = {
     "Llama of width 128: a training step": (0.97, partial(training_step, _llama)),
-    "its generate, with sampling": (0.97, generation),
+    "its generate, with sampling": (0.95, generation),
     "crops, flips and jitter of 32 x 32 images": (0.85, partial(augmentation, augment)),
+    "1,000 dropouts in eval": (0.65, partial(idle_dropout, torch.nn.Dropout(0.1).eval())),
+    "1,000 dropouts with p=0": (0.65, partial(idle_dropout, torch.nn.Dropout(0.0))),
     "GPT-2 of width 128: a training step": (1.25, partial(training_step, SMALL_GPT2)),
     "making a GPT-2 of 103M parameters": (3, lambda: (None, partial(_gpt2, n_layer=9))),
 }
 if importlib.util.find_spec("torchvision"):
-    PROGRAMS["the images, through torchvision"] = 0.85, partial(with_torchvision, 0)
-    PROGRAMS["the images, through torchvision, with hue"] = 0.85, partial(with_torchvision, 0.1)
+    PROGRAMS["the images, through torchvision"] = 0.88, partial(with_torchvision, 0)
+    PROGRAMS["the images, through torchvision, with hue"] = 0.88, partial(with_torchvision, 0.1)
 
 
 @contextlib.contextmanager
 def converted(way: str, model: Any) -> Iterator[None]:
     """A program with no model to patch runs under `override` instead."""
     with contextlib.ExitStack() as stack:
-        if way == "enable":
-            tr.enable()
+        if way in ("drop_in", "enable"):
+            tr.enable(drop_in=way == "drop_in")
             stack.callback(tr.disable)
         elif way == "patch" and model is None:
             stack.enter_context(tr.override())
@@ -116,17 +126,18 @@ def main() -> None:
     torch.set_num_threads(1)
     transformers.logging.set_verbosity_error()
     print("Stock's time over ours, on one thread\n")
-    print(f"| {'program':42} | stock, ms | enable | target | patch |\n|" + " --- |" * 5)
+    print(f"| {'program':42} | stock, ms | drop_in | target | enable | patch |\n|" + " --- |" * 6)
     for name, (target, make) in PROGRAMS.items():
         if any(word in name for word in sys.argv[1:] or [""]):
-            (model, job), best = make(), dict.fromkeys(["stock", "enable", "patch"], math.inf)
+            (model, job), best = make(), dict.fromkeys(["stock", *WAYS], math.inf)
             for turn in range(20):
                 for way in best if turn < 2 or best["stock"] < 1 else ():
                     with converted(way, model):
                         best[way] = min(best[way], best_times({way: job}, rounds=0)[way])
-            enable, patch = (best["stock"] / best[way] for way in ("enable", "patch"))
-            verdict = f"{target:g}" + ", missed" * (enable < target)
-            cells = f"{best['stock'] * 1e3:7.1f} | {enable:.2f} | {verdict} | {patch:.2f}"
+            drop_in, enable, patch = (best["stock"] / best[way] for way in WAYS)
+            verdict = f"{target:g}" + ", missed" * (drop_in < target)
+            ratios = f"{drop_in:.2f} | {verdict} | {enable:.2f} | {patch:.2f}"
+            cells = f"{best['stock'] * 1e3:7.1f} | {ratios}"
             print(f"| {name:42} | {cells} |", flush=True)
 
 

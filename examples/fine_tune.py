@@ -1,4 +1,4 @@
-"""Fine-tunes distilgpt2, with stock and `tr.enable` taking turns. It needs `transformers`."""
+"""Fine-tunes distilgpt2, with stock and torchrand taking turns. It needs `transformers`."""
 
 from __future__ import annotations
 
@@ -43,6 +43,7 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=1)
     options = parser.parse_args()
 
+    print(f"torchrand's kernels on this CPU: {tr.info()['cpu_path']}")
     torch.manual_seed(0)
     model: Any = AutoModelForCausalLM.from_pretrained(MODEL)
     optimiser = torch.optim.AdamW(model.train().parameters(), lr=5e-5, fused=True)
@@ -56,19 +57,23 @@ def main() -> None:
                 [tr.random_crop(corpus, options.length) for _ in range(options.batch)]
             )
             if kind == "enabled":
-                tr.enable()  # the one line
-            runs.append(step(model, optimiser, tokens))
+                tr.enable(drop_in=True)  # the one line
+            with tr.record() as draws:  # which only watches
+                runs.append(step(model, optimiser, tokens))
             tr.disable()
             print(f"step {i} {kind:8} loss {runs[-1][0]:.3f} {runs[-1][1]:6.2f} s", flush=True)
 
+    print(f"\nThe draws of the last step:\n{draws}\n")
     seconds = {kind: min(run[1] for run in runs) for kind, runs in results.items()}
     kept = {kind: runs[0][2] for kind, runs in results.items()}
     for kind in results:
         print(f"{kind:8} best step {seconds[kind]:.2f} s, {kept[kind] / 2**20:.0f} MiB kept")
+    if not (draws and all(draw.served for draw in draws)):
+        raise SystemExit("the converted step left draws to stock")
     if kept["enabled"] >= kept["stock"]:
         raise SystemExit("the converted step saved no memory")
     speed, saving = seconds["stock"] / seconds["enabled"], 1 - kept["enabled"] / kept["stock"]
-    print(f"With tr.enable(): {speed:.2f} times the speed, and {saving:.0%} less memory")
+    print(f"With torchrand: {speed:.2f} times the speed, and {saving:.0%} less memory")
 
 
 if __name__ == "__main__":

@@ -124,7 +124,7 @@ def layers(x, **given):
 
 def test_the_default_keys_are_copied_once_and_no_mask_is_kept():
     forward, _ = assert_as_eager(layers, "default", (999,), (999,))
-    assert calls("_draw_key", forward) == 4 and calls("_keys_on", forward) == 1
+    assert calls("_draw_key", forward) == calls("_keys_on", forward) == 1
     x = torch.ones(2**16, requires_grad=True)
     assert saved_bytes(lambda: torch.compile(lambda x: tr.dropout(x + 1) + 1)(x)) == 16
 

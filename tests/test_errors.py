@@ -105,13 +105,14 @@ def test_bad_sources_and_windows(draw):
 @each(FILLS)
 def test_bad_fills(draw):
     first, *rest = draw.params[0]
+    lacking = torch.float8_e5m2 if draw.name in ("uniform", "normal") else torch.complex64
     for error, match, call in [
         (ValueError, "size .*-1", lambda: draw((2, -1))),
         (TypeError, "size", lambda: draw((2.0,))),
         (TypeError, "size", lambda: draw("2")),
         (TypeError, "size", lambda: draw(torch.ones(2))),
         (ValueError, "size", lambda: draw(torch.ones(1, 2, dtype=torch.int64))),
-        (TypeError, "dtype", lambda: draw((2,), torch.complex64)),
+        (TypeError, "dtype", lambda: draw((2,), lacking)),
         (TypeError, "dtype", lambda: draw((2,), 0)),
         (ValueError, "device", lambda: draw((2,), device="xpu")),
         (ValueError, "device", lambda: draw((2,), device="nowhere")),

@@ -18,9 +18,11 @@ import torchrand as tr
 # Each imports only from itself and from those before it, as docs/architecture.md says.
 LAYERS = [
     "_version",
+    "_settings",
     "_torch",
     "_kernels",
     "_arguments",
+    "_record",
     "_operators",
     "_sources",
     "_elementwise",

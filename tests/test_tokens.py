@@ -160,7 +160,7 @@ def test_a_bad_row(function, row):
 @pytest.mark.parametrize(
     ("name", "value", "error"),
     [
-        ("top_k", -1, ValueError),
+        ("top_k", -2, ValueError),
         ("top_k", 1.5, TypeError),
         ("top_k", torch.tensor([1, -2]), ValueError),
         ("top_k", torch.tensor([1.0, 2.0]), TypeError),

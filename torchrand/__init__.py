@@ -55,10 +55,12 @@ from ._functions.structured_dropout import (
 from ._functions.token_sampler import TokenSampler
 from ._kernels.info import info
 from ._moved import keep_old_modules
+from ._record.record import record
 from ._serving.enable import disable, enable, is_enabled
 from ._serving.override import override
 from ._serving.patch import patch
 from ._serving.per_sample import per_sample
+from ._serving.stock import stock
 from ._sources.checkpoint import checkpoint
 from ._sources.generator import Generator
 from ._sources.keys import fold_in, key, split
@@ -136,11 +138,13 @@ __all__ = [
     "randn_like",
     "random_crop",
     "randperm",
+    "record",
     "scaled_dot_product_attention",
     "shuffle",
     "split",
     "stochastic_add_",
     "stochastic_round",
+    "stock",
     "trunc_normal",
     "trunc_normal_",
     "uniform",

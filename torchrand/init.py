@@ -20,6 +20,7 @@ from ._elementwise.distribution import Distribution
 from ._elementwise.dtensor import refuse_blocks
 from ._functions.continuous import NORMAL, TRUNC_NORMAL, UNIFORM
 from ._functions.permutations import randperm
+from ._record.listening import listed, unlisted
 from ._sources.keys import split
 from ._sources.source import Source, take_key
 
@@ -294,8 +295,9 @@ def _whole_key(name: str, tensor: Tensor, generator: Any, key: Any, window: obje
     return take_key(f"init.{name}", generator, key, (), tensor.shape, tensor.device)
 
 
-def _write(name: str, tensor: Tensor, whole: Tensor) -> Tensor:
+def _write(name: str, tensor: Tensor, key: Tensor, whole: Tensor) -> Tensor:
     """Every rank has computed the whole, and keeps its block of a DTensor."""
+    listed(f"init.{name}", tensor, key, whole.shape)
     with torch.no_grad():
         if not dtensor.is_dtensor(tensor):
             return tensor.copy_(whole)
@@ -340,7 +342,7 @@ def orthogonal_(
     matrix = NORMAL.call(None, key, (rows, columns), (0.0, 1.0), dtype, tensor.device)
     q, r = torch.linalg.qr(matrix.T if rows < columns else matrix)
     q = torch.where(r.diagonal() < 0, -q, q) * gain  # the signs make it uniform (Mezzadri, 2007)
-    return _write("orthogonal_", tensor, (q.T if rows < columns else q).reshape(shape))
+    return _write("orthogonal_", tensor, key, (q.T if rows < columns else q).reshape(shape))
 
 
 @documented
@@ -374,5 +376,6 @@ def sparse_(
     std = NON_NEGATIVE.check("init.sparse_", "std", std, tensor.dtype)
     key = _whole_key("sparse_", tensor, generator, key, window)
     values = NORMAL.call(None, key, (rows, columns), (0.0, std), tensor.dtype, tensor.device)
-    ranks = randperm(rows, device=tensor.device, key=split(key, columns))
-    return _write("sparse_", tensor, values.masked_fill_(zeros > ranks.T, 0))
+    with unlisted():
+        ranks = randperm(rows, device=tensor.device, key=split(key, columns))
+    return _write("sparse_", tensor, key, values.masked_fill_(zeros > ranks.T, 0))

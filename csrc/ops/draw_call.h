@@ -87,11 +87,7 @@ class DrawCall {
   bool read_keys(PyObject* object, bool may_be_integers) {
     Keys& keys = call_.keys;
     key_ = object;
-    if (may_be_integers && PyTuple_CheckExact(object)) {
-      return PyTuple_Size(object) == 2 &&
-             read_number(PyTuple_GetItem(object, 0), DType::kInt64, keys.single.seed) &&
-             read_number(PyTuple_GetItem(object, 1), DType::kInt64, keys.single.offset);
-    }
+    if (may_be_integers && PyTuple_CheckExact(object)) return read_key(object, keys.single);
     return read_tensor(object, set_of(DType::kInt64) | set_of(DType::kUInt64), keys.view) &&
            !keys.view.sizes.empty() && keys.view.sizes.back() == 2;
   }
@@ -265,7 +261,7 @@ class DrawCall {
 
   bool take_key(int64_t positions) {
     if (!key_taker_) {
-      const std::optional<Key> key = capturing_ ? std::nullopt : torch_.default_key();
+      const std::optional<Key> key = capturing_ ? std::nullopt : torch_.default_key(call_.out.device);
       if (key) call_.keys.single = *key;
       return key.has_value();
     }

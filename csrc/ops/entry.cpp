@@ -1,6 +1,8 @@
 // The Python module torchrand._kernels._entry, through which every call reaches the kernels.
 // torchrand/_kernels/_entry.pyi describes its functions.
 #include "ops/draw_call.h"
+// Python's header and the target come first.
+#include "distributions/child_key.h"
 
 namespace torchrand::python {
 namespace {
@@ -61,6 +63,17 @@ PyObject* advance(Arguments arguments) {
   return tuple_of(taken).release();
 }
 
+PyObject* fold_in(Arguments arguments) {
+  require(arguments.size() == 2, "fold_in takes a seed and an integer");
+  const auto seed = int64_t(PyLong_AsUnsignedLongLongMask(arguments[0]));
+  const auto data = int64_t(PyLong_AsUnsignedLongLongMask(arguments[1]));
+  if (PyErr_Occurred()) throw Error{};
+  const auto half = [&](int which) {
+    return portable::ChildKey({}, seed, 0, data, 2 * portable::kTagFoldIn + which).half;
+  };
+  return tuple_of(Key{uint64_t(half(0)), uint64_t(half(1))}).release();
+}
+
 PyObject* find_invalid(Arguments arguments) {
   require(arguments.size() == 3 && PyTuple_Check(arguments[2]), "find_invalid takes 3 arguments");
   const Sampler sampler = unpack_sampler(arguments[0]);
@@ -94,6 +107,12 @@ PyObject* can_read(Arguments arguments) {
 
 PyObject* is_watched(Arguments) { return PyBool_FromLong(torch->is_watched()); }
 
+PyObject* set_recording(Arguments arguments) {
+  require(arguments.size() == 1, "set_recording takes a bool");
+  Torch::is_recording = arguments[0] == Py_True;
+  Py_RETURN_NONE;
+}
+
 PyObject* use_torch(Arguments arguments) {
   require(arguments.size() == 1, "use_torch takes a namespace");
   torch.emplace(arguments[0]);
@@ -104,6 +123,12 @@ PyObject* use_torch(Arguments arguments) {
 PyObject* use_key_kernel(Arguments arguments) {
   require(arguments.size() == 1, "use_key_kernel takes a function or None");
   torch->use_key_kernel(arguments[0]);
+  Py_RETURN_NONE;
+}
+
+PyObject* use_gpu_keys(Arguments arguments) {
+  require(arguments.size() == 1, "use_gpu_keys takes a function or None");
+  torch->use_gpu_keys(arguments[0]);
   Py_RETURN_NONE;
 }
 
@@ -150,12 +175,15 @@ PyMethodDef method(const char* name) {
 
 PyMethodDef methods[] = {method<draw>("draw"),
                          method<advance>("advance"),
+                         method<fold_in>("fold_in"),
                          method<can_read>("can_read"),
                          method<is_watched>("is_watched"),
+                         method<set_recording>("set_recording"),
                          method<find_invalid>("find_invalid"),
                          method<sampler>("sampler"),
                          method<use_torch>("use_torch"),
                          method<use_key_kernel>("use_key_kernel"),
+                         method<use_gpu_keys>("use_gpu_keys"),
                          method<use_gpu>("use_gpu"),
                          method<cpu_paths>("cpu_paths"),
                          method<use_cpu_path>("use_cpu_path"),

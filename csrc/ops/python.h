@@ -73,6 +73,13 @@ inline bool read_number(PyObject* object, DType type, uint64_t& bits) {
   return bits = portable::reinterpret<uint64_t>(PyFloat_AsDouble(object)), true;
 }
 
+// A key as two integers, which is how tuple_of gives it.
+inline bool read_key(PyObject* object, Key& key) {
+  return PyTuple_CheckExact(object) && PyTuple_Size(object) == 2 &&
+         read_number(PyTuple_GetItem(object, 0), DType::kInt64, key.seed) &&
+         read_number(PyTuple_GetItem(object, 1), DType::kInt64, key.offset);
+}
+
 template <class... Arguments>
 Object call(PyObject* function, const Arguments&... arguments) {
   return Object(

@@ -27,8 +27,12 @@ class Torch {
     }
   }
 
-  // Whether a tracer, mode, transform or profiler would miss a draw that skipped its operator.
+  // Whether this thread has a torchrand.record open.
+  static inline thread_local bool is_recording = false;
+
+  // Whether a tracer, mode, transform, profiler or record would miss a draw that skipped Python.
   bool is_watched() const {
+    if (is_recording) return true;
     for (Py_ssize_t i = 0, count = PyTuple_Size(watchers_); i < count; ++i) {
       if (PyObject_IsTrue(Object(PyObject_CallNoArgs(PyTuple_GetItem(watchers_, i))))) return true;
     }
@@ -111,10 +115,15 @@ class Torch {
 
   // Under torchrand.enable, aten::random_ leads to Python and not to torch's generator. Default
   // keys then come from `kernel`, which is torch's own. None restores the usual way.
-  void use_key_kernel(PyObject* kernel) {
-    Py_XDECREF(std::exchange(key_kernel_, kernel == Py_None ? nullptr : Py_NewRef(kernel)));
-  }
-  std::optional<Key> default_key() const {
+  void use_key_kernel(PyObject* kernel) { hold(key_kernel_, kernel); }
+  // For a draw on a GPU, `function` is asked first. It gives the key, or None for the CPU's.
+  void use_gpu_keys(PyObject* function) { hold(gpu_keys_, function); }
+
+  std::optional<Key> default_key(int device) const {
+    if (device != kCpu && gpu_keys_) {
+      const Object found = call(Object(Py_NewRef(gpu_keys_)), integer(device));
+      if (Key key; read_key(found, key)) return key;
+    }
     if (!key_kernel_) return cpu::default_key();
     const Object kernel(Py_NewRef(key_kernel_));  // other threads may run during the call
     const int64_t size[] = {2}, stride[] = {1};
@@ -197,6 +206,10 @@ class Torch {
     return Object(PyUnicode_InternFromString(name)).release();
   }
 
+  static void hold(PyObject*& held, PyObject* object) {
+    Py_XDECREF(std::exchange(held, object == Py_None ? nullptr : Py_NewRef(object)));
+  }
+
   static Object ask(PyObject* object, PyObject* method) {
     return Object(PyObject_CallMethodObjArgs(object, method, nullptr));
   }
@@ -244,7 +257,7 @@ class Torch {
   PyObject* const untyped_storage_ = interned("untyped_storage");
   PyObject* const nbytes_ = interned("nbytes");
   PyObject* dtypes_[kDTypes];
-  PyObject* key_kernel_ = nullptr;
+  PyObject *key_kernel_ = nullptr, *gpu_keys_ = nullptr;
 };
 
 }  // namespace torchrand::python

@@ -25,7 +25,7 @@ _SHARED = {
     "token_settings": """\
 temperature: What the logits are divided by. 0 gives the argmax. Like the next three, it is a
     number, or a tensor with one for each row.
-top_k: Keeps the classes with this many highest logits. 0 keeps all.
+top_k: Keeps the classes with this many highest logits. 0 and -1 keep all.
 top_p: Keeps the fewest highest of those whose share of their mass reaches this. 1 keeps all.
 min_p: Keeps those with at least this share of the highest probability. 0 keeps all.""",
     "out": _OUT,

@@ -17,16 +17,23 @@ INTEGER = (
 )
 FLOAT8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz)
 REAL = (*FLOATING, *INTEGER, torch.bool)
+# Each, with the dtype of its parts.
+COMPLEX = {
+    torch.complex64: torch.float32,
+    torch.complex128: torch.float64,
+    torch.complex32: torch.float16,
+}
 _PYTHON_TYPES: dict[object, torch.dtype] = {
     float: torch.float64,
     int: torch.int64,
     bool: torch.bool,
+    complex: torch.complex128,
 }
 
 
 def as_dtype(function: str, name: str, dtype: Any, allowed: Sequence[torch.dtype]) -> torch.dtype:
-    """One of the `allowed` dtypes. As in torch, Python's float, int and bool name dtypes too."""
-    if dtype is float or dtype is int or dtype is bool:
+    """One of the `allowed` dtypes. As in torch, Python's own types name dtypes too."""
+    if dtype is float or dtype is int or dtype is bool or dtype is complex:
         dtype = _PYTHON_TYPES[dtype]
     if dtype not in allowed:
         names = ", ".join([str(each).removeprefix("torch.") for each in allowed])

@@ -61,6 +61,8 @@ def objection_to_write(out: Tensor, recorded: bool) -> str | None:
     """Why torch would not let a concrete tensor be changed in place, if it would not."""
     if out.is_inference() and not torch.is_inference_mode_enabled():
         return "an inference tensor cannot be changed outside inference mode"
+    if private.is_zero_tensor(out):
+        return "a zero tensor, such as a tangent of zeros, has no memory to change: clone it first"
     if recorded and is_parameter(out):
         return "a leaf tensor that requires grad, or a view of one, cannot be changed in place"
     if recorded and private.is_protected_view(out):

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .dtypes import FLOATING, as_dtype
+from .dtypes import COMPLEX, FLOATING, as_dtype
 from .errors import bad_type
 from .numbers import check_flag
 
@@ -30,5 +30,5 @@ def read_options(
         if options.get(name) is not None:
             check_flag(function, name, options[name])
     if options.get("requires_grad"):
-        as_dtype(function, "a dtype that requires grad", dtype, FLOATING)
+        as_dtype(function, "a dtype that requires grad", dtype, (*FLOATING, *COMPLEX))
     return bool(options.get("requires_grad")), bool(options.get("pin_memory"))

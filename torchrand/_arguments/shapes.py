@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
+from .._torch.compiler import is_known
 from .dtypes import INTEGER, as_dtype
 from .errors import bad_value
 from .numbers import as_count, as_integer
@@ -36,6 +37,11 @@ def as_shape(function: str, name: str, size: object) -> Shape:
     return shape
 
 
+def is_empty(shape: Sequence[int]) -> bool:
+    """Whether it has a size of 0. One that depends on a tensor's values is taken not to be."""
+    return any([is_known(size == 0) for size in shape])
+
+
 def as_dim(function: str, dim: object, rank: int) -> int:
     index = dim if type(dim) is int else as_integer(function, "dim", dim)
     if not -rank <= index < rank:
@@ -43,10 +49,15 @@ def as_dim(function: str, dim: object, rank: int) -> int:
     return index % rank
 
 
+def _conflicts(own: int, size: int) -> bool:
+    """Whether `own` cannot broadcast to `size`. If that is not known yet, the operator will ask."""
+    return is_known(own != size) and is_known(own != 1)
+
+
 def check_broadcasts(function: str, name: str, own: Sequence[int], shape: Sequence[int]) -> None:
     """That `own` broadcasts to `shape` without enlarging it."""
     extra = len(shape) - len(own)
-    if extra < 0 or any([n != shape[extra + i] and n != 1 for i, n in enumerate(own)]):
+    if extra < 0 or any([_conflicts(n, shape[extra + i]) for i, n in enumerate(own)]):
         raise bad_value(function, name, f"broadcast to {tuple(shape)}", f"shape {tuple(own)}")
 
 
@@ -55,9 +66,9 @@ def broadcast(function: str, shapes: Mapping[str, Sequence[int]]) -> Shape:
     result = [1] * max([0] + [len(shape) for shape in shapes.values()])
     for shape in shapes.values():
         for back in range(1, len(shape) + 1):
-            if result[-back] == 1:
+            if is_known(result[-back] == 1):
                 result[-back] = shape[-back]
-            elif shape[-back] != 1 and shape[-back] != result[-back]:
+            elif _conflicts(shape[-back], result[-back]):
                 found = [tuple(each) for each in shapes.values()]
                 raise bad_value(function, " and ".join(shapes), "broadcast together", found)
     return tuple(result)

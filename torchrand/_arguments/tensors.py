@@ -12,6 +12,7 @@ from torch.compiler import is_dynamo_compiling
 from .._kernels import cuda
 from .._kernels.native import entry
 from .._torch import private
+from .._torch.compiler import is_known
 from .dtypes import as_dtype
 from .errors import Unavailable, bad_type, bad_value
 from .memory import check_storage
@@ -66,7 +67,7 @@ def check_tensor(
 def check_rows(function: str, name: str, tensor: Any, dtypes: Sequence[torch.dtype]) -> Tensor:
     """Checks that a tensor has a last dimension, with something in it."""
     check_tensor(function, name, tensor, dtypes)
-    if tensor.dim() == 0 or tensor.shape[-1] == 0:
+    if tensor.dim() == 0 or is_known(tensor.shape[-1] == 0):
         raise bad_value(
             function, name, "have a last dimension that is not empty", tuple(tensor.shape)
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from .._torch.compiler import is_known
 from .errors import bad_type, bad_value
 from .shapes import Shape, as_index, as_shape, check_broadcasts
 
@@ -57,6 +58,5 @@ def mask_rows(
         return shape
     check_broadcasts(function, "mask_shape", mask, whole or shape)
     extra = len(shape) - len(mask)
-    return [
-        1 if size == 1 and shape[extra + i] else shape[extra + i] for i, size in enumerate(mask)
-    ]
+    pairs = zip(mask, shape[extra:], strict=True)
+    return [1 if is_known(own == 1) and not is_known(size == 0) else size for own, size in pairs]

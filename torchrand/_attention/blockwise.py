@@ -1,7 +1,7 @@
-"""Attention on any device, a block of queries at a time, with torch's matrix products.
+"""Attention on any device, a block of the weights at a time, with torch's matrix products.
 
-A block holds whole rows of the weights, so backward finds them again with a plain softmax, and
-needs nothing from forward.
+A block holds whole rows, so backward finds them again with a plain softmax, and needs nothing from
+forward. Only very long rows are cut, and then a pass over the pieces first finds their sums.
 """
 
 from __future__ import annotations
@@ -13,11 +13,13 @@ from torch import Tensor
 
 from .._functions.dropout import DROPOUT
 from .._operators.launch import launch
+from .operands import factors_of
 from .problem import Index, Problem, additive, part_of
 
 _CPU_SCORES = 2**18  # for each thread at a time, which its cache can hold
 _GPU_SCORES = 2**25  # at a time, which is enough work to hide the launches
 _LEAST_ROWS = 128  # of a matrix product, below which it is slow
+_MOST_KEYS = 2**14  # in a block, whose least rows then take 8 MiB as float32
 
 
 class _Blocks:
@@ -25,8 +27,9 @@ class _Blocks:
 
     def __init__(self, problem: Problem, buffers: int) -> None:
         self.problem, self.dtype = problem, problem.precision
-        q, heads, keys = problem.q, problem.heads_in_group, problem.k.shape[-2]
+        q, heads = problem.q, problem.heads_in_group
         scores = _CPU_SCORES if q.is_cpu else _GPU_SCORES
+        keys = self.keys = min(problem.k.shape[-2], max(scores // _LEAST_ROWS, _MOST_KEYS))
         rows = max(scores // keys, _LEAST_ROWS)
         if problem.is_causal:  # a block sees as far as its last row does
             rows = min(rows, max(q.shape[-2] // 8, _LEAST_ROWS))
@@ -38,43 +41,96 @@ class _Blocks:
         if problem.is_causal:
             self.future = self.memory.new_full((self.rows, self.rows), -torch.inf).triu_(1)
         self.constants = DROPOUT.constants(problem.p)
+        self.by_q, self.by_k = factors_of(problem.scale)
+        self.loaded: tuple[Index, Tensor, Tensor] | None = None
 
-    def of(self, slab: Index) -> Iterator[Index]:
-        """A slab's blocks, of which the first sees the most keys."""
-        length, keys = self.problem.q.shape[-2], self.problem.k.shape[-2]
+    def bands(self, slab: Index, groups: Index) -> Iterator[_Band]:
+        """A slab's bands, of which the first sees the most keys."""
+        length = self.problem.q.shape[-2]
         for first in reversed(range(0, length, self.rows)):
-            last = min(first + self.rows, length)
-            seen = min(last, keys) if self.problem.is_causal else keys
-            yield *slab, slice(first, last), slice(0, seen)
+            yield _Band(self, (*slab, slice(first, min(first + self.rows, length))), groups)
 
-    def matrices(self, x: Tensor, groups: int = -1) -> Tensor:
+    def matrices(self, x: Tensor, groups: int = -1, factor: float | None = None) -> Tensor:
         """A matrix for each group, in which the rows of its heads follow each other."""
-        rows = x.shape[-2] if groups == -1 else -1
-        return x.to(self.dtype).reshape(groups, rows, x.shape[-1])
+        rows, x = x.shape[-2] if groups == -1 else -1, x.to(self.dtype)
+        x = x if factor is None else torch.mul(x, factor, out=x.new_empty(x.shape))
+        return x.reshape(groups, rows, x.shape[-1])
+
+    def keys_and_values(self, groups: Index, seen: slice) -> tuple[Tensor, Tensor]:
+        """The scaled keys and the values, as matrices. The next band mostly needs the same."""
+        piece = *groups, slice(seen.start, seen.start + self.keys)
+        if self.loaded is None or self.loaded[0] != piece:
+            k, v = self.problem.k[piece], self.problem.v[piece]
+            self.loaded = piece, self.matrices(k, factor=self.by_k), self.matrices(v)
+        _, k, v = self.loaded
+        count = seen.stop - seen.start
+        return (k, v) if count == k.shape[1] else (k[:, :count], v[:, :count])
 
     def buffer(self, number: int, block: Index) -> Tensor:
         shape = torch.Size([own.stop - own.start for own in block])
         return self.memory[number, : shape.numel()].view(shape)
 
-    def weights(self, block: Index, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The weights before and after dropout, as matrices, and which rows see no key.
 
-        Those rows' weights are finite but mean nothing.
-        """
-        problem, scores, weights = self.problem, self.buffer(0, block), self.buffer(1, block)
-        shape, unseeing = (len(q), q.shape[1], k.shape[1]), None
-        scores.view(shape).baddbmm_(q, k.mT, beta=0, alpha=problem.scale)
-        if problem.is_causal:
-            diagonal = scores[..., block[-2].start :]
-            diagonal += self.future[: diagonal.shape[-2], : diagonal.shape[-1]]
+class _Band:
+    """Some rows of the weights, with a block for each piece of the keys that they see."""
+
+    def __init__(self, blocks: _Blocks, rows: Index, groups: Index) -> None:
+        self.blocks, self.rows, self.groups, problem = blocks, rows, groups, blocks.problem
+        self.count = torch.Size([own.stop - own.start for own in groups]).numel()
+        self.q = blocks.matrices(problem.q[rows], self.count, blocks.by_q)
+        keys = problem.k.shape[-2]
+        seen = min(rows[-1].stop, keys) if problem.is_causal else keys
+        self.pieces = [slice(at, min(at + blocks.keys, seen)) for at in range(0, seen, blocks.keys)]
+        self.norm = self._find_norm() if len(self.pieces) > 1 else None
+
+    def _scores(self, seen: slice, k: Tensor) -> Tensor:
+        blocks, problem, block = self.blocks, self.blocks.problem, (*self.rows, seen)
+        scores = blocks.buffer(0, block)
+        torch.bmm(self.q, k.mT, out=scores.view(self.count, -1, k.shape[1]))
+        ahead = self.rows[-1].start - seen.start  # the column of the first row's own key
+        if problem.is_causal and ahead < k.shape[1]:
+            diagonal = scores[..., max(ahead, 0) :]
+            future = blocks.future[: diagonal.shape[-2], max(-ahead, 0) :]
+            diagonal += future[:, : diagonal.shape[-1]]
         if problem.mask is not None:
-            scores += additive(part_of(problem.mask, block), self.dtype)
-            unseeing = scores.view(shape).amax(-1, keepdim=True).isneginf()
-            scores.view(shape)[..., :1].masked_fill_(unseeing, 0)
+            scores += additive(part_of(problem.mask, block), blocks.dtype)
+        return scores
+
+    def _find_norm(self) -> tuple[Tensor, Tensor]:
+        """Each row's highest score, and its sum of exponentials below that."""
+        tops, sums, least = [], [], torch.finfo(self.blocks.dtype).min
+        for seen in self.pieces:
+            scores = self._scores(seen, self.blocks.keys_and_values(self.groups, seen)[0])
+            tops.append(scores.amax(-1, keepdim=True).clamp_(min=least))
+            sums.append(scores.sub_(tops[-1]).exp_().sum(-1, keepdim=True))
+        each = torch.stack(tops)
+        top = each.amax(0)
+        # Only a row that sees no key has a sum below 1, and its weights are then all 0.
+        return top, (torch.stack(sums) * (each - top).exp()).sum(0).clamp_(min=1)
+
+    def _softmax(self, scores: Tensor, weights: Tensor) -> None:
+        if self.norm is not None:
+            torch.sub(scores, self.norm[0], out=weights).exp_().div_(self.norm[1])
+            return
         torch.softmax(scores, -1, out=weights)
-        key, whole, start = problem.source_of(block)
-        launch(DROPOUT.sampler, scores, key, (weights, *self.constants), None, whole, start)
-        return weights.view(shape), scores.view(shape), unseeing
+        # A row that sees no key has come out as NaN. A GPU is not asked, since it would be awaited.
+        if not scores.is_cpu or weights[..., 0].sum().isnan():
+            weights.masked_fill_(scores.amax(-1, keepdim=True).isneginf(), 0)
+
+    def __iter__(self) -> Iterator[tuple[slice, Tensor, Tensor, Tensor, Tensor]]:
+        """Each piece, with its keys, its values, and its weights before and after dropout.
+
+        All are matrices. The next piece overwrites the weights.
+        """
+        blocks = self.blocks
+        for seen in self.pieces:
+            block, (k, v) = (*self.rows, seen), blocks.keys_and_values(self.groups, seen)
+            scores, weights = self._scores(seen, k), blocks.buffer(1, block)
+            self._softmax(scores, weights)
+            key, whole, start = blocks.problem.source_of(block)
+            launch(DROPOUT.sampler, scores, key, (weights, *blocks.constants), None, whole, start)
+            shape = self.count, -1, k.shape[1]
+            yield seen, k, v, weights.view(shape), scores.view(shape)
 
 
 def _product(target: Tensor, a: Tensor, b: Tensor, alpha: float = 1, adds: bool = False) -> None:
@@ -90,40 +146,42 @@ def _product(target: Tensor, a: Tensor, b: Tensor, alpha: float = 1, adds: bool 
 def forward(problem: Problem, out: Tensor) -> None:
     blocks = _Blocks(problem, 2)
     for slab, groups in problem.slabs(blocks.groups):
-        k, v = blocks.matrices(problem.k[groups]), blocks.matrices(problem.v[groups])
-        for block in blocks.of(slab):
-            rows, seen = block[:-1], block[-1]
-            q, result = blocks.matrices(problem.q[rows], len(k)), out[rows]
-            _, kept, unseeing = blocks.weights(block, q, k[:, seen])
-            _product(result, kept, v[:, seen])
-            if unseeing is not None:
-                result.masked_fill_(unseeing.view(*result.shape[:-1], 1), 0)
+        for band in blocks.bands(slab, groups):
+            result = out[band.rows]
+            total = result if band.norm is None else result.to(blocks.dtype)
+            for seen, _, v, _, kept in band:
+                _product(total, kept, v, adds=seen.start > 0)
+            if total is not result:
+                result.copy_(total)
 
 
 def backward(
     problem: Problem, grad: Tensor, dq: Tensor, dk: Tensor, dv: Tensor, dmask: Tensor | None
 ) -> None:
     """Writes the first three gradients, and adds to the mask's."""
-    blocks, scale = _Blocks(problem, 3), problem.scale
+    blocks = _Blocks(problem, 3)
     for slab, groups in problem.slabs(blocks.groups):
-        k, v = blocks.matrices(problem.k[groups]), blocks.matrices(problem.v[groups])
         k_sum, v_sum = (x[groups].to(blocks.dtype) for x in (dk, dv))
-        for i, block in enumerate(blocks.of(slab)):
-            rows, seen = block[:-1], block[-1]
-            if i == 0 and seen.stop < k.shape[1]:
-                k_sum[..., seen.stop :, :] = v_sum[..., seen.stop :, :] = 0
-            q, g = blocks.matrices(problem.q[rows], len(k)), blocks.matrices(grad[rows], len(k))
-            weights, kept, unseeing = blocks.weights(block, q, k[:, seen])
-            g = g if unseeing is None else g.masked_fill(unseeing, 0)
-            _product(v_sum[..., seen, :], kept.mT, g, adds=i > 0)
-
-            by_scores = blocks.buffer(2, block)
-            ds = torch.bmm(g, v[:, seen].mT, out=by_scores.view(kept.shape)).mul_(kept)
-            ds.addcmul_(weights, ds.sum(-1, keepdim=True), value=-1)
-            _product(dq[rows], ds, k[:, seen], scale)
-            _product(k_sum[..., seen, :], ds.mT, q, scale, i > 0)
-            if dmask is not None:
-                part = part_of(dmask, block)
-                part += by_scores.sum_to_size(part.shape)
+        for i, band in enumerate(blocks.bands(slab, groups)):
+            if i == 0 and (end := band.pieces[-1].stop) < dk.shape[-2]:
+                k_sum[..., end:, :] = v_sum[..., end:, :] = 0
+            g, result = blocks.matrices(grad[band.rows], band.count), dq[band.rows]
+            q_sum, row_sum = result, None
+            if band.norm is not None:  # each piece needs the sum of `ds` over the whole row
+                q_sum = result.to(blocks.dtype)
+                row_sum = (sum(kept @ v for _, _, v, _, kept in band) * g).sum(-1, keepdim=True)
+            for seen, k, v, weights, kept in band:
+                _product(v_sum[..., seen, :], kept.mT, g, adds=i > 0)
+                by_scores = blocks.buffer(2, (*band.rows, seen))
+                ds = torch.bmm(g, v.mT, out=by_scores.view(kept.shape)).mul_(kept)
+                total = ds.sum(-1, keepdim=True) if row_sum is None else row_sum
+                ds.addcmul_(weights, total, value=-1)
+                _product(q_sum, ds, k, blocks.by_q, seen.start > 0)
+                _product(k_sum[..., seen, :], ds.mT, band.q, blocks.by_k, i > 0)
+                if dmask is not None:
+                    part = part_of(dmask, (*band.rows, seen))
+                    part += by_scores.sum_to_size(part.shape)
+            if q_sum is not result:
+                result.copy_(q_sum)
         if dk.dtype is not blocks.dtype:
             dk[groups], dv[groups] = k_sum, v_sum

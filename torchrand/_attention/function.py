@@ -12,21 +12,26 @@ from torch import Tensor
 
 from .._arguments.docstrings import documented
 from .._arguments.numbers import as_number
+from .._arguments.shapes import is_empty
 from .._arguments.window import Window, check_inside, unpack_window
 from .._elementwise.dtensor import is_dtensor
 from .._functions.dropout import dropout
 from .._operators.library import WINDOW, define_composite
-from .._sources.samples import Samples, refusal, samples_of
+from .._record.listening import listed, unlisted
+from .._sources.samples import Placed, Samples, refusal, samples_of
 from .._sources.source import Source, check_source, take_key
 from .._torch import compiler, private
+from .copies import private_copies
 from .operands import (
     FUNCTION,
     WideValues,
     autocast_dtype,
     causal_as_given,
     check,
+    check_scale,
     expanded,
     scale_of,
+    with_overflows,
     with_rank,
 )
 from .operators import attend, in_steps
@@ -89,8 +94,8 @@ def scaled_dot_product_attention(
     attn_mask, is_causal = causal_as_given(attn_mask, is_causal, q)
     shape = check(q, k, v, attn_mask, p, is_causal, enable_gqa)
     check_inside(FUNCTION, shape, whole, start)
-    numbers = p, bool(is_causal), scale if scale is None else as_number(FUNCTION, "scale", scale)
-    if 0 in shape or v.numel() == 0:
+    numbers = p, bool(is_causal), check_scale(scale, q)
+    if is_empty(shape) or is_empty(v.shape):
         take_key(FUNCTION, generator, key, shape, whole or shape, q.device, is_used=False)
         return stock()
 
@@ -100,20 +105,25 @@ def scaled_dot_product_attention(
     result = autocast_dtype(q)
     given = torch.promote_types(torch.promote_types(q.dtype, k.dtype), v.dtype)
     q, k, v = [x.to(result if compiler.is_gpu(q.device) else given) for x in (q, k, v)]
+    attn_mask = attn_mask if attn_mask is None else with_overflows(attn_mask)
     if enable_gqa and k.shape[-3] != v.shape[-3]:
         k, v = [x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (k, v)]
     if is_dtensor(q):
         drop = functools.partial(dropout, p=p, generator=generator, key=key, window=window)
         return unfused(q, k, v, attn_mask, numbers[1], scale_of(q, numbers[2]), drop).to(result)
 
+    q, k, v, attn_mask = private_copies(q, k, v, attn_mask)
     wide, samples = WideValues(v, shape), samples_of(generator, key)
     operands = _aligned(q, k, wide.joined(v), attn_mask, shape)
-    if samples is not None:
-        out = _of_samples(samples, window, shape, operands, numbers)
-    else:
+    if samples is None:
         key = take_key(FUNCTION, generator, key, shape, whole or shape, q.device)
-        out = _attend(operands, numbers, key, whole or shape, start or [0] * len(shape))
-    return wide.parted(out).to(result)
+        place = whole or shape, start or [0] * len(shape)
+        out = _attend(operands, numbers, key, *place)
+    else:
+        key, placed, views = _of_samples(samples, window, shape, operands)
+        shape, place = placed.shape, placed.window
+        out = placed.restore(_attend(views, numbers, key, *place))
+    return listed(FUNCTION, wide.parted(out).to(result), key, shape, None, *place)
 
 
 def _aligned(q: Tensor, k: Tensor, v: Tensor, mask: Any, shape: Sequence[int]) -> list[Any]:
@@ -129,11 +139,14 @@ def _attend(operands: list[Any], numbers: Any, key: Tensor, whole: Any, start: A
         with_heads = [x if x is None else x[None] for x in operands]
         return _attend(with_heads, numbers, key[None], (1, *whole), (0, *start))[0]
     args: Any = *operands, key, *numbers, whole, start
-    return in_steps(Problem(*args)) if private.in_forward_mode() else attend(*args)[0]
+    with unlisted():
+        return in_steps(Problem(*args)) if private.in_forward_mode() else attend(*args)[0]
 
 
-def _of_samples(samples: Samples, window: Any, shape: Any, operands: Any, numbers: Any) -> Tensor:
-    """The batch axis is the first, whatever it is in the rest of the model."""
+def _of_samples(
+    samples: Samples, window: Any, shape: Any, operands: Any
+) -> tuple[Tensor, Placed, list[Any]]:
+    """The keys, and the operands by sample. The batch axis is the first, whatever the model's."""
     if len(shape) == 2:
         raise refusal(FUNCTION, f"its weights of shape {shape} have no batch axis")
     q, k, v, mask = operands
@@ -141,8 +154,7 @@ def _of_samples(samples: Samples, window: Any, shape: Any, operands: Any, number
     if k.shape[0] not in (1, shape[0]):  # the heads are the batch axis, and are grouped
         k, v = [x.repeat_interleave(shape[0] // x.shape[0], 0) for x in (k, v)]
     k, v = [x.expand(shape[0], *x.shape[1:]) for x in (k, v)]
-    views = [placed.view(x) for x in (q, k, v, mask)]
-    return placed.restore(_attend(views, numbers, key, *placed.window))
+    return key, placed, [placed.view(x) for x in (q, k, v, mask)]
 
 
 def _operator(

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from .._arguments.dtypes import FLOATING
 from .._arguments.errors import bad_value
-from .._arguments.numbers import PROBABILITY, check_flag
+from .._arguments.numbers import PROBABILITY, as_number, check_flag
 from .._arguments.shapes import Shape, broadcast, check_broadcasts
 from .._arguments.tensors import check_on, check_tensor
+from .._torch.compiler import is_known
 
 FUNCTION = "scaled_dot_product_attention"
 
@@ -29,6 +30,14 @@ def autocast_dtype(tensor: Tensor) -> torch.dtype:
     if is_cast and device != "meta" and torch.is_autocast_enabled(device):
         return torch.get_autocast_dtype(device)
     return tensor.dtype
+
+
+def with_overflows(mask: Tensor) -> Tensor:
+    """The mask, but infinite where autocast's rounding would make it so for stock's kernel."""
+    if autocast_dtype(mask) is mask.dtype:
+        return mask
+    rounded = mask.detach().to(autocast_dtype(mask))
+    return torch.where(rounded.isinf(), rounded, mask)
 
 
 def check(q: Any, k: Any, v: Any, mask: Any, p: Any, is_causal: Any, gqa: Any) -> Shape:
@@ -78,6 +87,17 @@ def _check_mask(mask: Tensor, q: Tensor, shape: Shape, is_causal: bool) -> None:
     check_broadcasts(FUNCTION, "attn_mask", mask.shape, shape)
 
 
+def check_scale(scale: Any, q: Tensor) -> float | None:
+    """A finite scale must be finite in the precision of the scores too."""
+    if scale is None:
+        return None
+    number, limit = as_number(FUNCTION, "scale", scale), torch.finfo(torch.float32).max
+    is_narrow = q.dtype is not torch.float64 and not torch.compiler.is_dynamo_compiling()
+    if is_narrow and limit < abs(number) < math.inf:
+        raise BadArgument(*bad_value(FUNCTION, "scale", "be in float32's range", scale).args)
+    return number
+
+
 def causal_as_given(mask: Any, is_causal: bool, q: Any) -> tuple[Any, bool]:
     """attn_mask and is_causal, without a bias of torch.nn.attention.bias."""
     if type(mask).__name__ != "CausalBias" or is_causal:
@@ -92,12 +112,22 @@ def scale_of(q: Tensor, scale: float | None) -> float:
     return 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else scale
 
 
+def factors_of(scale: float) -> tuple[float, float]:
+    """For the queries and the keys. Scaling their product could overflow where stock's does not."""
+    root = math.sqrt(abs(scale))
+    return -root if scale < 0 else root, root
+
+
 def with_rank(x: Tensor, rank: int) -> Tensor:
     return x if x.dim() == rank else x[(None,) * (rank - x.dim())]
 
 
 def expanded(x: Tensor, batch: Sequence[int]) -> Tensor:
     return x if x.shape[:-2] == tuple(batch) else x.expand(*batch, *x.shape[-2:])
+
+
+def _is_wider(own: int, size: int) -> bool:
+    return is_known(size == 1) and is_known(own != 1)
 
 
 class WideValues:
@@ -107,7 +137,7 @@ class WideValues:
         self.rank = max(v.dim(), len(shape))
         self.missing, self.sizes = self.rank - len(shape), with_rank(v, self.rank).shape
         batch = [*[1] * self.missing, *shape[:-2]]
-        self.dims = [i for i, size in enumerate(batch) if size == 1 and self.sizes[i] != 1]
+        self.dims = [i for i, size in enumerate(batch) if _is_wider(self.sizes[i], size)]
         self.ends = list(range(self.rank - len(self.dims), self.rank))
 
     def joined(self, v: Tensor) -> Tensor:

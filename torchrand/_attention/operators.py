@@ -14,8 +14,10 @@ from .._operators.derivatives import savable
 from .._operators.launch import key_tensor
 from .._operators.library import define_opaque, library
 from .._operators.saved import keep, restore
+from .._record.listening import list_operator
 from .._torch import compiler, graphs, private
 from . import blockwise, fused
+from .operands import FUNCTION
 from .problem import Problem
 from .unfused import unfused, without_autocast
 
@@ -44,12 +46,16 @@ def _allocate(*args: Any) -> tuple[Tensor, Tensor]:
 
 def _forward(*args: Any) -> tuple[Tensor, Tensor]:
     problem, (out, statistics) = Problem(*args), _allocate(*args)
+    if out.numel() == 0 or problem.k.numel() == 0:  # which vmap and the compiler cannot foresee
+        return out.zero_(), statistics.zero_()
     if fused.runs(problem):
         fused.forward(problem, out, statistics)
     else:
         with without_autocast(out):
             blockwise.forward(problem, out)
         statistics.zero_()
+    size = *out.shape[:-1], problem.k.shape[-2]
+    list_operator(FUNCTION, out, problem.key, size, None, problem.whole, problem.start)
     return out, statistics
 
 
@@ -66,6 +72,8 @@ def _allocate_gradients(*args: Any) -> tuple[Tensor, ...]:
 def _backward(*args: Any) -> tuple[Tensor, ...]:
     problem, (grad, out, statistics, wants_mask) = Problem(*args[:_ARGUMENTS]), args[_ARGUMENTS:]
     dq, dk, dv, dmask = _allocate_gradients(*args)
+    if grad.numel() == 0 or problem.k.numel() == 0:
+        return dq.zero_(), dk.zero_(), dv.zero_(), dmask.zero_()
     if out is not None and not wants_mask and fused.runs(problem):
         fused.backward(problem, grad, out, statistics, dq, dk, dv)
         return dq, dk, dv, dmask

@@ -1,1 +1,1 @@
-"""What inductor is given in place of our operators on a GPU, so that they fuse and are captured."""
+"""What inductor is given in place of our operators, so that they merge, fuse and are captured."""

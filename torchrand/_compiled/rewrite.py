@@ -1,4 +1,4 @@
-"""Rewrites each forward and backward graph that draws on a GPU, just before inductor lowers it.
+"""Rewrites each forward and backward graph that draws, just before inductor lowers it.
 
 By then it is settled what backward keeps and what it recomputes, so nothing here can change that.
 """
@@ -16,10 +16,12 @@ from torch.fx import Graph, Node
 from .._operators.library import ops
 from .._sources.tracing import in_order
 from .._torch import compiler, graphs
+from .keys import draw_keys_together
 from .masks import EXPANSIONS
 
 
 def rewrite(graph: Graph) -> None:
+    draw_keys_together(graph)
     _copy_keys_once(graph)
     for node in [node for node in graph.nodes if _is_ours_on_gpu(node)]:
         first = node.args[0]

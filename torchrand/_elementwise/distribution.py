@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .._arguments.dtypes import FLOAT8, REAL, as_dtype
+from .._arguments.dtypes import COMPLEX, FLOAT8, REAL, as_dtype
 from .._arguments.errors import bad_value
 from .._arguments.memory import (
     check_allocates,
@@ -24,7 +24,7 @@ from .._arguments.memory import (
     is_recorded,
 )
 from .._arguments.options import read_options
-from .._arguments.shapes import Shape, as_shape, broadcast, check_broadcasts
+from .._arguments.shapes import Shape, as_shape, broadcast, check_broadcasts, is_empty
 from .._arguments.tensors import (
     PLAIN_TYPES,
     as_device,
@@ -35,10 +35,12 @@ from .._arguments.tensors import (
 )
 from .._arguments.window import check_inside, unpack_window
 from .._kernels.native import LIKE, NO_RECORD, RECORD, entry
+from .._record.listening import listed
 from .._sources.samples import refuse_samples, samples_of
 from .._sources.source import SourceKeywords, take_key
 from .._torch import private
 from . import dtensor
+from .complex_fill import OfParts, draw_complex
 from .fill_operators import FillOperators, device_of
 from .jagged import as_jagged, first_jagged, is_jagged, values_of, write_jagged
 
@@ -49,7 +51,16 @@ def _is_unrecorded(target: Any) -> bool:
 
 
 class Distribution(FillOperators):
-    """An elementwise distribution. `function` is the name that errors carry, if not its own."""
+    """An elementwise distribution. `function` is the name that errors carry, if not its own.
+
+    With `of_parts` it has complex results too. That turns its parameters into those of the real and
+    imaginary parts.
+    """
+
+    def __init__(self, *args: Any, of_parts: OfParts | None = None, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.of_parts = of_parts
+        self._result_dtypes = (*self.dtypes, *COMPLEX) if of_parts else self.dtypes
 
     def draw(
         self,
@@ -111,7 +122,7 @@ class Distribution(FillOperators):
                 return tensor
         function = function or self.name + "_"
         if not is_jagged(tensor):
-            check_tensor(function, "tensor", tensor, self.dtypes)
+            check_tensor(function, "tensor", tensor, self._result_dtypes)
         source = generator, key, window
         return self._draw_checked(
             function, params, tensor.shape, tensor.dtype, tensor.device, source, tensor
@@ -138,8 +149,8 @@ class Distribution(FillOperators):
                 return result
 
         if not is_jagged(input):
-            check_tensor(function, "input", input, (*REAL, *FLOAT8))
-        dtype = as_dtype(function, "dtype", input.dtype if dtype is None else dtype, self.dtypes)
+            check_tensor(function, "input", input, (*REAL, *FLOAT8, *COMPLEX))
+        dtype = self._as_dtype(function, input.dtype if dtype is None else dtype)
         device = input.device if device is None else as_device(function, "device", device)
         memory_format = options.get("memory_format") or torch.preserve_format
         options = {name: value for name, value in options.items() if name != "memory_format"}
@@ -160,6 +171,9 @@ class Distribution(FillOperators):
         return out.requires_grad_() if requires_grad else out
 
     # What the entry has declined.
+
+    def _as_dtype(self, function: str, dtype: Any) -> torch.dtype:
+        return as_dtype(function, "dtype", dtype, self._result_dtypes)
 
     def _shape_of(self, function: str, params: Sequence[Any]) -> Shape:
         """The shape to which the parameters broadcast."""
@@ -189,7 +203,7 @@ class Distribution(FillOperators):
 
         if dtype is None:
             dtype = out.dtype if isinstance(out, Tensor) else self.dtype_of(params)
-        dtype = as_dtype(function, "dtype", dtype, self.dtypes)
+        dtype = self._as_dtype(function, dtype)
         requires_grad, pin_memory = read_options(function, options or {}, dtype)
         if out is None and not pin_memory:
             out = self.draw(params, size, dtype, device, *source, function=function)
@@ -224,9 +238,7 @@ class Distribution(FillOperators):
         shape = as_shape(
             function, "size", self._shape_of(function, params) if size is None else size
         )
-        dtype = as_dtype(
-            function, "dtype", self.dtype_of(params) if dtype is None else dtype, self.dtypes
-        )
+        dtype = self._as_dtype(function, self.dtype_of(params) if dtype is None else dtype)
         if device is None:
             device = device_of(list(tensors.values())) if tensors else torch.empty(0).device
         device = as_device(function, "device", device)
@@ -234,6 +246,9 @@ class Distribution(FillOperators):
             check_broadcasts(function, name, tensor.shape, shape)
             if tensor.is_meta:
                 check_on(function, name, tensor, device)
+        if self.of_parts is not None and dtype in COMPLEX:
+            parts = self.of_parts(*self.check_values(function, params, COMPLEX[dtype], False))
+            return draw_complex(self, function, parts, shape, dtype, device, source, target)
         sharded = dtensor.placed_like(function, target, params)
         if sharded is not None:
             block = dtensor.Block(function, sharded)
@@ -244,10 +259,7 @@ class Distribution(FillOperators):
         check_inside(function, shape, whole, start)
         if target is None:
             check_allocates(shape, dtype, device)
-        # A symbolic size is not compared with 0, since the compiler may not know it.
-        has_values = is_dynamo_compiling() or (
-            device.type != "meta" and 0 not in [n for n in shape if type(n) is int]
-        )
+        has_values = is_dynamo_compiling() or (device.type != "meta" and not is_empty(shape))
         params = self.check_values(function, params, dtype, has_values)
         if target is not None:
             recorded = (
@@ -257,15 +269,17 @@ class Distribution(FillOperators):
         samples = samples_of(generator, key)
         if samples is None:
             key = take_key(function, generator, key, shape, whole or shape, device)
-            return self.call(target, key, shape, params, dtype, device, (whole, start))
+            result = self.call(target, key, shape, params, dtype, device, (whole, start))
+            return listed(function, result, key, shape, None, whole, start)
 
         key, placed = samples.take(function, shape, device, window)
         args = key, placed.shape, [placed.view(x) for x in params], dtype, device, placed.window
         if target is None:
-            return placed.restore(self.call(None, *args)).contiguous()
-        with torch.set_grad_enabled(torch.is_grad_enabled() and not is_parameter(target)):
-            self.call(placed.view(target), *args)
-        return target
+            target = placed.restore(self.call(None, *args)).contiguous()
+        else:
+            with torch.set_grad_enabled(torch.is_grad_enabled() and not is_parameter(target)):
+                self.call(placed.view(target), *args)
+        return listed(function, target, key, placed.shape, None, *placed.window)
 
     def _draw_jagged(
         self,

@@ -21,6 +21,7 @@ from .._arguments.tensors import PLAIN_TYPES, check_out, store
 from .._arguments.window import mask_rows, unpack_window
 from .._kernels.native import RECORD, SKIP, entry
 from .._operators.derivatives import Recorded
+from .._record.listening import listed
 from .._sources.samples import refuse_samples, samples_of
 from .._sources.source import SourceKeywords, check_source, take_key
 from . import dtensor
@@ -147,17 +148,19 @@ class Perturbation(PerturbationOperators):
         if samples is None:
             key = take_key(function, generator, key, rows, covered, input.device)
             out = target if target is None else _resized(target, input)
-            return self._call(out, *inputs, key, *numbers, mask, whole, start)
+            result = self._call(out, *inputs, key, *numbers, mask, whole, start)
+            return listed(function, result, key, shape, mask, whole, start)
 
         mask = (1,) * (len(shape) - len(mask)) + mask if mask is not None and shape else None
         key, placed = samples.take(function, shape, input.device, window, mask)
         views = [placed.view(x) for x in inputs]
-        rest = key, *numbers, mask and placed.mask(mask), *placed.window
+        geometry = mask and placed.mask(mask), *placed.window
         if target is None:
-            return placed.restore(self._call(None, *views, *rest))
-        out = views[0] if target is input else placed.view(_resized(target, input))
-        self._call(out, *views, *rest)
-        return target
+            target = placed.restore(self._call(None, *views, key, *numbers, *geometry))
+        else:
+            out = views[0] if target is input else placed.view(_resized(target, input))
+            self._call(out, *views, key, *numbers, *geometry)
+        return listed(function, target, key, placed.shape, *geometry)
 
     def _call(self, out: Tensor | None, *args: Any) -> Tensor:
         if out is None:

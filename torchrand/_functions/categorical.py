@@ -15,28 +15,33 @@ from .._arguments.tensors import check_out, check_rows, store
 from .._arguments.window import Window
 from .._elementwise.dtensor import refuse_blocks
 from .._operators.library import define_composite
+from .._record.listening import listed_as
 from .._sources.source import Source
 from .choosing import check_logits, check_weights, choose, choose_directly
 from .filtering import Setting, filtered, for_rows
 from .gpu_rows import LOGITS, WEIGHTS, WITHOUT_REPLACEMENT
 
 
-def choose_by_logits(
+def kept_logits(
     function: str,
     logits: Tensor,
-    samples: int,
     temperature: float | Tensor,
     top_k: int | Tensor | None,
     top_p: Setting,
     min_p: Setting,
-    generator: Any,
-    key: Any,
-) -> Tensor:
-    """Classes of shape (*rows, samples), for logits whose values alone are not yet checked."""
+) -> tuple[Tensor, Tensor]:
+    """The logits after the filters, and the temperatures, which broadcast to (*rows, 1)."""
     refuse_blocks(function, None, logits, temperature, top_k, top_p, min_p)
     temperatures = for_rows(function, "temperature", temperature, logits)
     if not (top_k is None and top_p is None and min_p is None):
         logits = filtered(function, logits, temperatures, top_k, top_p, min_p)
+    return logits, temperatures
+
+
+def choose_by_logits(
+    function: str, logits: Tensor, temperatures: Tensor, samples: int, generator: Any, key: Any
+) -> Tensor:
+    """Classes of shape (*rows, samples), for logits whose values alone are not yet checked."""
     chosen = choose_directly(LOGITS, (logits, temperatures), samples, generator, key, None)
     if chosen is not None:
         return chosen
@@ -82,8 +87,11 @@ def categorical(
     refuse_blocks(function, window)
     check_rows(function, "logits", logits, FLOATING)
     samples = 1 if num_samples is None else as_count(function, "num_samples", num_samples)
-    chosen = choose_by_logits(function, logits, samples, *settings, generator, key)
-    return chosen.squeeze(-1) if num_samples is None else chosen
+    kept, temperatures = kept_logits(function, logits, *settings)
+    if num_samples is not None:
+        return choose_by_logits(function, kept, temperatures, samples, generator, key)
+    with listed_as(shape=logits.shape[:-1]):
+        return choose_by_logits(function, kept, temperatures, 1, generator, key).squeeze(-1)
 
 
 @documented

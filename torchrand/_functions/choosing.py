@@ -15,8 +15,10 @@ from .._arguments.memory import check_allocates, is_concrete
 from .._kernels.native import NO_RECORD, Sampler, entry
 from .._operators.launch import Key, Refused, launch
 from .._operators.operator import Operator
+from .._record.listening import listed
 from .._sources.samples import Samples, refusal, samples_of
 from .._sources.source import take_key
+from .._torch.compiler import is_known
 from . import gpu_rows
 from .gpu_rows import BAD_ROW, LOGITS, WEIGHTS, WITHOUT_REPLACEMENT
 from .integers import RANDINT
@@ -41,6 +43,12 @@ def _run(out: Tensor, input: Tensor, key: Key, temperature: Tensor, _: int, mode
         raise RuntimeError(BAD_ROW) from None
 
 
+def _positions(input: Tensor, samples: int, mode: int) -> tuple[int, ...]:
+    """A row has a position for each class, unless it has one for each of several samples."""
+    is_each = mode != WITHOUT_REPLACEMENT and samples != 1
+    return *input.shape[:-1], samples if is_each else input.shape[-1]
+
+
 _choose = Operator(
     "_choose",
     "Tensor input, Tensor key, Tensor temperature, SymInt samples, int mode",
@@ -48,6 +56,7 @@ _choose = Operator(
         (*input.shape[:-1], samples), dtype=torch.int64
     ),
     run=_run,
+    covers=lambda input, _, __, samples, mode: _positions(input, samples, mode),
 )
 
 
@@ -83,18 +92,17 @@ def choose(
     key: Any,
 ) -> Tensor:
     """Takes the key and calls the operator, for arguments that have been checked."""
-    *rows, classes = input.shape
+    rows, positions = input.shape[:-1], _positions(input, samples, mode)
     check_allocates((*rows, samples), torch.int64, input.device)
-    # A draw has a position for each class, unless it has one for each of several samples.
-    each_row = samples if mode != WITHOUT_REPLACEMENT and samples != 1 else classes
     if temperature is None:
         temperature = torch.ones((), dtype=torch.float64, device="cpu")
     batch = samples_of(generator, key)
     if batch is None:
-        key = take_key(function, generator, key, rows, (*rows, each_row), input.device)
+        key = take_key(function, generator, key, rows, positions, input.device)
     else:
         key = _keys_of_rows(function, batch, input, samples)
-    return _choose(input.detach(), key, temperature, samples, mode)
+    chosen = _choose(input.detach(), key, temperature, samples, mode)
+    return listed(function, chosen, key, positions)
 
 
 def _keys_of_rows(function: str, batch: Samples, input: Tensor, samples: int) -> Tensor:
@@ -138,7 +146,7 @@ def check_logits(function: str, logits: Tensor, dim: int = -1) -> None:
 
 def check_weights(function: str, name: str, weights: Tensor, needed: int) -> None:
     """Checks that CPU weights can give `needed` different classes."""
-    if needed > weights.shape[-1]:
+    if is_known(needed > weights.shape[-1]):
         needs = f"be at most {weights.shape[-1]} without replacement"
         raise bad_value(function, "num_samples", needs, needed)
     if not can_look(weights):

@@ -50,7 +50,11 @@ def _uniform_derivative(draw: Draw, name: str, low: Tensor, high: Tensor) -> Ten
 
 
 UNIFORM = Distribution(
-    "uniform", {"low": FINITE, "high": FINITE}, check=_check_uniform, derivative=_uniform_derivative
+    "uniform",
+    {"low": FINITE, "high": FINITE},
+    check=_check_uniform,
+    derivative=_uniform_derivative,
+    of_parts=lambda low, high: (low, high),
 )
 
 
@@ -119,17 +123,22 @@ def uniform_(
     return UNIFORM.fill((low, high), tensor, generator, key, window)
 
 
-def _location_scale(name: str, location: str, scale: str) -> Distribution:
+def _location_scale(name: str, location: str, scale: str, **options: Any) -> Distribution:
     def derivative(draw: Draw, by: str, *_: Tensor) -> Tensor | float:
         return 1.0 if by == location else draw(distribution, 0.0, 1.0)
 
     distribution = Distribution(
-        name, {location: FINITE, scale: NON_NEGATIVE}, derivative=derivative
+        name, {location: FINITE, scale: NON_NEGATIVE}, derivative=derivative, **options
     )
     return distribution
 
 
-NORMAL = _location_scale("normal", "mean", "std")
+def _normal_parts(mean: Param, std: Param) -> tuple[Param, Param]:
+    """As in torch, each part has the mean, and half of the variance."""
+    return mean, (std.double() if isinstance(std, Tensor) else std) * math.sqrt(0.5)
+
+
+NORMAL = _location_scale("normal", "mean", "std", of_parts=_normal_parts)
 
 
 @documented

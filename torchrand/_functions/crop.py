@@ -16,7 +16,9 @@ from .._arguments.window import Window
 from .._elementwise.dtensor import refuse_blocks
 from .._kernels.native import NO_RECORD, Sampler, entry
 from .._operators.library import define_composite
+from .._record.listening import listed
 from .._sources.source import Source, batch_of, take_key
+from .._torch.compiler import is_known
 from .integers import RANDINT
 from .slices import take_slices
 
@@ -59,7 +61,7 @@ def random_crop(
     check_tensor(function, "input", input)
     crop, batch = as_shape(function, "size", size), len(batch_of(function, generator, key))
     kept = input.dim() - len(crop)
-    if kept < batch or any([n > input.shape[kept + i] for i, n in enumerate(crop)]):
+    if kept < batch or any([is_known(n > input.shape[kept + i]) for i, n in enumerate(crop)]):
         needs = f"fit in the trailing dimensions of {tuple(input.shape[batch:])}"
         raise bad_value(function, "size", needs, crop)
     rows, device = input.shape[:batch], input.device
@@ -76,7 +78,8 @@ def random_crop(
             block = block.narrow(kept + i, int(start), n)
         else:
             block = take_slices(block, kept + i, start + torch.arange(n, device=device))
-    return block.clone(memory_format=torch.contiguous_format) if is_view else block.contiguous()
+    block = block.clone(memory_format=torch.contiguous_format) if is_view else block.contiguous()
+    return listed(function, block, key, (*rows, len(crop)))
 
 
 define_composite(

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from .._arguments.docstrings import documented
 from .._arguments.dtypes import FLOATING, INTEGER, REAL
-from .._arguments.numbers import NON_NEGATIVE, PROBABILITY, as_count
+from .._arguments.errors import bad_value
+from .._arguments.numbers import NON_NEGATIVE, PROBABILITY, as_integer
 from .._arguments.shapes import check_broadcasts
 from .._arguments.tensors import check_rows, check_tensor
 from .._elementwise.dtensor import refuse_blocks
@@ -25,6 +26,7 @@ Setting = float | Tensor | None
 
 # Each setting, with the value at which it does nothing.
 OFF = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0}
+_MOST_CLASSES = 2**53  # which float64 holds exactly. Any larger top_k is off too.
 _SAMPLER = Sampler("filter", FLOATING, FLOATING)
 
 
@@ -50,7 +52,10 @@ _filter = Operator(
 
 def _check_number(function: str, name: str, value: Any) -> float:
     if name == "top_k":
-        return float(as_count(function, name, value))
+        count = as_integer(function, name, value)
+        if count < -1:
+            raise bad_value(function, name, "be -1 or more", count)
+        return float(min(max(count, 0), _MOST_CLASSES))
     constraint = NON_NEGATIVE if name == "temperature" else PROBABILITY
     return constraint.check(function, name, value, torch.float32)
 
@@ -63,6 +68,9 @@ def check_setting(function: str, name: str, value: Any) -> Any:
     check_tensor(function, name, value, INTEGER if name == "top_k" else REAL)
     for extreme in torch.aminmax(value.detach().double()) if can_look(value) else ():
         _check_number(function, name, int(extreme) if name == "top_k" else extreme.item())
+    if name == "top_k":
+        counts = value.double().clamp(max=_MOST_CLASSES)
+        return counts.masked_fill(counts == -1, 0)
     return value.detach()
 
 

@@ -24,6 +24,7 @@ from .._elementwise.dtensor import refuse_blocks
 from .._elementwise.fill_operators import Param
 from .._operators.library import define_composite
 from .._operators.operator import Operator
+from .._record.listening import listed_as
 from .._sources.source import Source, check_source
 from .._torch import private
 from .continuous import Draw
@@ -272,9 +273,10 @@ def _normalised(
     window: Any,
     weights: Tensor,
 ) -> Tensor:
-    logs = _LOG_GAMMA.draw(
-        (weights,), shape, torch.float64, device, generator, key, window, function="dirichlet"
-    )
+    with listed_as(dtype=dtype):
+        logs = _LOG_GAMMA.draw(
+            (weights,), shape, torch.float64, device, generator, key, window, function="dirichlet"
+        )
     return softmax(logs, 1.0, dtype, bool(weights.shape[-1] > 1))  # a single class is surely 1
 
 

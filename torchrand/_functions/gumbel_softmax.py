@@ -13,11 +13,12 @@ from torch import Tensor
 from .._arguments.docstrings import documented
 from .._arguments.dtypes import FLOATING, REAL
 from .._arguments.numbers import Constraint, check_flag
-from .._arguments.shapes import as_dim, check_broadcasts
+from .._arguments.shapes import as_dim, check_broadcasts, is_empty
 from .._arguments.tensors import check_tensor
 from .._arguments.window import Window
 from .._elementwise.dtensor import refuse_blocks
 from .._operators.library import define_composite
+from .._record.listening import listed_as
 from .._sources.source import Source
 from .choosing import can_look, check_logits
 from .continuous import GUMBEL
@@ -94,13 +95,13 @@ def _relax(
     tau: Any,
 ) -> Tensor:
     dtype = torch.promote_types(logits.dtype, torch.float32)
-    noise = GUMBEL.draw(
-        (0.0, 1.0), shape, dtype, logits.device, generator, key, window, function="gumbel_softmax"
-    )
+    place, source = (shape, dtype, logits.device), (generator, key, window)
+    with listed_as(dtype=logits.dtype):
+        noise = GUMBEL.draw((0.0, 1.0), *place, *source, function="gumbel_softmax")
 
     # Large logits would absorb the noise, so a row's highest is taken off, if it has one tau.
     back = dim - logits.dim()
-    may_shift = logits.numel() > 0 and not (
+    may_shift = not is_empty(logits.shape) and not (
         isinstance(tau, Tensor) and tau.dim() >= -back and tau.shape[back] != 1
     )
     scores = logits.double()
@@ -114,7 +115,7 @@ def _relax(
         )
     scores = scores if back == -1 else scores.movedim(dim, -1)
     soft = softmax(scores, tau, logits.dtype, False)
-    if hard and soft.numel():
+    if hard and not is_empty(soft.shape):
         winner = torch.arange(soft.shape[-1], device=soft.device) == scores.argmax(-1, keepdim=True)
         soft = winner.to(soft.dtype) + (soft - soft.detach())
     return (soft if back == -1 else soft.movedim(-1, dim)).contiguous()

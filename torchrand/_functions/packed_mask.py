@@ -11,6 +11,7 @@ from torch import Tensor
 from .._kernels.native import Sampler
 from .._operators.launch import Key, launch
 from .._operators.library import define_opaque
+from .._record.listening import list_operator, listed_as
 
 BITS = 32  # as in csrc/core/work.h
 _SAMPLER = Sampler("packed_bernoulli", [torch.int32])
@@ -31,9 +32,16 @@ def draw_packed_mask(key: Key, p: float, size: Sequence[int], device: Any, *wind
     return words
 
 
+def _kernel(key: Tensor, p: float, size: Sequence[int], device: Any, *window: Any) -> Tensor:
+    words = draw_packed_mask(key, p, size, device, *window)
+    with listed_as(shape=size, dtype=torch.bool):
+        list_operator("dropout", words, key, size, None, *window)
+    return words
+
+
 packed_mask = define_opaque(
     "_packed_mask(Tensor key, float p, SymInt[] size, Device device, SymInt[] window_shape, "
     "SymInt[] window_start) -> Tensor",
-    draw_packed_mask,
+    _kernel,
     _allocate,
 )

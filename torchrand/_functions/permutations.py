@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -30,7 +31,9 @@ from .._kernels.native import NO_RECORD, Sampler, entry
 from .._operators.launch import Key, launch
 from .._operators.library import define_composite
 from .._operators.operator import Operator
+from .._record.listening import listed, listed_as
 from .._sources.source import Source, batch_of, check_source, take_key
+from .._torch.compiler import is_known
 from . import gpu_rows
 from .choosing import WEIGHT_DTYPES, check_weights, choose, choose_directly
 from .gpu_rows import WEIGHTS, WITHOUT_REPLACEMENT
@@ -57,6 +60,7 @@ _permutation = Operator(
         (*key.shape[:-1], count), dtype=dtype, device=device
     ),
     run=_run,
+    covers=lambda key, n, *_: (*key.shape[:-1], n),
 )
 
 
@@ -81,13 +85,13 @@ def _permute(
     n, count = as_count(function, "n", n), as_count(function, "n", count)
     dtype = as_dtype(function, "dtype", dtype, _INDEX_DTYPES)
     most = min(exact_range(dtype)[1] + 1, 2**45 - 1)
-    if n > most:
+    if is_known(n > most):
         raise bad_value(function, "n", f"be at most {most} for {dtype}", n)
     device = as_device(function, "device", torch.empty(0).device if device is None else device)
     rows = batch_of(function, generator, key)
     check_allocates((*rows, count), dtype, device)
     key = take_key(function, generator, key, rows, (*rows, n), device)
-    return _permutation(key, n, count, dtype, device)
+    return listed(function, _permutation(key, n, count, dtype, device), key, (*rows, n))
 
 
 @documented
@@ -223,11 +227,29 @@ def _pick(
         check_source(function, generator, key, rows)
     n, device = input.shape[dim], input.device
     samples = n if samples is None else samples
-    if not (replacement and n > 0) and samples > n:
+    if (not replacement or is_known(n == 0)) and is_known(samples > n):
         raise bad_value(function, "num_samples", f"be at most the {n} slices there are", samples)
 
     check_allocates((input.numel() // max(n, 1), samples), input.dtype, device)
 
+    shape = *input.shape[:dim], samples, *input.shape[dim + 1 :]
+    with listed_as(shape=shape, dtype=input.dtype):
+        index = _indices(function, rows, n, samples, weights, replacement, device, generator, key)
+    return take_slices(input, dim, index)
+
+
+def _indices(
+    function: str,
+    rows: Sequence[int],
+    n: int,
+    samples: int,
+    weights: Any,
+    replacement: bool,
+    device: torch.device,
+    generator: Any,
+    key: Any,
+) -> Tensor:
+    """Which of n slices each row picks."""
     if weights is not None:
         check_rows(function, "weights", weights, WEIGHT_DTYPES)
         check_on(function, "weights", weights, device)
@@ -239,12 +261,11 @@ def _pick(
         if index is None:
             check_weights(function, "weights", weights, 1 if replacement else samples)
             index = choose(function, mode, wide, None, samples, generator, key)
-    elif replacement:
+        return index
+    if replacement:
         bounds, shape = (0, max(n, 1)), (*rows, samples)
-        index = RANDINT.draw(bounds, shape, None, device, generator, key, None, function=function)
-    else:
-        index = _permute(function, n, samples, torch.int64, device, generator, key)
-    return take_slices(input, dim, index)
+        return RANDINT.draw(bounds, shape, None, device, generator, key, None, function=function)
+    return _permute(function, n, samples, torch.int64, device, generator, key)
 
 
 define_composite(

@@ -7,6 +7,7 @@ each piece again.
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,7 @@ from .._arguments.tensors import PLAIN_TYPES
 from .._arguments.window import Window
 from .._operators.launch import key_tensor
 from .._operators.saved import keep, restore
+from .._record.listening import listed, unlisted
 from .._sources.samples import samples_of
 from .._sources.source import take_key
 from .._torch import compiler, private
@@ -63,7 +65,8 @@ def in_pieces(
         inputs = [x.clone() for x in inputs]
     key = take_key(function, generator, key, out.shape, out.shape, out.device)
     along = max((dim for dim in range(out.dim()) if dim != classes), key=out.size)
-    return _InPieces.apply(_Cut(draw, out.shape, along, out.device), [out], key, *inputs)
+    out = _InPieces.apply(_Cut(draw, out.shape, along, out.device), [out], key, *inputs)
+    return listed(function, out, key, out.shape)
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,8 @@ class _Cut:
         shape[self.dim], start[self.dim] = rows.stop - rows.start, rows.start
         if self.dim < key.dim() - 1:
             key = key.narrow(self.dim, rows.start, shape[self.dim])
-        return self.draw(shape, None, key, Window(self.shape, start), *pieces)
+        with unlisted():
+            return self.draw(shape, None, key, Window(self.shape, start), *pieces)
 
 
 class _InPieces(torch.autograd.Function):
@@ -101,6 +105,8 @@ class _InPieces(torch.autograd.Function):
         if any(ctx.needs_input_grad):
             ctx.cut, ctx.key = cut, keep(key.clone())
             ctx.save_for_backward(*inputs)
+            # A saved-tensor hook may give these copies to others, or give backward other tensors.
+            ctx.private = [] if private.saved_tensor_hooks(True) else [*map(weakref.ref, inputs)]
         return out
 
     @staticmethod
@@ -125,6 +131,7 @@ class _InPieces(torch.autograd.Function):
                     continue
                 if i not in found:
                     x = inputs[i]
-                    found[i] = x.detach() if may_overwrite else part.new_empty(x.shape)
+                    is_free = may_overwrite and any(x is copy() for copy in ctx.private)
+                    found[i] = x.detach() if is_free else part.new_empty(x.shape)
                 cut.piece_of(found[i], rows).copy_(part)
         return None, None, None, *map(found.get, range(len(inputs)))

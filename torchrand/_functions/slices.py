@@ -38,7 +38,7 @@ def _spread(index: Tensor, dim: int, shape: Sequence[int]) -> Tensor:
 def _gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     if input.dtype in _UNINDEXED:
         return _gather(input.view(_SIGNED[input.element_size()]), dim, index).view(input.dtype)
-    if index.dim() == 1:
+    if index.dim() == 1 and not private.transforming():  # vmap loops over index_select's backward
         return input.index_select(dim, index)
     shape = [*input.shape[:dim], index.shape[-1], *input.shape[dim + 1 :]]
     return input.gather(dim, _spread(index, dim, shape))

@@ -2,18 +2,43 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from .._arguments.docstrings import documented
 from .._arguments.dtypes import FLOATING, INTEGER
 from .._arguments.errors import bad_value
+from .._arguments.memory import is_concrete
 from .._arguments.tensors import check_rows, check_tensor
+from .._arguments.warning import warn_once
+from .._kernels import cuda
 from .._sources.keys import as_key, fold_in
-from .categorical import choose_by_logits
+from .categorical import choose_by_logits, kept_logits
 from .filtering import OFF, Setting, check_setting
 
 _FUNCTION = "TokenSampler"
+_EQUAL_ROWS = (
+    "torchrand.TokenSampler has one key for rows with equal prompts, as num_return_sequences and "
+    "num_beams make, so they will get equal texts. Give it a key for each row: tr.split(key, rows)"
+)
+
+
+def _log_prob(kept: Tensor, temperatures: Tensor, chosen: Tensor) -> Tensor:
+    """Of each row's chosen class, as float32 or float64. A greedy choice is certain."""
+    kept = kept.detach().to(torch.promote_types(kept.dtype, torch.float32))
+    coldness = (1 / temperatures).clamp(max=torch.finfo(kept.dtype).max).to(kept.dtype)
+    scaled = (kept - kept.amax(-1, keepdim=True)).mul_(coldness)
+    found = scaled.log_softmax(-1).gather(-1, chosen)
+    return torch.where(temperatures == 0, 0, found)
+
+
+def _warn_of_equal_rows(input_ids: Tensor) -> None:
+    """This waits for a GPU, and so is asked only of a text that does not follow the last."""
+    can_look = is_concrete(input_ids) and not cuda.is_capturing(input_ids.device)
+    if can_look and len(set(map(tuple, input_ids.tolist()))) < len(input_ids):
+        warn_once(_FUNCTION, _EQUAL_ROWS)
 
 
 @documented
@@ -24,6 +49,9 @@ class TokenSampler:
     A row's nth new token, from 0, comes from `fold_in(key, n)`, whatever its batch and however far
     its prompt was padded. Each call must be given the whole text. The count starts again with a new
     prompt, which is one that parts from the last text before its own last token.
+
+    Give the temperature and the filters to the sampler, since those of `generate` come too late.
+    `log_probs` has the log-probabilities of the tokens that it chose.
 
     Args:
         key: Keys of shape `(rows, 2)`, or one key that every row then has.
@@ -56,6 +84,26 @@ class TokenSampler:
     def reset(self) -> None:
         """Has the count start again, even if the next prompt follows the last text."""
         self._last: tuple[Tensor, Tensor] | None = None  # the tokens, and how many were new
+        self._log_probs = torch.empty(0, 0, device="cpu")  # the last column is the newest token's
+
+    @property
+    def log_probs(self) -> Tensor:
+        """The log-probability of each new token after the temperature and filters: (rows, tokens).
+
+        If some rows have started again since others did, the front of theirs is NaN.
+        """
+        if self._last is None or len(self._last[1]) == 0:
+            return self._log_probs
+        made = self._last[1][:, None]
+        age = torch.arange(int(made.max()), -1, -1, device=made.device)
+        return self._log_probs[:, -len(age) :].masked_fill(age > made, torch.nan)
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        """A sampler that 0.2.0 pickled has no log-probabilities for the tokens that it has made."""
+        vars(self).update(stored)
+        if "_log_probs" not in stored:
+            shape = (0, 0) if self._last is None else self._last[0].shape
+            self._log_probs = torch.full(shape, torch.nan, device="cpu")
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         check_tensor(_FUNCTION, "input_ids", input_ids, INTEGER)
@@ -68,21 +116,36 @@ class TokenSampler:
             needs = f"have one key for each of the {len(scores)} rows"
             raise bad_value(_FUNCTION, "key", needs, f"shape {tuple(self._key.shape)}")
 
-        made = self._tokens_made(input_ids).to(scores.device)
+        step = self._step(input_ids)
+        if step != 1 and self._key.dim() == 1 and len(input_ids) > 1:
+            _warn_of_equal_rows(input_ids)
+        made = self._tokens_made(input_ids, step).to(scores.device)
         self._key = self._key.to(scores.device)
-        keys = fold_in(self._key, made)
-        chosen = choose_by_logits(_FUNCTION, scores, 1, *self._settings, None, keys)
+        kept, temperatures = kept_logits(_FUNCTION, scores, *self._settings)
+        chosen = choose_by_logits(_FUNCTION, kept, temperatures, 1, None, fold_in(self._key, made))
+        self._note(_log_prob(kept, temperatures, chosen), step)
         self._last = input_ids.clone(), made
         return torch.full_like(scores, -torch.inf).scatter_(-1, chosen, scores.gather(-1, chosen))
 
-    def _tokens_made(self, input_ids: Tensor) -> Tensor:
+    def _step(self, input_ids: Tensor) -> int | None:
+        """How much longer the text is than the last, or None if its shape makes it a new prompt."""
+        rows, length = input_ids.shape
+        if self._last is None or len(self._last[0]) != rows or length == 0:
+            return None
+        step = length - self._last[0].shape[1]  # below 1 where assisted decoding goes back
+        return step if step <= 1 else None
+
+    def _note(self, newest: Tensor, step: int | None) -> None:
+        """Appends a column of log-probabilities, after dropping those that were taken back."""
+        count = 0 if step is None else max(self._log_probs.shape[1] + step - 1, 0)
+        earlier = [self._log_probs[:, :count].to(newest)] if count else []
+        self._log_probs = torch.cat([*earlier, newest], 1)
+
+    def _tokens_made(self, input_ids: Tensor, step: int | None) -> Tensor:
         """For each row. It is found on the device, so that nothing waits for a GPU."""
         rows, length = input_ids.shape
-        if self._last is None or len(self._last[0]) != rows:
+        if self._last is None or step is None:
             return input_ids.new_zeros(rows, dtype=torch.int64)
         tokens, made = (each.to(input_ids.device) for each in self._last)
-        step = length - tokens.shape[1]  # below 1 where assisted decoding goes back
-        if step > 1 or length == 0:
-            return torch.zeros_like(made)
         goes_on = (input_ids[:, :-1] == tokens[:, : length - 1]).all(-1)
         return (made + step).clamp_(min=0) * goes_on

@@ -34,13 +34,19 @@ def draw(
     """
 
 def is_watched() -> bool:
-    """Whether a mode, transform, profiler or tracer would miss a draw that skipped the operator."""
+    """Whether a mode, transform, profiler, tracer or record would miss a direct draw."""
+
+def set_recording(is_open: bool, /) -> None:
+    """Says whether this thread has a record open."""
 
 def can_read(tensor: object, /) -> bool:
     """Whether nothing is watching, and this is a plain tensor that the kernels could read."""
 
 def advance(state: Tensor, positions: int, /) -> tuple[int, int]:
     """Returns a Generator's state on the CPU, and moves it on in place."""
+
+def fold_in(seed: int, data: int, /) -> tuple[int, int]:
+    """torchrand.fold_in(torchrand.key(seed), data), with no tensors."""
 
 def find_invalid(sampler: bytes, dtype: torch.dtype, params: tuple[Any, ...], /) -> int:
     """The first row-major index of the broadcast CPU parameters that the sampler refuses, or -1."""
@@ -56,6 +62,9 @@ def sampler(
 
 def use_key_kernel(kernel: object, /) -> None:
     """Has default keys drawn by kernel(tensor, low, high), or for None by aten::random_."""
+
+def use_gpu_keys(take: Callable[[int], tuple[int, int] | None] | None, /) -> None:
+    """Has take(index) give the default key of a draw on a GPU, or None for the CPU's."""
 
 def use_gpu(address: int, serves: Callable[[int], bool], /) -> None:
     """Takes the CUDA library's table. `serves` is asked once about each device, by its index."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from torch.compiler import is_dynamo_compiling
 
 from .._arguments.tensors import PLAIN_TYPES
 from .._kernels.native import entry
+from .._record.listening import list_operator, open_records, unlisted
 from .._torch import compiler, graphs, private
 from .derivatives import Derivative, Recorded, zero_derivative
 from .launch import Refused, key_tensor
@@ -24,7 +25,8 @@ class Operator:
 
     `allocate`, `run` and `check` take all its arguments in order, and `run` takes the result before
     them. `check` is called only when the entry has refused, to say why. Autograd keeps the key,
-    and with `saves` the other tensors too.
+    and with `saves` the other tensors too. `covers` gives the shape that has an element for each
+    position of the stream that a call uses, if that is not the result's.
 
     Calling this object is calling the operator, but skips the dispatcher where nothing could tell.
     """
@@ -41,6 +43,7 @@ class Operator:
         check: Callable[..., object] = lambda *_: None,
         derivative: Derivative = zero_derivative,
         saves: bool = False,
+        covers: Callable[..., Sequence[int]] | None = None,
     ) -> None:
         self.name, self.overload = name.partition(".")[0], declare(name, arguments, self.returns)
         self.allocate, self.run, self.check = allocate, run, check
@@ -52,7 +55,7 @@ class Operator:
         self.inputs = [i for i in self.tensors if self.names[i] != "key"]
         self.others = [i for i in range(len(declared)) if i not in self.tensors]
         self.key = self.names.index("key") if "key" in self.names else None
-        self.derivative, self.saves = derivative, saves
+        self.derivative, self.saves, self.covers = derivative, saves, covers
 
         library.impl(name, self._backend_kernel, "CompositeExplicitAutograd")
         library.impl(name, self._autograd_kernel, "Autograd")
@@ -62,7 +65,8 @@ class Operator:
     def __call__(self, *args: Any) -> Any:
         if not (is_dynamo_compiling() or entry.is_watched()) and self._is_plain(args):
             return self.differentiate(self.compute, args)
-        return self.overload(*self._with_tensors(args))
+        with unlisted():  # the function that calls it has a better name for the draw
+            return self.overload(*self._with_tensors(args))
 
     def _with_tensors(self, args: tuple[Any, ...]) -> list[Any]:
         """The arguments, with a tensor for a key that is held as two integers."""
@@ -90,9 +94,16 @@ class Operator:
         else:
             if out.is_meta:  # which the entry has not seen
                 self.check(*self._with_tensors(args))
+            if open_records and self.key is not None:
+                self._list(out, dict(zip(self.names, args, strict=True)))
             return out
         self.check(*self._with_tensors(args))
         raise refusal
+
+    def _list(self, out: Tensor, named: dict[str, Any]) -> None:
+        size = out.shape if self.covers is None else self.covers(*named.values())
+        geometry = map(named.get, ["mask_shape", "window_shape", "window_start"])
+        list_operator(self.name, out, named["key"], size, *geometry)
 
     def _backend_kernel(self, *args: Any) -> Any:
         return self.compute(*self._complete(args))

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from .._arguments.shapes import is_empty
 from .._attention.function import scaled_dot_product_attention
 
 # Why attention off the CPU is left to stock, unless it is asked for.
@@ -21,7 +22,7 @@ def attention(
     is_causal: bool = False,
     **options: Any,
 ) -> Tensor | None:
-    if dropout_p == 0 or query.numel() == 0 or key.numel() == 0 or value.numel() == 0:
+    if dropout_p == 0 or any([not x.is_nested and is_empty(x.shape) for x in (query, key, value)]):
         return None
     return scaled_dot_product_attention(
         query, key, value, attn_mask, dropout_p, is_causal, **options

@@ -2,95 +2,69 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import threading
-import warnings
 from typing import Any
 
-import torch
-
+from .. import _settings
 from .._arguments.numbers import check_flag
-from .._kernels.native import entry
-from .._torch import compiler, dispatcher
-from .._version import __version__
-from . import python_calls, registration
+from .._settings import Settings
+from .._torch import checkpoints, dispatcher
+from .recomputation import follow_checkpoints
+from .switch import lock, switch
+from .written_attention import recognise_attention
 
 
 class _Inherited:
     """Enables torchrand in the spawned process that unpickles it. A forked one needs nothing."""
 
-    def __init__(self, attention: bool) -> None:
-        self.attention = attention
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return _inherit, (self.attention,)
+        return _inherit, (_settings.current,)
 
 
-def _inherit(attention: bool) -> _Inherited:
-    enable(attention=attention)
-    return _Inherited(attention)
+def _inherit(settings: Settings | None) -> _Inherited:
+    if settings is not None:
+        enable(**settings._asdict())
+    return _Inherited()
 
 
-def _switch_on(attention: bool, undo: contextlib.ExitStack) -> None:
-    python_calls.prepare_for_enable()
-    undo.callback(compiler.forget_compiled_code)
-    undo.callback(compiler.tag_caches(f"+torchrand {__version__}, {attention=}"))
-
-    settings = dispatcher.inherited_settings()
-    settings["torchrand"] = _Inherited(attention)
-    undo.callback(lambda: dispatcher.inherited_settings().pop("torchrand", None))
-
-    random_ = registration.stock_kernel("random_.from", "CPU")
-    entry.use_key_kernel(functools.partial(random_, registration.key_set("CPU")))
-    undo.callback(entry.use_key_kernel, None)
-
-    held = [torch.library.Library("aten", "IMPL")]  # whose kernels go when it does
-    undo.callback(held.clear)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        registration.register(held[0], attention)
-
-    python_calls.is_enabled = True
-    undo.callback(setattr, python_calls, "is_enabled", False)
-    compiler.forget_compiled_code()
+def _change_to(settings: Settings | None) -> None:
+    with lock:
+        if settings != _settings.current:
+            follow_checkpoints()
+            checkpoints.prove_wrapping_if_used()
+            switch(settings)
 
 
-_lock = threading.RLock()
-_undo = contextlib.ExitStack()
-_attention = False
-
-
-def enable(*, attention: bool = False) -> None:
+def enable(*, attention: bool = False, drop_in: bool = False) -> None:
     """Has torchrand serve stock's random calls, such as `torch.rand` and `nn.Dropout`, from now on.
 
-    It holds in every thread, and in the processes that `multiprocessing` starts afterwards. The
-    draws follow `torch.manual_seed`, or the `torch.Generator` that a call names. A draw that is
-    left to stock is warned of. Code that was compiled before is compiled again.
+    It holds in every thread, and in the processes that `multiprocessing` starts afterwards. Code
+    that was compiled before is compiled again. A draw that torchrand cannot make is left to stock,
+    with a warning.
 
     Args:
         attention: Whether to serve the dropout of `scaled_dot_product_attention` on a GPU too,
             which puts torchrand's fused kernel in place of stock's.
+        drop_in: Whether to keep what programs rely on. Calls that name a `torch.Generator`,
+            `randperm`, and eager draws of fewer than 1,024 elements on the CPU stay stock's, and a
+            GPU's draws follow that GPU's generator. Without it every draw is torchrand's, and a
+            seed gives the same values on every device.
 
     Returns:
-        Nothing. Calling it again changes only `attention`.
+        Nothing. Calling it again changes only the options.
 
     Example:
-        >>> tr.enable()
-        >>> x = torch.rand(3, generator=torch.manual_seed(1))
+        >>> tr.enable(drop_in=True)
+        >>> _ = torch.manual_seed(1)
+        >>> x = torch.rand(2000)
         >>> tr.disable()
-        >>> torch.equal(x, tr.rand(3, generator=torch.manual_seed(1)))
+        >>> torch.equal(x, tr.rand(2000, generator=torch.manual_seed(1)))
         True
     """
-    global _undo, _attention
     check_flag("enable", "attention", attention)
-    with _lock:
-        if is_enabled() and _attention == bool(attention):
-            return
-        disable()
-        with contextlib.ExitStack() as undo:  # which leaves torch as it was, if this fails
-            _switch_on(bool(attention), undo)
-            _undo, _attention = undo.pop_all(), bool(attention)
+    check_flag("enable", "drop_in", drop_in)
+    recognise_attention()
+    dispatcher.inherited_settings()["torchrand"] = _Inherited()
+    _change_to(Settings(bool(attention), bool(drop_in)))
 
 
 def disable() -> None:
@@ -102,8 +76,9 @@ def disable() -> None:
     Example:
         >>> tr.disable()
     """
-    with _lock:
-        _undo.close()
+    if is_enabled():
+        dispatcher.inherited_settings().pop("torchrand", None)
+        _change_to(None)
 
 
 def is_enabled() -> bool:
@@ -116,4 +91,4 @@ def is_enabled() -> bool:
         >>> tr.is_enabled()
         False
     """
-    return python_calls.is_enabled
+    return _settings.current is not None

@@ -45,6 +45,19 @@ def _check_written(tensor: Tensor) -> None:
         as_stock_requires(not is_parameter(tensor))
 
 
+def real_only(entry: Entry) -> Entry:
+    """Stock's complex draws were released with stock's values, and keep them."""
+
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        given = [*args[:1], *[kwargs.get(name) for name in ("tensor", "input", "out", "dtype")]]
+        dtypes = [x.dtype if isinstance(x, Tensor) else x for x in given]
+        if any([x is complex or (isinstance(x, torch.dtype) and x.is_complex) for x in dtypes]):
+            raise TypeError("their dtype is complex")
+        return entry(*args, **kwargs)
+
+    return checked
+
+
 def _into(out: Tensor | None, result: Tensor) -> Tensor:
     if out is not None and out.shape != result.shape:
         out.resize_(result.shape)
@@ -211,6 +224,8 @@ def relaxed_choice(
     **source: Any,
 ) -> Tensor:
     """F.gumbel_softmax."""
+    if not logits.is_cpu:  # where autocast may have stock's softmax give float32
+        logits = logits.to(torch.softmax(logits.new_empty(0), 0).dtype)
     if eps != 1e-10:  # for stock's warning
         call_stock(torch.nn.functional.gumbel_softmax, torch.empty(0), eps=eps)
     return gumbel_softmax.gumbel_softmax(logits, tau, hard, dim=dim, **source)
@@ -219,13 +234,20 @@ def relaxed_choice(
 # Layers.
 
 
+def _is_stocks(input: Tensor, p: float) -> bool:
+    """Whether stock, which draws nothing at these rates, accepts a call that ours would refuse."""
+    if p == 1:
+        return private.transforming() and private.vmap_forbids_randomness()
+    return p == 0 and not input.is_floating_point()
+
+
 def dropping(ours: Entry, inplace: bool = False, channels: bool = False) -> Entry:
     """torch.dropout and its kin."""
 
     def entry(input: Tensor, p: float, train: bool, *, generator: Any) -> Tensor | None:
         if not train:
             return input if 0 <= p <= 1 else None
-        if p == 0 and not input.is_floating_point():
+        if _is_stocks(input, p):
             return None
         mask = None
         if channels:
@@ -247,7 +269,7 @@ def functional_dropout(ours: Entry, stock: Entry, by_default: bool) -> Entry:
         inplace: bool = False,
         **source: Any,
     ) -> Tensor | None:
-        if not training or (p == 0 and not input.is_floating_point()):
+        if not training or _is_stocks(input, p):
             return None
         result = ours(input, p, True, inplace, **source)
         if has_ranks:

@@ -10,46 +10,68 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import _settings
 from .._arguments.memory import is_recorded
 from .._arguments.tensors import PLAIN_TYPES, has_kernels
+from .._arguments.warning import warn_once
 from .._elementwise.dtensor import is_dtensor
 from .._elementwise.jagged import is_jagged
+from .._sources.overrides import in_stock_block
 from .._sources.replay import trusting
 from .._sources.tracing import KEY_RANGE
-from .._torch import compiler, dispatcher, private
+from .._torch import checkpoints, compiler, dispatcher, private
+from . import traced_stock
 from .attention import FUSED
-from .leaving import call_stock, leave, thread, warn_of_device
-from .table import Call, named_generator, serve
+from .drop_in import reason_to_keep
+from .leaving import IN_KERNEL, call_stock, leave, thread, warn_of_device
+from .table import IN_STOCK, Call, keep, named_generator, serve
 
 Kernel = Callable[..., Any]
 # maker(call, name, stock) makes a kernel. That and `stock` take the dispatcher's key set first.
 Maker = Callable[[Call, str, Kernel], Kernel]
 _NOTHING = contextlib.nullcontext()
+_EARLY_FORWARD = (
+    "torchrand: a checkpoint is recomputing a forward that ran before torchrand.enable, and so "
+    "gets other random values, and wrong gradients. Call enable before the forward"
+)
 
 
 def _tensors(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
     return [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
 
 
-def _has_no_handler(tensor: Tensor) -> bool:
-    return type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
-
-
 def is_foreign(tensor: Tensor) -> bool:
     """Whether it is of a subclass that handles aten's operators, and here could not take ours."""
-    if _has_no_handler(tensor) or is_dtensor(tensor):
+    if private.has_no_handler(tensor) or is_dtensor(tensor):
         return False
     if dispatcher.is_traced_tensor(tensor):
         return not private.dispatch_modes()  # outside its mode, a key would be a real tensor
     return not is_jagged(tensor) or compiler.is_tracing()  # torch cannot trace making a jagged one
 
 
-def _serve(call: Call, name: str, stock: Kernel, keys: Any, args: Any, kwargs: Any) -> Any:
+def _reason_to_keep(call: Call, args: Any, kwargs: Any) -> str | None:
+    """Why the user wants this call to be stock's, if they do."""
+    if in_stock_block() or traced_stock.is_running():
+        return IN_STOCK
+    settings = _settings.current
+    return reason_to_keep(call, args, kwargs) if settings and settings.drop_in else None
+
+
+def serve_enabled(call: Call, name: str, stock: Kernel, args: Any, kwargs: Any) -> Any:
+    """Makes a stock call as `enable`'s settings say."""
     if thread.is_leaving:
-        return stock(keys, *args, **kwargs)
+        return stock(*args, **kwargs)
+    if reason := _reason_to_keep(call, args, kwargs):
+        return keep(call, name, reason, stock, args, kwargs)
+    if checkpoints.recomputes_unwrapped():
+        warn_once("an early forward", _EARLY_FORWARD, False)
     named = named_generator(call, args, kwargs)
     with _NOTHING if named is None else trusting(named):
-        return serve(call, name, functools.partial(stock, keys), args, kwargs, None)
+        return serve(call, name, stock, args, kwargs, None)
+
+
+def _serve(call: Call, name: str, stock: Kernel, keys: Any, args: Any, kwargs: Any) -> Any:
+    return serve_enabled(call, name, functools.partial(stock, keys), args, kwargs)
 
 
 def _draws_a_key(args: tuple[Any, ...]) -> bool:
@@ -75,7 +97,8 @@ def at_top(call: Call, name: str, stock: Kernel) -> Kernel:
             reason = "it must know a size that depends on the data"
             return leave(name, reason, stock, keys, *args, **kwargs)
         device = tensors[0].device if tensors else kwargs.get("device")
-        if call.kernels + call.wrappers and device is not None and not has_kernels(device):
+        has_none = call.kernels + call.wrappers and device is not None and not has_kernels(device)
+        if has_none and not (thread.is_leaving or _reason_to_keep(call, args, kwargs)):
             warn_of_device(device)  # a fake tensor would not reach the device's key
         return stock(keys, *args, **kwargs)
 
@@ -97,7 +120,7 @@ def at_device(call: Call, name: str, stock: Kernel, keys: Any) -> Kernel:
     """Unlike the others it is given no key set, which would cost a small draw a tenth more."""
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
-        if _draws_a_key(args):
+        if thread.is_leaving or _draws_a_key(args):
             return stock(keys, *args, **kwargs)
         if not (private.in_forward_mode() or is_recorded(args)):
             return _serve(call, name, stock, keys, args, kwargs)
@@ -116,7 +139,8 @@ def on_meta(served: Kernel, stock: Kernel, in_python: Kernel | None) -> Kernel:
     """
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
-        if private.dispatch_modes() or not all(map(_has_no_handler, _tensors(args, kwargs))):
+        is_plain = all(map(private.has_no_handler, _tensors(args, kwargs)))
+        if private.dispatch_modes() or not is_plain:
             return (in_python or stock)(*args, **kwargs)
         return (stock if dispatcher.is_in_fake_kernel() else served)(*args, **kwargs)
 
@@ -134,6 +158,8 @@ def attention_on_request(maker: Maker, is_requested: bool) -> Maker:
                 return stock(keys, *args, **kwargs)
             if is_requested or args[0].is_cpu:
                 return served(keys, *args, **kwargs)
+            if reason := _reason_to_keep(call, args, kwargs):
+                return keep(call, name, reason, functools.partial(stock, keys), args, kwargs)
             return leave(name, FUSED, stock, keys, *args, **kwargs)
 
         return kernel
@@ -143,5 +169,11 @@ def attention_on_request(maker: Maker, is_requested: bool) -> Maker:
 
 def unserved(name: str, stock: Kernel) -> Kernel:
     """For an operator whose draws are out of reach."""
-    reason = "they are inside its kernel"
-    return lambda *args, **kwargs: leave(name, reason, stock, *args, **kwargs)
+    rate = dispatcher.HIDDEN_KERNELS[name]
+
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        if args[rate] == 0 or thread.is_leaving or in_stock_block() or traced_stock.is_running():
+            return stock(keys, *args, **kwargs)
+        return leave(name, IN_KERNEL, stock, keys, *args, **kwargs)
+
+    return kernel

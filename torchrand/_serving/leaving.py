@@ -12,9 +12,11 @@ from torch import Tensor
 from .._arguments.errors import SourceMismatch, Unavailable
 from .._arguments.tensors import has_kernels
 from .._arguments.warning import warn_once
+from .._record.listening import list_stock
 
 # What an entry raises for a call that is stock's to make, or to refuse.
 REFUSALS = TypeError, ValueError, Unavailable
+IN_KERNEL = "they are inside its kernel"
 
 
 class _Thread(threading.local):
@@ -48,12 +50,25 @@ def warn_of_device(device: torch.device) -> None:
     warn_once(device.type, message + "it has no kernels for them, as torchrand.info() shows", False)
 
 
+def _first_tensor(result: object) -> Tensor | None:
+    first = result[0] if isinstance(result, tuple) else result
+    return first if isinstance(first, Tensor) else None
+
+
+def list_as_left(name: str, reason: str, result: object) -> None:
+    """Tells any record of a draw that stock has made, unless that was a step of another."""
+    first = _first_tensor(result)
+    if first is not None and not torch.compiler.is_dynamo_compiling() and not thread.is_leaving:
+        list_stock(name, first, reason)
+
+
 def leave(name: str, reason: str, stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Has stock make a draw, and warns of it. A call that is bad raises stock's own error."""
     result = call_stock(stock, *args, **kwargs)
-    first = result[0] if isinstance(result, tuple) else result
-    if isinstance(first, Tensor) and not has_kernels(first.device):
+    list_as_left(name, reason, result)
+    first = _first_tensor(result)
+    if first is not None and not has_kernels(first.device):
         warn_of_device(first.device)
-    elif isinstance(first, Tensor) and first.numel() > 0:
+    elif first is not None and first.numel() > 0:
         warn_once(name, f"torchrand leaves the draws of {name} to stock PyTorch: {reason}")
     return result

@@ -1,6 +1,7 @@
-"""Offers the plainest of stock's kernel calls to the native entry first, as our own functions do.
+"""Short cuts for the plainest of stock's kernel calls, which come before the general kernels.
 
-Programs such as image augmentation make many draws of one number, whose time is all overhead.
+Programs such as image augmentation make many draws of one number, whose time is all overhead. Such
+a call goes straight to the native entry, as those of our own functions do, or straight to stock.
 """
 
 from __future__ import annotations
@@ -10,17 +11,24 @@ from typing import Any
 
 from torch import Tensor
 
+from .._arguments.tensors import PLAIN_TYPES
 from .._functions.continuous import EXPONENTIAL, NORMAL, UNIFORM
 from .._functions.discrete import BERNOULLI
 from .._functions.integers import RANDINT
 from .._functions.permutations import PERMUTE
 from .._kernels.native import KERNEL, entry
+from .._record.listening import open_records
+from .._sources.overrides import in_stock_block
 from .._sources.tracing import KEY_RANGE
+from .._torch import private
+from . import traced_stock
+from .counts import of_multinomial
+from .drop_in import LEAST_SERVED
 from .leaving import thread
 
 Kernel = Callable[..., Any]
 
-# The fills whose sampler takes stock's numbers as they are, and refuses all that stock refuses.
+# The fills whose sampler takes stock's numbers as they are.
 # The dispatcher leaves out the last numbers if they equal these defaults.
 _FILLS = {
     "uniform_": (UNIFORM.sampler, (0.0, 1.0)),
@@ -29,6 +37,14 @@ _FILLS = {
     "bernoulli_.float": (BERNOULLI.sampler, (0.5,)),
     "random_.from": (RANDINT.sampler, ()),
 }
+_PERMUTATION = "randperm.generator_out"
+
+
+def _is_usual() -> bool:
+    """Whether nothing calls for the general kernel's questions."""
+    if thread.is_leaving or open_records or traced_stock.functions:
+        return False
+    return private.backward_id() == -1 and not in_stock_block()
 
 
 def offering(operator: str, otherwise: Kernel) -> Kernel:
@@ -36,18 +52,52 @@ def offering(operator: str, otherwise: Kernel) -> Kernel:
     draw, (sampler, defaults) = entry.draw, _FILLS.get(operator, (PERMUTE, ()))
 
     def fill(out: Tensor, *numbers: Any, generator: Any = None) -> Any:
-        if generator is None and not thread.is_leaving and numbers != KEY_RANGE:
+        if generator is None and numbers != KEY_RANGE and _is_usual():
             full = numbers + defaults[len(numbers) :]
             if draw(sampler, KERNEL, out, None, None, None, full, None, None, None, None) is out:
                 return out
         return otherwise(out, *numbers, generator=generator)
 
     def permute(n: int, *, generator: Any, out: Tensor) -> Any:
-        is_plain = generator is None and not thread.is_leaving and out.shape == (n,)
+        is_plain = generator is None and out.shape == (n,) and _is_usual()
         if is_plain and draw(sampler, KERNEL, out, None, None, None, (n,), *[None] * 4) is out:
             return out
         return otherwise(n, generator=generator, out=out)
 
     if operator in _FILLS:
         return fill
-    return permute if operator == "randperm.generator_out" else otherwise
+    return permute if operator == _PERMUTATION else otherwise
+
+
+def forwarding(operator: str, is_cpu: bool, stock: Kernel, otherwise: Kernel) -> Kernel:
+    """For `drop_in`, a kernel that hands stock the calls that it keeps.
+
+    Nothing marks them as left, since any draw that stock makes inside is kept for the same reason.
+    """
+    least = LEAST_SERVED if is_cpu else 0
+
+    def fill(out: Tensor, *numbers: Any, **named: Any) -> Any:
+        is_kept = (named or out.numel() < least) and not open_records  # only a generator is named
+        return (stock if is_kept else otherwise)(out, *numbers, **named)
+
+    def permute(n: int, **named: Any) -> Any:
+        return (otherwise if open_records else stock)(n, **named)
+
+    def choose(input: Tensor, samples: int, *rest: Any, **named: Any) -> Any:
+        is_small = of_multinomial(input, samples) < least
+        is_kept = (named or is_small) and not open_records
+        return (stock if is_kept else otherwise)(input, samples, *rest, **named)
+
+    others = {_PERMUTATION: permute, "multinomial": choose}
+    return fill if operator in _FILLS else others.get(operator, otherwise)  # type: ignore[return-value]
+
+
+def skipping_idle(drop_in: bool, otherwise: Kernel) -> Kernel:
+    """A dropout's kernel, which returns the input at once where stock would."""
+
+    def kernel(input: Tensor, p: float, train: bool) -> Any:
+        if (not train or (drop_in and p == 0)) and 0 <= p <= 1 and type(input) in PLAIN_TYPES:
+            return input
+        return otherwise(input, p, train)
+
+    return kernel

@@ -13,16 +13,17 @@ from torch.overrides import TorchFunctionMode
 
 from .._arguments.numbers import check_flag
 from .._sources import counting
-from .._sources.overrides import Override, active_override, innermost_override
-from .._sources.samples import Samples, innermost_per_sample, refuse_samples, samples_of
+from .._sources.overrides import Override, active_override, in_stock_block, is_marked_stock
+from .._sources.samples import Samples, refuse_samples, samples_of
 from .._sources.source import Source, check_generator
-from .._torch import compiler, private
-from .._torch.checkpoints import wrap_checkpointed
+from .._torch import checkpoints, compiler, private
 from .._torch.dispatcher import hidden_from_dynamo, is_eager_aten_call
 from .attention import FUSED
-from .leaving import leave
+from .hidden import HIDDEN
+from .leaving import IN_KERNEL, call_stock, leave, list_as_left
 from .python_calls import prepare_for_override
-from .table import SERVED, serve
+from .recomputation import follow_checkpoints
+from .table import IN_STOCK, SERVED, serve
 
 
 def _opened(function: Any) -> Any:
@@ -41,14 +42,11 @@ def _never(*_: object) -> bool:
 
 # A mode is off inside the call that it handles, which would hide the draws inside.
 _OPENED = {F.multi_head_attention_forward: _opened(F.multi_head_attention_forward)}
-_RECURRENT = {torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu}
-_DRAW_INSIDE = {torch.native_dropout, torch.rrelu, torch.rrelu_}
 
 
-def _recurrent_drops(args: tuple[Any, ...]) -> bool:
-    """After the weights come has_biases, num_layers, dropout and train."""
-    layers, p, train = args[5:8] if isinstance(args[3], list | tuple) else args[4:7]
-    return layers > 1 and p > 0 and train
+def may_draw(function: Any) -> bool:
+    """Whether a call that reaches a mode may be random, once any that can be opened is."""
+    return function in SERVED or function in HIDDEN or compiler.is_random_aten_call(function)
 
 
 class Serving(Override):
@@ -78,23 +76,33 @@ class Serving(Override):
             ]
         if torch.compiler.is_dynamo_compiling() and func is torch.Tensor.unflatten:
             func = torch.unflatten  # Dynamo cannot trace the method's Python body
-        if func in _DRAW_INSIDE or (func in _RECURRENT and _recurrent_drops(args)):
-            refuse_samples(func.__name__, self._samples(), None, "its draws are inside its kernel")
-            reason = "they are inside its kernel, which only torchrand.enable reaches"
-            return leave(func.__name__, reason, func, *args, **kwargs)
+        if func in HIDDEN and HIDDEN[func](*args, **kwargs):
+            return self._leave_hidden(func, args, kwargs)
         result = func(*args, **kwargs)
-        if isinstance(self.generator, Samples) and is_eager_aten_call(func):
+        if isinstance(self.generator, Samples) and is_eager_aten_call(func) and self._samples():
             counting.count_so_far(f"torch.ops.{func}")  # which is not served, and may have drawn
         return result
 
     def _samples(self) -> Samples | None:
         """A per_sample block further out outranks this mode's generator."""
-        return self.generator if isinstance(self.generator, Samples) else samples_of(None, None)
+        is_own = isinstance(self.generator, Samples) and not is_marked_stock()
+        return samples_of(self.generator if is_own else None, None)
+
+    def _leave_hidden(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        name, samples = func.__name__.removesuffix(".default"), self._samples()
+        refuse_samples(name, samples, None, "its draws are inside its kernel")
+        if not in_stock_block():
+            return leave(name, f"{IN_KERNEL}, where override cannot reach", func, *args, **kwargs)
+        result = call_stock(func, *args, **kwargs)
+        list_as_left(name, IN_STOCK, result)
+        return result
 
     def _serve(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name, samples = func.__name__, self._samples()
         if samples is not None:
             return serve(SERVED[func], name, func, args, kwargs, samples)
+        if in_stock_block():
+            return serve(SERVED[func], name, func, args, kwargs, None)
         if func is F.scaled_dot_product_attention:
             drops = (args[4] if len(args) > 4 else kwargs.get("dropout_p", 0)) != 0
             if drops and not (self.attention or (args[0] if args else kwargs["query"]).is_cpu):
@@ -122,16 +130,10 @@ class Serving(Override):
         )
 
 
-def _within_current(function: Callable[..., Any]) -> Callable[..., Any]:
-    mode, block = innermost_override(), innermost_per_sample()
-    function = mode.around(function) if isinstance(mode, Serving) else function
-    return function if block is None or block is mode else block.around(function)
-
-
 @functools.cache
 def _extend_reach() -> None:
-    # Recomputation happens outside the `with` block, where it would get stock's masks.
-    wrap_checkpointed(_within_current)
+    follow_checkpoints()
+    checkpoints.prove_wrapping()
     compiler.show_modes_under_dynamo(SERVED)
     # Dynamo may trace into a mode. Compiled on its own, one would confuse tensors' attributes.
     for mode in (Override, Serving):

@@ -22,7 +22,7 @@ class _Block:
 
     def __init__(self, samples: Samples) -> None:
         self._mode = Serving(samples, True)
-        self._states: list[Tensor] = []
+        self._states = samples.outside
 
     def __enter__(self) -> None:
         self._states.append(counting.begin())
@@ -67,4 +67,4 @@ def per_sample(
         raise bad_value(_FUNCTION, "ids", "have one dimension", f"shape {tuple(ids.shape)}")
     prepare_torch()
     shared, parent = split(key)
-    return _Block(Samples(fold_in(parent, ids), shared, dim))
+    return _Block(Samples(fold_in(parent, ids), shared, dim, []))

@@ -15,21 +15,22 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
+from .. import _settings
 from .._arguments.tensors import PLAIN_TYPES
-from .._sources.overrides import Override, active_override
+from .._sources.overrides import Override, active_override, in_stock_block
+from .._sources.samples import samples_of
 from .._torch import private
 from .._torch.dispatcher import hidden_from_dynamo
 from .._torch.redirects import redirect, redirect_dirichlet, redirect_dtensor_factories
-from .kernels import is_foreign
+from .kernels import is_foreign, serve_enabled
 from .leaving import thread
 from .table import DIRICHLET, SERVED, serve
 
 Function = Callable[..., Any]
-is_enabled = False
 
 
 def _is_enabled_for(tensor: object) -> bool:
-    if not is_enabled or not isinstance(tensor, Tensor) or private.exporting():
+    if _settings.current is None or not isinstance(tensor, Tensor) or private.exporting():
         return False
     if is_dynamo_compiling():
         return True
@@ -43,8 +44,10 @@ def _with_our_gradient(stock: Any) -> Any:
         override = active_override()
         if override is None and not _is_enabled_for(concentration):
             return stock.apply(concentration)
-        generator = None if override is None else override.generator
-        return serve(DIRICHLET, "Dirichlet", stock.apply, (concentration,), {}, generator)
+        call = DIRICHLET, "Dirichlet", stock.apply, (concentration,), {}
+        if override is None:
+            return serve(*call, None) if is_dynamo_compiling() else serve_enabled(*call)
+        return serve(*call, samples_of(None, None) or override.generator)
 
     return types.SimpleNamespace(apply=apply)
 
@@ -53,7 +56,7 @@ def _by_filling(stock: Function) -> Function:
     """Stock draws each shard as a plain tensor, which from the default source would repeat."""
 
     def make(factory: Function, *args: Any, requires_grad: bool, **kwargs: Any) -> Tensor:
-        if not is_enabled and active_override() is None:
+        if in_stock_block() or (_settings.current is None and active_override() is None):
             return stock(factory, *args, requires_grad=requires_grad, **kwargs)
         result = stock(torch.empty, *args, requires_grad=False, **kwargs)
         result = result.uniform_() if factory is torch.rand else result.normal_()
@@ -73,7 +76,7 @@ def _answering(handle_torch_function: Function) -> Function:
     def answer(function: Function, tensors: Any, /, *args: Any, **kwargs: Any) -> Any:
         if torch.overrides.has_torch_function(tensors):
             return handle_torch_function(function, tensors, *args, **kwargs)
-        return serve(SERVED[function], function.__name__, function, args, kwargs, None)
+        return serve_enabled(SERVED[function], function.__name__, function, args, kwargs)
 
     return hidden_from_dynamo(answer)
 

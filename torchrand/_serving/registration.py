@@ -16,10 +16,11 @@ from typing import Any
 
 import torch
 
+from .._settings import Settings
 from .._torch import dispatcher
-from . import kernels
+from . import counts, kernels
 from .kernels import Kernel
-from .offers import offering
+from .offers import forwarding, offering, skipping_idle
 from .table import ATTENTION, TABLE, Call
 
 
@@ -35,23 +36,26 @@ def _with_autograd(*devices: str) -> list[str]:
     return [prefix + device for device in devices for prefix in ("Autograd", "")]
 
 
+def _differentiable_keys() -> list[str]:
+    return [*_with_autograd(*_device_keys()), "AutogradMeta"]
+
+
 def _places(attention: bool) -> Iterator[tuple[str, list[str], Callable[..., Kernel]]]:
     """Each operator, with dispatch keys and what makes its kernel there of its name and stock's."""
     top, devices = ["FuncTorchDynamicLayerFrontMode", "PythonTLSSnapshot"], _device_keys()
     for call in TABLE:
-        for operator in call.differentiable.split():
-            keys = [*_with_autograd(*devices), "AutogradMeta"]
-            yield operator, keys, partial(kernels.above_autograd, call)
+        if call.elements is not counts.of_dropout:
+            for operator in call.differentiable.split():
+                yield operator, _differentiable_keys(), partial(kernels.above_autograd, call)
         for operator in call.operators():
             yield operator, top, partial(kernels.at_top, call)
 
-    autocast = [f"Autocast{device}" for device in devices]
-    lower = [*autocast, *_with_autograd(*devices), "AutogradMeta"]
+    lower = [*[f"Autocast{device}" for device in devices], *_differentiable_keys()]
     for keys, maker in (top, kernels.at_top), (lower, kernels.above_autograd):
         on_request = kernels.attention_on_request(maker, attention)
         yield "scaled_dot_product_attention", keys, partial(on_request, ATTENTION)
-    # A GPU's recurrent layers call this when they have dropout.
-    yield "_cudnn_init_dropout_state", ["CUDA"], kernels.unserved
+    for operator in dispatcher.HIDDEN_KERNELS:
+        yield operator, ["CUDA"], kernels.unserved
 
 
 def key_set(key: str) -> Any:
@@ -69,29 +73,41 @@ def _can_replace(operator: str, key: str) -> bool:
     return exists and not (key == "Meta" and dispatcher.is_composite(operator))
 
 
-def _at_device(call: Call, operator: str, key: str) -> Kernel:
+def _of_dropout(call: Call, operator: str, key: str, drop_in: bool) -> Kernel:
+    """Stock's dropouts are composites, which need no key set. Taking it would slow `eval` down."""
+    kernel = kernels.above_autograd(call, operator, stock_kernel(operator, key))
+    return skipping_idle(drop_in, partial(kernel, key_set(key)))
+
+
+def _at_device(call: Call, operator: str, key: str, drop_in: bool) -> Kernel:
     stock, keys = stock_kernel(operator, key), key_set(key)
     kernel = kernels.at_device(call, operator.partition(".")[0], stock, keys)
-    if key != "Meta":
-        return offering(operator, kernel)
-    return kernels.on_meta(kernel, partial(stock, keys), dispatcher.python_meta_kernel(operator))
+    if key == "Meta":
+        in_python = dispatcher.python_meta_kernel(operator)
+        return kernels.on_meta(kernel, partial(stock, keys), in_python)
+    kernel = offering(operator, kernel)
+    return forwarding(operator, key == "CPU", partial(stock, keys), kernel) if drop_in else kernel
 
 
-def _kernels(attention: bool) -> Iterator[tuple[str, str, Kernel, bool]]:
+def _kernels(settings: Settings) -> Iterator[tuple[str, str, Kernel, bool]]:
     """Each operator and key, with our kernel, and whether that takes the key set."""
-    for operator, keys, make in _places(attention):
+    for operator, keys, make in _places(settings.attention):
         for key in filter(partial(_can_replace, operator), keys):
             yield operator, key, make(operator.partition(".")[0], stock_kernel(operator, key)), True
     for call in TABLE:
         for operator in call.operators():
-            keys = ["Meta", *(_device_keys() if operator in call.kernels.split() else ())]
+            keys = [] if settings.drop_in else ["Meta"]
+            keys += _device_keys() if operator in call.kernels.split() else []
             for key in filter(partial(_can_replace, operator), keys):
-                yield operator, key, _at_device(call, operator, key), False
+                yield operator, key, _at_device(call, operator, key, settings.drop_in), False
+            keys = _differentiable_keys() if call.elements is counts.of_dropout else []
+            for key in filter(partial(_can_replace, operator), keys):
+                yield operator, key, _of_dropout(call, operator, key, settings.drop_in), False
 
 
-def register(library: torch.library.Library, attention: bool) -> None:
+def register(library: torch.library.Library, settings: Settings) -> None:
     """Puts our kernels over stock's, for as long as the library lives."""
     # Every kernel of stock's is fetched first, since one of ours can hide a composite.
-    for operator, key, kernel, with_keyset in list(_kernels(attention)):
+    for operator, key, kernel, with_keyset in list(_kernels(settings)):
         kernel = dispatcher.hidden_from_dynamo(kernel)
         library.impl(operator, kernel, key, with_keyset=with_keyset, allow_override=True)

@@ -13,11 +13,14 @@ from .._functions import structured_dropout
 from .._functions.dropout import alpha_dropout, dropout
 from .._functions.factories import rand, rand_like, randn, randn_like
 from .._functions.integers import randint, randint_like
+from .._record.listening import is_listening, listed_as
+from .._sources.overrides import in_stock_block
 from .._sources.samples import Samples, refuse_samples
 from .._torch import dispatcher
-from . import entries
+from . import counts, entries
 from .attention import attention
-from .leaving import REFUSALS, call_stock, leave, reason_for
+from .entries import factory, real_only
+from .leaving import REFUSALS, call_stock, leave, list_as_left, reason_for
 
 
 class Call(NamedTuple):
@@ -34,37 +37,50 @@ class Call(NamedTuple):
     wrappers: str = ""
     differentiable: str = ""
     generator_at: int | None = None  # where it takes a torch.Generator by position
+    elements: counts.Count = counts.of_tensors
 
     def operators(self) -> list[str]:
         return f"{self.kernels} {self.wrappers} {self.differentiable}".split()
+
+    def is_idle(self, args: Any, kwargs: dict[str, Any]) -> bool:
+        """Whether the call's options turn its draw off, as `eval` does a dropout's."""
+        count = 1 if self.elements is counts.of_tensors else self.elements(*args, **kwargs)
+        return type(count) is int and count == 0
 
 
 def _overloads(name: str, overloads: str) -> str:
     return " ".join(f"{name}.{each}".removesuffix(".default") for each in overloads.split())
 
 
+IN_STOCK = "it is inside torchrand.stock"
 _FACTORY = "default generator out generator_out"
 _NORMALS = "Tensor_float float_Tensor Tensor_Tensor"
-ATTENTION = Call(attention, (F.scaled_dot_product_attention,))
+ATTENTION = Call(attention, (F.scaled_dot_product_attention,), elements=counts.of_attention)
+RANDPERM = Call(
+    entries.randperm,
+    (torch.randperm,),
+    "randperm.generator_out",
+    "randperm randperm.generator randperm.out",
+)
 DIRICHLET = Call(
     entries.sample_dirichlet, (dispatcher.sample_dirichlet,), "_sample_dirichlet", generator_at=1
 )
 
 TABLE = [
-    Call(entries.uniform_, (Tensor.uniform_,), "uniform_"),
-    Call(entries.normal_, (Tensor.normal_,), "normal_"),
+    Call(real_only(entries.uniform_), (Tensor.uniform_,), "uniform_"),
+    Call(real_only(entries.normal_), (Tensor.normal_,), "normal_"),
     Call(entries.log_normal_, (Tensor.log_normal_,), "log_normal_"),
     Call(entries.cauchy_, (Tensor.cauchy_,), "cauchy_"),
     Call(entries.exponential_, (Tensor.exponential_,), "exponential_"),
     Call(entries.geometric_, (Tensor.geometric_,), "geometric_"),
     Call(entries.bernoulli_, (Tensor.bernoulli_,), "bernoulli_.float bernoulli_.Tensor"),
     Call(entries.random_, (Tensor.random_,), "random_ random_.to random_.from"),
-    Call(entries.factory(rand), (torch.rand,), wrappers=_overloads("rand", _FACTORY)),
-    Call(entries.factory(randn), (torch.randn,), wrappers=_overloads("randn", _FACTORY)),
-    Call(rand_like, (torch.rand_like,), wrappers="rand_like rand_like.generator"),
-    Call(randn_like, (torch.randn_like,), wrappers="randn_like randn_like.generator"),
+    Call(real_only(factory(rand)), (torch.rand,), wrappers=_overloads("rand", _FACTORY)),
+    Call(real_only(factory(randn)), (torch.randn,), wrappers=_overloads("randn", _FACTORY)),
+    Call(real_only(rand_like), (torch.rand_like,), wrappers="rand_like rand_like.generator"),
+    Call(real_only(randn_like), (torch.randn_like,), wrappers="randn_like randn_like.generator"),
     Call(
-        entries.factory(randint),
+        factory(randint),
         (torch.randint,),
         wrappers=_overloads("randint", f"{_FACTORY} low low_generator low_out low_generator_out"),
     ),
@@ -76,14 +92,9 @@ TABLE = [
             "default generator Tensor Tensor_generator low_dtype low_generator_dtype",
         ),
     ),
+    RANDPERM,
     Call(
-        entries.randperm,
-        (torch.randperm,),
-        "randperm.generator_out",
-        "randperm randperm.generator randperm.out",
-    ),
-    Call(
-        entries.normal,
+        real_only(entries.normal),
         (torch.normal,),
         _overloads("normal", f"{_NORMALS} Tensor_float_out float_Tensor_out Tensor_Tensor_out"),
         "normal.float_float normal.float_float_out",
@@ -97,7 +108,10 @@ TABLE = [
     Call(entries.poisson, (torch.poisson,), "poisson", generator_at=1),
     Call(entries.binomial, (torch.binomial,), "binomial", generator_at=2),
     Call(
-        entries.multinomial, (torch.multinomial, Tensor.multinomial), "multinomial multinomial.out"
+        entries.multinomial,
+        (torch.multinomial, Tensor.multinomial),
+        "multinomial multinomial.out",
+        elements=counts.of_multinomial,
     ),
     Call(
         entries.standard_gamma,
@@ -108,20 +122,20 @@ TABLE = [
     DIRICHLET,
     ATTENTION,
     Call(entries.relaxed_choice, (F.gumbel_softmax,)),
-    Call(entries.native_dropout, kernels="native_dropout"),
-    Call(entries.rrelu, (F.rrelu,)),
-    Call(
-        entries.rrelu_with_noise(False), (), "rrelu_with_noise rrelu_with_noise.out", generator_at=5
-    ),
-    Call(entries.rrelu_with_noise(True), (), "rrelu_with_noise_", generator_at=5),
+    Call(entries.native_dropout, kernels="native_dropout", elements=counts.of_native_dropout),
+    Call(entries.rrelu, (F.rrelu,), elements=counts.of_rrelu),
 ]
+for _name in ("rrelu_with_noise rrelu_with_noise.out", "rrelu_with_noise_"):
+    _entry = entries.rrelu_with_noise(inplace=_name.endswith("_"))
+    TABLE.append(Call(_entry, (), _name, generator_at=5, elements=counts.of_rrelu_with_noise))
 _ours: entries.Entry
 for _ours in (dropout, alpha_dropout):
     for _prefix in ("", "feature_"):
         for _suffix in ("", "_"):
             _name = _prefix + _ours.__name__ + _suffix
             _entry = entries.dropping(_ours, bool(_suffix), bool(_prefix))
-            TABLE.append(Call(_entry, (getattr(torch, _name),), differentiable=_name))
+            _stock = getattr(torch, _name)
+            TABLE.append(Call(_entry, (_stock,), differentiable=_name, elements=counts.of_dropout))
 
 # The rest are Python functions around those operators. A mode is off inside the call that it
 # handles, so it must know them too.
@@ -131,14 +145,14 @@ for _ours in (
 ):
     _stock = getattr(F, _ours.__name__)
     _entry = entries.functional_dropout(_ours, _stock, "alpha" not in _ours.__name__)
-    TABLE.append(Call(_entry, (_stock,)))
+    TABLE.append(Call(_entry, (_stock,), elements=counts.of_functional_dropout))
 for _dims in (2, 3):
     for _suffix in ("", "_with_indices"):
         _stock = getattr(F, f"fractional_max_pool{_dims}d{_suffix}")
-        TABLE.append(Call(entries.pooling(_stock, _dims), (_stock,)))
+        TABLE.append(Call(entries.pooling(_stock, _dims), (_stock,), elements=counts.of_pooling))
 for _name in init.__all__:  # most never reach a mode, which sees the calls inside them instead
     _entry = entries.kaiming_uniform_ if _name == "kaiming_uniform_" else getattr(init, _name)
-    TABLE.append(Call(_entry, (getattr(torch.nn.init, _name),)))
+    TABLE.append(Call(real_only(_entry), (getattr(torch.nn.init, _name),)))
 
 SERVED = {function: call for call in TABLE for function in call.functions}
 
@@ -149,17 +163,36 @@ def named_generator(call: Call, args: Any, kwargs: dict[str, Any]) -> Any:
     return args[at] if at is not None and at < len(args) else kwargs.get("generator")
 
 
+def keep(call: Call, name: str, reason: str, stock: Any, args: Any, kwargs: Any) -> Any:
+    """Has stock make a call, as the user has asked, and so with no warning."""
+    result = call_stock(stock, *args, **kwargs)
+    if is_listening() and not call.is_idle(args, kwargs):
+        list_as_left(name, reason, result)
+    return result
+
+
+def _has_own_kernels(generator: object) -> bool:
+    """Dynamo breaks its graph at a torch.Generator, and the call then comes here again."""
+    is_eager = isinstance(generator, torch.Generator) and not torch.compiler.is_dynamo_compiling()
+    return is_eager and call_stock(dispatcher.has_own_kernels, generator)
+
+
 def serve(call: Call, name: str, stock: Any, args: Any, kwargs: Any, generator: Any) -> Any:
     """Makes a stock call with its entry, or else with the function `stock`.
 
     It draws from the generator that the call names, or else from `generator`.
     """
+    if not isinstance(generator, Samples) and in_stock_block():
+        return keep(call, name, IN_STOCK, stock, args, kwargs)
     named = named_generator(call, args, kwargs)
+    if _has_own_kernels(named):
+        return keep(call, name, "its generator has kernels of its own", stock, args, kwargs)
     if named is torch.default_generator and isinstance(generator, Samples):
         named = None
     keywords = {**kwargs, "generator": generator if named is None else named}
     try:
-        result = call.entry(*args[: call.generator_at], **keywords)
+        with listed_as(function=name):
+            result = call.entry(*args[: call.generator_at], **keywords)
     except REFUSALS as refusal:
         reason = reason_for(refusal)
     else:

@@ -14,6 +14,7 @@ from torch import Tensor
 from .._kernels import cuda
 from .._operators.library import define_opaque, define_side_effect, library
 from .._torch import compiler, private
+from .gpu_keys import check_shared_generator
 from .tracing import random_key
 
 
@@ -23,6 +24,8 @@ def _flat(keys: Sequence[Tensor]) -> Tensor:
 
 def _keys_on_kernel(keys: list[Tensor], device: torch.device, are_default: list[bool]) -> Tensor:
     if not cuda.is_capturing(device):
+        if any(are_default):
+            check_shared_generator(device)
         return _flat(keys).to(device, non_blocking=True)
     if not all(are_default):
         raise cuda.frozen_error("compiled")

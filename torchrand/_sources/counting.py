@@ -7,6 +7,7 @@ block: if it has moved, some draw was not made the sample's own.
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -91,3 +92,32 @@ def end(state: Tensor) -> None:
 def abandon(state: Tensor) -> None:
     """Ends a block that has raised, and so needs no other error."""
     torch.default_generator.set_state(state)
+
+
+class Pause:
+    """Gives the generator the last state of `outside`, until `end` stores it and counts on."""
+
+    def __init__(self, outside: list[Tensor]) -> None:
+        if torch.compiler.is_dynamo_compiling():  # a graph's draws would not stay inside the pause
+            compiler.break_graph("torchrand.stock cannot be compiled inside torchrand.per_sample")
+        self.outside, self.count = outside, count_so_far()
+        torch.default_generator.set_state(outside[-1])
+
+    def end(self) -> None:
+        self.outside[-1] = torch.default_generator.get_state()
+        torch.default_generator.manual_seed(_FIRST + self.count)
+
+
+def replaying(outside: list[Tensor]) -> Callable[[], contextlib.AbstractContextManager[None]]:
+    """Makes contexts in which a Pause starts from the state that it would start from now."""
+    state = outside[-1]
+
+    @contextlib.contextmanager
+    def replay() -> Iterator[None]:
+        outside.append(state)
+        try:
+            yield
+        finally:
+            outside.pop()
+
+    return replay

@@ -1,9 +1,11 @@
-"""Finding the source that `torchrand.override` has set for stock calls."""
+"""Finding the blocks that decide the source of stock calls: `override`, `stock` and their kin."""
 
 from __future__ import annotations
 
+import threading
 from typing import Any
 
+from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
 from .._arguments.warning import warn_once
@@ -19,15 +21,52 @@ class Override(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def innermost_override() -> Any:
-    """The Override that a stock call would meet first, or None."""
-    found = [mode for mode in private.function_modes() if isinstance(mode, Override)]
-    return found[-1] if found else None
+class StockMode(Override):
+    """The mode of `torchrand.stock`."""
+
+
+class _Thread(threading.local):
+    in_stock = False  # a mode is off while it handles a call, so StockMode leaves this mark
+
+
+_thread = _Thread()
+
+
+class marking_stock:
+    """Marks the calls inside as having passed through a StockMode, or as not having."""
+
+    def __init__(self, in_stock: bool) -> None:
+        self.in_stock = in_stock
+
+    def __enter__(self) -> None:
+        self.before, _thread.in_stock = _thread.in_stock, self.in_stock
+
+    def __exit__(self, *_: object) -> None:
+        _thread.in_stock = self.before
+
+
+def is_marked_stock() -> bool:
+    return not is_dynamo_compiling() and _thread.in_stock
+
+
+def overrides() -> list[Override]:
+    """Those that are in force, from the outermost. It is quick when there are none."""
+    if not private.in_function_mode():
+        return []
+    return [mode for mode in private.function_modes() if isinstance(mode, Override)]
+
+
+def in_stock_block() -> bool:
+    """Whether this call is inside `torchrand.stock`."""
+    if is_marked_stock():
+        return True
+    return private.in_function_mode() and any([isinstance(x, StockMode) for x in overrides()])
 
 
 def active_override() -> Any:
-    """The same, but None while function modes are off. It is quick when there are none."""
-    return innermost_override() if private.in_function_mode() else None
+    """The Override that a stock call would meet first, or None."""
+    found = overrides()
+    return found[-1] if found else None
 
 
 def warn_of_default_source(function: str) -> None:

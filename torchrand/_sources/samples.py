@@ -14,7 +14,7 @@ from .._torch import private
 from . import counting
 from .capturing import beside_draw
 from .keys import fold_in
-from .overrides import Override
+from .overrides import StockMode, is_marked_stock, overrides
 
 # By a draw's number of dimensions, the bits of a position that each has, but for the batch axis. A
 # sample's run along that has what is left of 62. docs/stream.md has the same table.
@@ -67,13 +67,16 @@ class Placed:
 
 
 class Samples:
-    """`own` has a key for each sample, and `shared` is for the draws that have no batch axis."""
+    """`own` has a key for each sample, and `shared` is for the draws that have no batch axis.
 
-    def __init__(self, own: Tensor, shared: Tensor, dim: int) -> None:
-        self.own, self.shared, self.dim = own, shared, dim
+    The last of `outside` is the state that torch's generator has outside the block.
+    """
+
+    def __init__(self, own: Tensor, shared: Tensor, dim: int, outside: list[Tensor]) -> None:
+        self.own, self.shared, self.dim, self.outside = own, shared, dim, outside
 
     def along(self, dim: int) -> Samples:
-        return Samples(self.own, self.shared, dim)
+        return Samples(self.own, self.shared, dim, self.outside)
 
     def take(
         self,
@@ -93,12 +96,9 @@ class Samples:
         if not shape:
             return self._keys(self.shared, device), Placed((), 0, 1)
 
-        rank, count = len(shape), self.own.shape[0]
-        if not -rank <= self.dim < rank:
-            raise self._misfit(function, shape, f"has no dimension {self.dim}")
-        if rank not in _BITS:
+        dim, count = self.batch_axis(function, shape), self.own.shape[0]
+        if len(shape) not in _BITS:
             raise self._misfit(function, shape, f"has more than {len(_BITS)} dimensions")
-        dim = self.dim % rank
         size = (shape if mask is None else mask)[dim]
         is_shared = size == 1 and count != 1
         if not is_shared and (size % count if count else size):
@@ -108,6 +108,11 @@ class Samples:
             run, other = placed.whole[1], placed.whole[-1]
             raise self._misfit(function, shape, f"has a run above {run} or a size above {other}")
         return self._keys(self.shared[None] if is_shared else self.own, device), placed
+
+    def batch_axis(self, function: str, shape: Sequence[int]) -> int:
+        if not -len(shape) <= self.dim < len(shape):
+            raise self._misfit(function, shape, f"has no dimension {self.dim}")
+        return self.dim % len(shape)
 
     def _misfit(self, function: str, shape: Sequence[int], fault: str) -> SourceMismatch:
         batch = f"the batch has {self.own.shape[0]} samples"
@@ -121,20 +126,16 @@ class Samples:
             return beside_draw(fold_in(parents, number), device, False)
 
 
-def innermost_per_sample() -> Any:
-    """The mode of the `per_sample` block that is in force, or None."""
-    if not private.in_function_mode():
-        return None
-    modes = [mode for mode in private.function_modes() if isinstance(mode, Override)]
-    found = [mode for mode in modes if isinstance(mode.generator, Samples)]
-    return found[-1] if found else None
+def _samples_in_force() -> Samples | None:
+    """Those of the innermost `per_sample` block, unless a `stock` block is further in."""
+    found = [x for x in overrides() if isinstance(x, StockMode) or isinstance(x.generator, Samples)]
+    return found[-1].generator if found and not is_marked_stock() else None
 
 
 def samples_of(generator: Any, key: Any) -> Samples | None:
     """The samples to which a draw with these keywords belongs, if it does."""
     if (generator is None or generator is torch.default_generator) and key is None:
-        mode = innermost_per_sample()
-        return None if mode is None else mode.generator
+        return _samples_in_force()
     return generator if isinstance(generator, Samples) else None
 
 

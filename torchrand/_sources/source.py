@@ -17,6 +17,7 @@ from .._torch import compiler, private
 from . import counting
 from .capturing import beside_draw
 from .generator import Generator
+from .gpu_keys import check_shared_generator, has_own_generator, key_from_gpu
 from .keys import as_key, check_key_batch, split
 from .overrides import warn_of_default_source
 from .replay import before_use
@@ -128,6 +129,16 @@ def _reserve(generator: Generator | torch.Generator, shape: Sequence[int], mappe
     return _from_torch(generator, mapped=mapped)
 
 
+def _default_key(function: str, device: torch.device, mapped: bool, capturing: bool) -> Tensor:
+    if capturing:  # only torch's CUDA generator moves on between the replays of a graph
+        return _from_torch(None, device, mapped)
+    if has_own_generator(device):
+        return key_from_gpu(function, device, mapped)
+    if not (torch.compiler.is_compiling() or private.dispatch_modes()):  # it may be a fake GPU
+        check_shared_generator(device)
+    return _from_torch(None, "cpu", mapped)
+
+
 def take_key(
     function: str,
     generator: Any,
@@ -149,8 +160,7 @@ def take_key(
     capturing = cuda.is_capturing(device)
     if generator is None and key is None:
         warn_of_default_source(function)
-        # Only torch's CUDA generator moves on between the replays of a graph.
-        key = _from_torch(None, device if capturing else "cpu", mapped)
+        key = _default_key(function, device, mapped, capturing)
         return beside_draw(key, device, True) if is_used else key
     key = check_source(function, generator, key, rows)
     if capturing:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .._kernels.native import entry
 from .._operators.library import define_opaque, define_side_effect, library
-from .._torch import compiler, private
+from .._torch import compiler, graphs, private
 
 
 def anchor() -> Tensor:
@@ -41,46 +41,76 @@ in_order: list[Any] = []
 
 
 def define_in_order(
-    schema: str, kernel: Callable[..., Tensor], allocate: Callable[..., Tensor], *tags: Any
+    schema: str,
+    kernel: Callable[..., Tensor],
+    allocate: Callable[..., Tensor],
+    *tags: Any,
+    saved: bool = False,
 ) -> Any:
-    def fake(anchor: Tensor) -> Tensor:
+    """With `saved`, backward never calls it again for a result that forward had."""
+
+    def fake(anchor: Tensor, *_: object) -> Tensor:
         compiler.prove_trace_time()
         compiler.keep_order_in_inductor(*in_order)
+        graphs.rewrite_before_lowering()
         return allocate(anchor)
 
     operator = define_opaque(schema, kernel, fake, *tags, keep=True)
-    compiler.tag_traced_calls(library, operator, saved=False)
+    compiler.tag_traced_calls(library, operator, saved=saved)
     in_order.append(operator)
     return operator
 
 
-_draw_key = define_in_order(
-    "_draw_key(Tensor anchor) -> Tensor",
-    lambda anchor: random_key(None, "cpu", anchor.shape[:-1]),
-    lambda anchor: anchor.new_empty((*anchor.shape[:-1], 2), dtype=torch.int64),
-    torch.Tag.nondeterministic_seeded,
+key_operators: list[Any] = []
+
+
+def define_key_operator(name: str, more: str, kernel: Callable[..., Tensor], saved: bool) -> Any:
+    """An operator that takes a key for each row of its anchor, in turn."""
+    operator = define_in_order(
+        f"{name}(Tensor anchor{more}) -> Tensor",
+        kernel,
+        lambda anchor: anchor.new_empty((*anchor.shape[:-1], 2), dtype=torch.int64),
+        torch.Tag.nondeterministic_seeded,
+        saved=saved,
+    )
+
+    def for_rows(info: Any, dims: Any, probe: Tensor, *rest: Any) -> tuple[Tensor, int]:
+        return operator(probe.movedim(dims[0], 0), *rest), 0
+
+    torch.library.register_vmap(operator, for_rows, lib=library)
+    key_operators.append(operator)
+    return operator
+
+
+_draw_key = define_key_operator(
+    "_draw_key", "", lambda anchor: random_key(None, "cpu", anchor.shape[:-1]), saved=False
 )
-_pin = define_side_effect("_pin(Tensor key)", lambda _: None)
-torch.library.register_vmap(_pin, lambda _, __, key: (_pin(key), None), lib=library)
+pin = define_side_effect("_pin(Tensor key)", lambda _: None)
+torch.library.register_vmap(pin, lambda _, __, key: (pin(key), None), lib=library)
+
+
+def saved_key(operator: Any, mapped: bool, *rest: Any) -> Tensor:
+    """What the operator would give eager code at this point. Unless `mapped`, vmap ignores it."""
+    key = operator(_probe() if mapped and private.transforming() else anchor(), *rest)
+    pin(key)
+    return key
 
 
 def compiled_key(operator: Any, mapped: bool) -> Tensor:
-    """What the operator would give eager code at this point. Unless `mapped`, vmap ignores it."""
+    """As saved_key, for a key that backward may draw again from the CPU's generator."""
 
     def anchored() -> Tensor:
         return operator(anchor())
 
-    if private.transforming():
-        key = operator(_probe() if mapped else anchor())
-    elif compiler.memory_budget() >= 1 or private.exporting():
-        key = anchored()
+    if private.transforming() or compiler.memory_budget() >= 1 or private.exporting():
+        return saved_key(operator, mapped)
     # In a checkpoint, the compiler restores torch's generator if it draws this again.
-    elif torch.compiler.is_dynamo_compiling():
+    if torch.compiler.is_dynamo_compiling():
         key = torch.utils.checkpoint.checkpoint(anchored, use_reentrant=False)
     else:
         key = anchored()
         compiler.mark_as_checkpointed(operator)
-    _pin(key)
+    pin(key)
     return key
 
 
@@ -91,13 +121,6 @@ def compiled_default_key(mapped: bool) -> Tensor:
 def _probe() -> Tensor:
     """Under vmap it raises for randomness="error", and is batched only for "different"."""
     return torch.ops.aten.randint.low(*KEY_RANGE, (0,), device="cpu")
-
-
-def _draw_keys(info: Any, dims: Any, probe: Tensor) -> tuple[Tensor, int]:
-    return _draw_key(probe.movedim(dims[0], 0)), 0
-
-
-torch.library.register_vmap(_draw_key, _draw_keys, lib=library)
 
 
 def _advance_kernel(state: Tensor, step: int, _: Tensor | None = None) -> tuple[Tensor, Tensor]:

@@ -8,20 +8,32 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
 import torch.utils.checkpoint
 
-from . import private
+from . import frames, private
 from .lookup import isolated, require, unsupported
 
 Function = Callable[..., Any]
+_WRAPPING = "converting a program"
+
+
+class _Thread(threading.local):
+    in_wrapper = is_proving = False
+
+
+_thread = _Thread()
 
 
 def _answers(question: Callable[[], object]) -> list[object]:
-    """What `question` gives inside each kind of checkpoint: in forward, and then in backward."""
-    answers = []
+    """What `question` gives inside each kind of checkpoint: in forward, and then in backward.
+
+    It is for a thread of its own.
+    """
+    answers, _thread.is_proving = [], True
 
     def region(x: torch.Tensor) -> torch.Tensor:
         answers.append(question())
@@ -35,14 +47,11 @@ def _answers(question: Callable[[], object]) -> list[object]:
 
 
 def _is_called_by_recomputation() -> bool:
-    frame = inspect.currentframe()
-    while frame is not None:
-        code = frame.f_code
-        is_torchs = code.co_filename == torch.utils.checkpoint.__file__
-        if is_torchs and code.co_name in ("recompute_fn", "backward"):
-            return True
-        frame = frame.f_back
-    return False
+    return any(
+        frame.f_code.co_filename == torch.utils.checkpoint.__file__
+        and frame.f_code.co_name in ("recompute_fn", "backward")
+        for frame in frames.outwards()
+    )
 
 
 @functools.cache
@@ -60,24 +69,56 @@ def recomputing() -> bool:
     return _is_called_by_recomputation()
 
 
-def wrap_checkpointed(wrap: Callable[[Function], Function]) -> None:
-    """From now on, torch's checkpoints run and recompute wrap(function)."""
-    feature, name = "torchrand.override", "_checkpoint_without_reentrant_generator"
-    name += "_impl" if hasattr(torch.utils.checkpoint, name + "_impl") else ""  # in newer versions
-    steps: Function = require(feature, f"torch.utils.checkpoint:{name}")
-    reentrant = require(feature, "torch.utils.checkpoint:CheckpointFunction")
-    apply, wrapped = reentrant.apply, []
+def _wrapped(wrap: Callable[[Function], Function], function: Function) -> Function:
+    """A proof does without `wrap`, which could wait for the thread that waits for the proof."""
+    function = function if _thread.is_proving else wrap(function)
 
-    def noted(function: Function) -> Function:
-        if getattr(function, "__module__", None) == __name__:
-            wrapped.append(function)
-        return wrap(function)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        before, _thread.in_wrapper = _thread.in_wrapper, True
+        try:
+            return function(*args, **kwargs)
+        finally:
+            _thread.in_wrapper = before
+
+    return run
+
+
+def _first_and_later(first: Function, later: Function) -> Function:
+    """A reentrant checkpoint calls the one function that it is given, in both passes."""
+    pending = [first]
+    return lambda *args: (pending.pop() if pending else later)(*args)
+
+
+def wrap_recomputation(wrap: Callable[[Function], Function]) -> None:
+    """From now on, torch's checkpoints call wrap(function) in forward, and recompute with that."""
+    name = "_checkpoint_without_reentrant_generator"
+    name += "_impl" if hasattr(torch.utils.checkpoint, name + "_impl") else ""  # in newer versions
+    steps: Function = require(_WRAPPING, f"torch.utils.checkpoint:{name}")
+    reentrant = require(_WRAPPING, "torch.utils.checkpoint:CheckpointFunction")
+    apply = reentrant.apply
+
+    def wrapped_steps(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+        return steps(_wrapped(wrap, function), *args, **kwargs)
 
     # The composable checkpoint has its own reference, if it was imported before now.
     for module in ("torch.utils.checkpoint", "torch.distributed._composable.checkpoint_activation"):
         if module in sys.modules and vars(sys.modules[module]).get(name) is steps:
-            setattr(sys.modules[module], name, lambda f, *a, **k: steps(noted(f), *a, **k))
-    reentrant.apply = staticmethod(lambda f, *a: apply(noted(f), *a))
-    isolated(lambda: _answers(lambda: None))
-    if len(wrapped) < 2:
-        raise unsupported(feature, "a checkpoint's recomputation cannot be reached")
+            setattr(sys.modules[module], name, wrapped_steps)
+    reentrant.apply = staticmethod(lambda f, *a: apply(_first_and_later(f, _wrapped(wrap, f)), *a))
+
+
+@functools.cache
+def prove_wrapping() -> None:
+    if isolated(lambda: _answers(lambda: _thread.in_wrapper)) != [False, True] * 2:
+        raise unsupported(_WRAPPING, "a checkpoint's recomputation cannot be reached")
+
+
+def prove_wrapping_if_used() -> None:
+    """A checkpoint imports Dynamo, which takes seconds. Until that has happened, none has run."""
+    if "torch._dynamo" in sys.modules:
+        prove_wrapping()
+
+
+def recomputes_unwrapped() -> bool:
+    """Whether this is the recomputation of a forward from before `wrap_recomputation`."""
+    return not _thread.in_wrapper and recomputing()

@@ -29,6 +29,30 @@ def is_traced_region(function: object) -> bool:
     return isinstance(function, torch._ops.HigherOrderOperator)
 
 
+@private.at_trace_time
+def is_random_aten_call(function: Any) -> bool:
+    """Whether it is one of torch.ops.aten that may draw, with or without its overload."""
+    if getattr(function, "__module__", None) != torch.ops.aten.rand.__module__:
+        return False
+    names = function.overloads() if hasattr(function, "overloads") else []
+    overloads = [getattr(function, name) for name in names] or [function]
+    return any(torch.Tag.nondeterministic_seeded in each.tags for each in overloads)
+
+
+def break_graph(reason: str) -> None:
+    """Only for code that Dynamo is tracing, so that it has been imported."""
+    torch._dynamo.graph_break(reason)
+
+
+def is_known(condition: Any) -> bool:
+    """Whether a condition on sizes holds, or False if that depends on a tensor's values."""
+    if not torch.compiler.is_dynamo_compiling() and type(condition) is bool:
+        return condition
+    from torch.fx.experimental.symbolic_shapes import guard_or_false  # which is slow to import
+
+    return guard_or_false(condition)
+
+
 def is_about_an_unknown_size(error: Exception) -> bool:
     return type(error).__name__ == "GuardOnDataDependentSymNode"  # whose module is slow to import
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import multiprocessing
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from . import private
 from .lookup import find, needs, require, unsupported
 
 _ENABLE = "torchrand.enable"
@@ -15,6 +17,46 @@ _ENABLE = "torchrand.enable"
 # What torch.distributions calls.
 standard_gamma = find("serving Gamma", "torch:_standard_gamma")
 sample_dirichlet = find("serving Dirichlet", "torch:_sample_dirichlet")
+
+# The operators that draw inside their kernels, each with the place of its dropout's rate. Every
+# fused attention on a GPU ends in one of the first three.
+HIDDEN_KERNELS = {
+    "_flash_attention_forward": 7,
+    "_efficient_attention_forward": 8,
+    "_cudnn_attention_forward": 9,
+    "_fused_dropout": 1,
+    "_cudnn_init_dropout_state": 0,  # which a GPU's recurrent layers call
+}
+# A function mode does not see inside a call, so it must know those kernels' callers too.
+HIDDEN_CALLS = HIDDEN_KERNELS | {
+    "_scaled_dot_product_flash_attention": 3,
+    "_scaled_dot_product_efficient_attention": 5,
+    "_scaled_dot_product_cudnn_attention": 5,
+    "_scaled_dot_product_attention_math": 4,
+}
+
+
+def spellings(operator: str) -> list[Any]:
+    """The objects by which Python can call one of aten's operators, if this torch has it."""
+    packet = getattr(torch.ops.aten, operator, None)
+    found = packet, getattr(packet, "default", None), getattr(torch, operator, None)
+    return [each for each in found if each is not None]
+
+
+@functools.lru_cache(maxsize=16)
+def has_own_kernels(generator: torch.Generator) -> bool:
+    """Whether an extension's kernels draw for it, as they do for Opacus's secure generator.
+
+    No attribute shows that. But such a generator sends every call to the dispatch key
+    CustomRNGKeyId, where an operator that no extension implements then fails.
+    """
+    try:
+        with private.no_function_modes(), private.no_dispatch_modes(), private.no_transforms():
+            sample_dirichlet(torch.ones(0, 1, dtype=torch.float32, device="cpu"), generator)
+    except RuntimeError as error:
+        return "CustomRNGKeyId" in str(error)
+    return False
+
 
 # Whether a meta kernel is running for a fake tensor, and not for a tensor that is really meta.
 is_in_fake_kernel = find(_ENABLE, "torch._C:_meta_in_tls_dispatch_include")

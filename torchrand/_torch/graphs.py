@@ -1,9 +1,10 @@
-"""Editing the graphs that inductor is about to lower."""
+"""Editing the graphs that inductor is given."""
 
 from __future__ import annotations
 
 import functools
 import importlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,8 +12,9 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
 from .lookup import require
+from .redirects import once_imported
 
-_FEATURE = "compiling a draw on a GPU"
+_FEATURE = "compiling a draw"
 
 rewriters: list[Callable[[Graph], None]] = []
 
@@ -28,6 +30,22 @@ def rewrite_before_lowering() -> None:
         return passes(module, *args, **kwargs)
 
     vars(importlib.import_module("torch._inductor.compile_fx"))["post_grad_passes"] = with_ours
+
+
+def rewrite_before_tracing(rewrite: Callable[[GraphModule], None]) -> None:
+    """Has inductor call `rewrite` on each of Dynamo's graphs, before its backward is traced."""
+    feature, name = "compiling under torchrand.enable", "torch._inductor.compile_fx"
+
+    def action() -> None:
+        passes = require(feature, "torch._inductor.compile_fx:pre_grad_passes")
+
+        def with_ours(module: GraphModule, *args: Any, **kwargs: Any) -> Any:
+            rewrite(module)
+            return passes(module, *args, **kwargs)
+
+        vars(sys.modules[name])["pre_grad_passes"] = with_ours
+
+    once_imported(name, action)
 
 
 def will_be_captured() -> bool:

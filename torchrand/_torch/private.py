@@ -95,6 +95,11 @@ class SingleLevelFunction(_Base):
 # Tensors.
 
 
+def has_no_handler(tensor: torch.Tensor) -> bool:
+    """Whether aten's operators reach their kernels for it, and not a subclass's own code."""
+    return type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+
+
 @needs("forward mode", "torch:Tensor._is_zerotensor")
 def is_zero_tensor(tensor: torch.Tensor) -> bool:
     """Whether it is one of forward mode's zero tangents, which have no memory."""

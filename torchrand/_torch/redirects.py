@@ -55,6 +55,14 @@ class _Waiting(importlib.abc.MetaPathFinder):
         return spec
 
 
+def once_imported(module: str, action: Callable[[], None]) -> None:
+    """Calls `action` now if the module has been imported, or else as soon as it is."""
+    if module in sys.modules:
+        action()
+    else:
+        sys.meta_path.insert(0, _Waiting(module, action))
+
+
 def redirect_dtensor_factories(feature: str, replace: Callable[[Any], Any]) -> None:
     """Redirects the helper of DTensor's rand and randn, without importing it, which is slow."""
     module = "torch.distributed.tensor"
@@ -63,10 +71,7 @@ def redirect_dtensor_factories(feature: str, replace: Callable[[Any], Any]) -> N
         for name in ("rand", "randn"):
             redirect(feature, require(feature, f"{module}:{name}"), "_dtensor_init_helper", replace)
 
-    if module in sys.modules:
-        action()
-    else:
-        sys.meta_path.insert(0, _Waiting(module, action))
+    once_imported(module, action)
 
 
 def redirect_dirichlet(feature: str, replace: Callable[[Any], Any]) -> None:

@@ -1,0 +1,54 @@
+"""The copies of attention's operands that backward keeps on the CPU.
+
+Stock's attention with dropout keeps only its own temporaries there, so programs write to the
+operands afterwards, as in `x += attention(x, ...)`. Its kernels for a GPU keep the operands.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from .._arguments.memory import is_concrete, is_recorded
+from .._torch import compiler, private
+
+_last_mask: Callable[[], Tensor | None] = lambda: None  # noqa: E731
+
+
+def _unexpanded(x: Tensor) -> Tensor:
+    """One element along each axis that was expanded, unless each must get its own gradient."""
+    if x.requires_grad or 0 not in x.stride():
+        return x
+    return x[tuple([slice(None if stride else 1) for stride in x.stride()])]
+
+
+def _copy_of_mask(mask: Tensor) -> Tensor:
+    """It grows with the square of the length, so the layers that are given equal ones share one."""
+    global _last_mask
+    if mask.requires_grad or not is_concrete(mask) or private.in_forward_mode():
+        return mask.clone()
+    mask, last = _unexpanded(mask), _last_mask()
+    if last is None or last.dtype is not mask.dtype or not torch.equal(last, mask):
+        last = mask.clone()
+        _last_mask = weakref.ref(last)
+    return last
+
+
+def private_copies(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+    """The operands themselves where no copy is needed. A compiler makes those that it needs."""
+    is_compiled = torch.compiler.is_compiling() or compiler.is_tracing()
+    if is_compiled or not (q.is_cpu and is_recorded([q, k, v, mask])):
+        return q, k, v, mask
+    copies = {id(x): x for x in (q, k, v)}
+    copies = {name: _unexpanded(x).clone().expand(x.shape) for name, x in copies.items()}
+    return (
+        copies[id(q)],
+        copies[id(k)],
+        copies[id(v)],
+        mask if mask is None else _copy_of_mask(mask),
+    )

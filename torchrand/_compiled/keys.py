@@ -1,0 +1,46 @@
+"""Takes a graph's default keys in one call, where each would otherwise cost a call of its own."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, Node
+
+from .._sources.tracing import in_order, key_operators, pin
+from .._torch import graphs
+
+
+def _run_of(node: Node) -> object:
+    """Neighbours that have equal results here can be merged."""
+    is_single = node.target in key_operators and node.meta["val"].dim() == 1
+    is_internal = all(user.op != "output" for user in node.users)  # a result must not be a view
+    return (node.target, *node.args[1:]) if is_single and is_internal else node
+
+
+def _draw(draw: Any, count: int, *rest: Any) -> Tensor:
+    keys = draw(torch.empty(count, 0, device="cpu"), *rest)
+    pin(keys)
+    return keys
+
+
+def _merge(run: list[Node]) -> None:
+    first = run[0]
+    keys = graphs.insert(first, functools.partial(_draw, first.target, len(run), *first.args[1:]))
+    for i, node in enumerate(run):
+        for user in [user for user in node.users if user.target is pin]:
+            node.graph.erase_node(user)
+        graphs.replace(node, operator.itemgetter(i), keys)
+
+
+def draw_keys_together(graph: Graph) -> None:
+    """The keys and their order stay as they were."""
+    ordered = set(map(id, in_order))
+    draws = [node for node in graph.nodes if ordered & set(map(id, (node.target, *node.args)))]
+    for run in [list(run) for _, run in itertools.groupby(draws, _run_of)]:
+        if len(run) > 1:
+            _merge(run)

@@ -1,0 +1,1 @@
+"""torchrand.record: listing a thread's draws, and comparing them."""

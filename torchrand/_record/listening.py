@@ -1,0 +1,143 @@
+"""How a draw reaches the records that its thread has open.
+
+While one is open the entry declines that thread's direct calls, so that each passes through Python,
+where it is listed. Compiled code calls the operators, whose kernels list what no function has.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from .._kernels import cuda
+from .._kernels.native import entry
+from .._torch import compiler, frames, private
+from .._torch.checkpoints import recomputing
+from .draw import Draw
+from .positions import Positions
+
+# The thread and the draws of each open record. The quickest paths test only whether it is empty.
+open_records: list[tuple[int, list[Draw]]] = []
+
+
+class _Thread(threading.local):
+    # Inside `listed_as`, the fields for the first draw. The list is empty once that has come.
+    outer: list[dict[str, Any]] | None = None
+
+
+_thread = _Thread()
+
+
+def _own_records() -> list[list[Draw]]:
+    return [draws for thread, draws in list(open_records) if thread == threading.get_ident()]
+
+
+def start(draws: list[Draw]) -> None:
+    open_records.append((threading.get_ident(), draws))
+    entry.set_recording(True)
+
+
+def stop(draws: list[Draw]) -> None:
+    for each in list(open_records):
+        if each[1] is draws:
+            open_records.remove(each)
+    entry.set_recording(bool(_own_records()))
+
+
+def _forget_in_child() -> None:
+    open_records.clear()
+    entry.set_recording(False)
+
+
+os.register_at_fork(after_in_child=_forget_in_child)
+
+
+def is_listening() -> bool:
+    """Whether a record may want a draw that is made now. One that is being traced is not made."""
+    return not is_dynamo_compiling() and len(open_records) > 0 and not compiler.is_tracing()
+
+
+@contextlib.contextmanager
+def _within(outer: list[dict[str, Any]]) -> Iterator[None]:
+    before, _thread.outer = _thread.outer, outer
+    try:
+        yield
+    finally:
+        _thread.outer = before
+
+
+def listed_as(**fields: Any) -> contextlib.AbstractContextManager[None]:
+    """Makes the draws inside count as one: the first, with these fields in place of its own."""
+    if not is_listening():
+        return contextlib.nullcontext()
+    if _thread.outer is None:
+        return _within([fields])
+    _thread.outer[:] = [fields | each for each in _thread.outer]
+    return contextlib.nullcontext()
+
+
+def unlisted() -> contextlib.AbstractContextManager[None]:
+    """For draws that repeat one that is listed elsewhere."""
+    return _within([]) if is_listening() else contextlib.nullcontext()
+
+
+def _copy_of(key: Tensor) -> Tensor | None:
+    """The keys on the CPU, with all the rows of any vmap, or None if they have no values yet."""
+    key = private.innermost(key)
+    if type(key) is not Tensor or key.is_meta or cuda.is_capturing(key.device):
+        return None
+    with private.no_function_modes(), private.no_dispatch_modes(), private.no_transforms():
+        return torch.tensor(key.tolist(), dtype=torch.int64, device="cpu").view(key.shape)
+
+
+def _repeats_forward(draw: Draw, draws: list[Draw]) -> bool:
+    """That is all by which the recomputation of another library's checkpoint can be known."""
+    return any(
+        x.place == draw.place and not x._in_backward and x.matches(draw) for x in reversed(draws)
+    )
+
+
+def _add(function: str, result: Tensor, key: Tensor | None, **fields: Any) -> None:
+    records = _own_records()
+    if not records or _thread.outer == [] or recomputing():
+        return
+    shown = {"shape": result.shape, "dtype": result.dtype, "device": result.device}
+    fields |= {"function": function, **shown, **(_thread.outer.pop() if _thread.outer else {})}
+    fields |= {"place": frames.users_place(), "_in_backward": private.backward_id() != -1}
+    fields["shape"] = torch.Size(fields["shape"])
+    draw = Draw(key=key if key is None else _copy_of(key), **fields)
+    for draws in records:
+        if not (draw._in_backward and _repeats_forward(draw, draws)):
+            draws.append(draw)
+
+
+def listed(
+    function: str, result: Tensor, key: Tensor, size: Sequence[int], *geometry: Any
+) -> Tensor:
+    """Lists a draw of torchrand's, and returns its result.
+
+    It has a position for each element of `size`. The geometry is any mask_shape, window_shape and
+    window_start.
+    """
+    if is_listening() and 0 not in size:
+        _add(function, result, key, _positions=Positions.of(key.dim() - 1, size, *geometry))
+    return result
+
+
+def list_operator(name: str, result: Tensor, key: Any, size: Sequence[int], *geometry: Any) -> None:
+    """Lists a call of an operator's kernel, unless it may be backward drawing again."""
+    if open_records and isinstance(key, Tensor) and private.backward_id() == -1:
+        listed(name.lstrip("_"), result, key, size, *geometry)
+
+
+def list_stock(function: str, result: Tensor, reason: str) -> None:
+    """Lists a draw that was left to stock."""
+    if is_listening() and not result.is_meta and result.numel() > 0:
+        _add(function, result.values() if result.is_nested else result, None, reason=reason)

@@ -1,0 +1,37 @@
+"""Has torch's checkpoints recompute a function as it was first run.
+
+Backward comes after the `with` blocks around forward have ended, and perhaps after `disable`. It
+would otherwise get other masks than forward did.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from .. import _settings
+from .._sources import counting
+from .._sources.overrides import marking_stock, overrides
+from .._sources.samples import samples_of
+from .._torch import checkpoints
+from .switch import switched
+
+
+def _as_now(function: Callable[..., Any]) -> Callable[..., Any]:
+    settings, modes, samples = _settings.current, overrides(), samples_of(None, None)
+    outside = None if samples is None else counting.replaying(samples.outside)
+
+    def recompute(*args: Any, **kwargs: Any) -> Any:
+        with switched(settings), marking_stock(False), contextlib.ExitStack() as stack:
+            for context in modes if outside is None else [outside(), *modes]:
+                stack.enter_context(context)
+            return function(*args, **kwargs)
+
+    return recompute
+
+
+@functools.cache
+def follow_checkpoints() -> None:
+    checkpoints.wrap_recomputation(_as_now)

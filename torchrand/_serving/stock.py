@@ -1,0 +1,80 @@
+"""Gives stock's random calls back to stock, inside a `with` block."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from typing import Any
+
+from torch.compiler import is_dynamo_compiling
+
+from .._sources import counting
+from .._sources.overrides import StockMode, marking_stock
+from .._sources.samples import samples_of
+from .._torch import private
+from .._torch.dispatcher import hidden_from_dynamo
+from . import traced_stock
+from .override import Serving, may_draw, prepare_torch
+
+
+class _Mode(StockMode, Serving):
+    """Dynamo guards on the modes, so a compiled function is compiled again under this one."""
+
+    def __init__(self) -> None:
+        super().__init__(None, True)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not is_dynamo_compiling():
+            with marking_stock(True):
+                return Serving.__torch_function__(self, func, types, args, kwargs)
+        if may_draw(func):
+            return traced_stock.trace(func, args, kwargs or {})
+        return Serving.__torch_function__(self, func, types, args, kwargs)
+
+
+class _Block:
+    def __init__(self) -> None:
+        self._mode = _Mode()
+        self._pauses: list[Any] = []
+
+    def __enter__(self) -> None:
+        samples = samples_of(None, None)
+        self._pauses.append(None if samples is None else counting.Pause(samples.outside))
+        self._mode.__enter__()
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        self._mode.__exit__(kind, error, traceback)
+        if (pause := self._pauses.pop()) is not None:
+            pause.end()
+
+
+@functools.cache
+def _hide_mode() -> None:
+    hidden_from_dynamo(_Mode.__torch_function__)
+
+
+@private.at_trace_time
+def _prepare() -> None:
+    _hide_mode()
+
+
+def stock() -> contextlib.AbstractContextManager[None]:
+    """Makes a context in which this thread's stock calls are stock's own, with stock's values.
+
+    It holds under `enable`, `override` and `patch`, in compiled code, and when one of torch's
+    checkpoints recomputes the calls. Inside `per_sample` it marks the draws that are meant not to
+    be the sample's, torchrand's own included. They use the generator as it is outside that block.
+
+    Returns:
+        The context manager.
+
+    Example:
+        >>> expected = torch.rand(3, generator=torch.manual_seed(1))
+        >>> with tr.override(), tr.stock():
+        ...     x = torch.rand(3, generator=torch.manual_seed(1))
+        >>> torch.equal(x, expected)
+        True
+    """
+    prepare_torch()
+    _prepare()
+    return _Block()

@@ -1,0 +1,13 @@
+"""The options of `torchrand.enable` that are in force."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Settings(NamedTuple):
+    attention: bool
+    drop_in: bool
+
+
+current: Settings | None = None  # which is None while torchrand is not enabled
