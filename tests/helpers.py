@@ -1,6 +1,7 @@
 """Assertions and samples that many tests share."""
 
 import contextlib
+import itertools
 import math
 import os
 import re
@@ -82,9 +83,30 @@ def enabled(**options):
         tr.disable()
 
 
+def drop_in(**options):
+    return enabled(drop_in=True, **options)
+
+
 each_conversion = pytest.mark.parametrize(
     "converted", [enabled, tr.override], ids=["enable", "override"]
 )
+
+
+class GpuGenerator:
+    """Stands in for a GPU's torch.Generator."""
+
+    def __init__(self, seed):
+        self.seed, self.offset = seed, 0
+
+    def initial_seed(self):
+        return self.seed
+
+    def get_offset(self):
+        return self.offset
+
+    def set_offset(self, offset):
+        assert offset % 4 == 0  # as torch's requires
+        self.offset = offset
 
 
 def saved_bytes(function):
@@ -95,12 +117,15 @@ def saved_bytes(function):
     return sum(t.numel() * t.element_size() for t in saved)
 
 
-def allocations(function):
-    """The sizes of the CPU allocations of a kilobyte or more that `function` makes."""
+def _memory_events(function):
     with torch.profiler.profile(profile_memory=True) as profile:
         function()
-    events = profile.profiler.kineto_results.events()
-    return [e.nbytes() for e in events if e.name() == "[memory]" and e.nbytes() >= 1024]
+    return [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+
+
+def allocations(function):
+    """The sizes of the CPU allocations of a kilobyte or more that `function` makes."""
+    return [event.nbytes() for event in _memory_events(function) if event.nbytes() >= 1024]
 
 
 def python(*arguments, cwd=ROOT, **environment):
@@ -133,3 +158,9 @@ def stock_draws(function):
     with torch.profiler.profile() as profile:
         function()
     return sorted({event.name for event in profile.events() if STOCK_DRAW.match(event.name)})
+
+
+def peak_bytes(function):
+    """The most CPU memory that `function` has allocated at one time."""
+    events = sorted(_memory_events(function), key=lambda event: event.start_ns())
+    return max(itertools.accumulate(event.nbytes() for event in events))

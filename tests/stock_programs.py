@@ -112,3 +112,14 @@ class Recompute(torch.autograd.Function):
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
             torch.set_rng_state(ctx.state)
             return None, *torch.autograd.grad(ctx.function(x), x, grad)
+
+
+def assert_stocks(context, calls):
+    """Inside the context, each call gives stock's result and leaves stock's state."""
+
+    def run():
+        return [(seeded(call), torch.get_rng_state()) for call in calls]
+
+    expected = run()
+    with context():
+        torch.testing.assert_close(run(), expected, rtol=0, atol=0)

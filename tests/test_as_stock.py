@@ -1,11 +1,12 @@
 """Converting a program changes its draws and nothing else, and each way changes them alike.
 
-Each call runs under stock, `enable` and `override`. All three must give the same shapes, dtypes,
-strides, subclasses, gradients' presence, warnings and errors.
+Each call runs under stock, `enable`, `override` and `drop_in`. All must give the same shapes,
+dtypes, strides, subclasses, gradients' presence, warnings and errors.
 """
 
 import contextlib
 import copy
+import itertools
 import warnings
 from functools import partial
 
@@ -13,7 +14,7 @@ import pytest
 import torch
 import torch.autograd.forward_ad as forward_ad
 import torch.nn.functional as F
-from helpers import assert_same, enabled
+from helpers import assert_same, drop_in, enabled
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
@@ -56,15 +57,16 @@ def observe(call):
 def assert_as_stock(calls):
     """Returns how many of the calls both conversions served."""
     runs = []
-    for context in (contextlib.nullcontext, enabled, tr.override):
+    for context in (contextlib.nullcontext, enabled, tr.override, drop_in):
         with context():
             runs.append([observe(call) for call in calls])
     served = 0
-    for i, (stock, enable, override) in enumerate(zip(*runs, strict=True)):
+    for i, (stock, enable, override, kept) in enumerate(zip(*runs, strict=True)):
         if stock[0][0][:1] == (NotImplementedError,):  # torchrand may have what stock lacks
             continue
         assert enable[0] == stock[0], f"call {i}, under enable"
         assert override[0] == stock[0], f"call {i}, under override"
+        assert kept[0] == stock[0], f"call {i}, under drop_in"
         if stock[1] and not override[3]:
             served += 1
             assert not enable[3], f"only enable left call {i} to stock"
@@ -347,3 +349,55 @@ D.Binomial(9, base(3)).sample(), D.Geometric(base(3)).sample(), D.VonMises(base(
 @pytest.mark.parametrize("call", SPELLINGS.strip().splitlines())
 def test_spellings_and_mistakes(call):
     assert_as_stock([lambda: eval(call)])
+
+
+@pytest.mark.parametrize("name", ON_A_TENSOR)
+def test_autocast(name):
+    function, inputs = ON_A_TENSOR[name], [base(2, 3, 4), base(2, 3, 4).bfloat16()]
+    assert_as_stock([partial(autocast, lambda x=x: function(x.clone())) for x in inputs])
+
+
+def test_gumbel_softmax_under_a_gpus_autocast_is_float32(monkeypatch):
+    """The meta device stands in, with a softmax that widens as a GPU's autocast has it do."""
+    monkeypatch.setattr(torch, "softmax", partial(torch.softmax, dtype=torch.float32))
+    for converted in (enabled, tr.override):
+        with converted():
+            assert F.gumbel_softmax(base(3).half().to("meta"), hard=True).dtype is torch.float32
+
+
+@pytest.mark.cuda
+def test_autocast_on_a_gpu():
+    def call(function):
+        with torch.autocast("cuda"):
+            return function(base(3, 4).half().cuda())
+
+    assert_as_stock([partial(call, function) for function in ON_A_TENSOR.values()])
+
+
+def test_what_vmap_accepts_is_as_the_docs_list():
+    """It accepts all that stock does, and refuses with a RuntimeError too."""
+
+    def accepted():
+        found = set()
+        for case in itertools.product(ON_A_TENSOR, ["error", "same", "different"], [False, True]):
+            name, randomness, is_batched = case
+            call = lambda x: ON_A_TENSOR[name](x if is_batched else base(3, 4))  # noqa: B023, E731
+            with contextlib.suppress(RuntimeError), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                torch.func.vmap(call, randomness=randomness)(base(2, 3, 4))
+                found.add(case)
+        return found
+
+    stock = accepted()
+    with enabled():
+        ours = accepted()
+    assert stock < ours
+    assert {case[1:] for case in ours - stock} == {("same", True), ("different", False)}
+
+
+def test_a_range_wider_than_the_dtypes_is_accepted_as_the_docs_list():
+    with pytest.raises(RuntimeError):
+        torch.empty(99).uniform_(-3e38, 3e38)
+    with enabled():
+        x = torch.empty(99).uniform_(-3e38, 3e38)
+    assert x.isfinite().all() and x.min() < -2e38 and x.max() > 2e38

@@ -1,5 +1,6 @@
 """Attention: its values, its memory, its refusals, and what it works with."""
 
+import operator
 from functools import partial
 
 import pytest
@@ -7,9 +8,10 @@ import torch
 import torch.nn.functional as F
 from attention_cases import CASES, P, bias, ours, reference, seen
 from distribution_table import FLOATING
-from helpers import KEY, allocations, assert_same, each_conversion, saved_bytes
+from helpers import KEY, allocations, assert_same, each_conversion, peak_bytes, saved_bytes
 from table import each_source, source
 from torch.func import grad, hessian, vmap
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.testing import assert_close
 
@@ -33,11 +35,15 @@ def test_against_float64(case, dtype, device):
     CASES[case].check(dtype, device)
 
 
+@pytest.mark.parametrize(
+    ("keys", "dtype"), [(1000, torch.float64), (37, torch.float64), (50, torch.bfloat16)]
+)
 @pytest.mark.parametrize("case", CASES)
-def test_in_many_small_blocks(case, monkeypatch):
+def test_in_many_small_blocks(case, keys, dtype, monkeypatch):
+    monkeypatch.setattr(blockwise, "_MOST_KEYS", keys)
     monkeypatch.setattr(blockwise, "_CPU_SCORES", 64)
     monkeypatch.setattr(blockwise, "_LEAST_ROWS", 7)
-    CASES[case].check(torch.float64)
+    CASES[case].check(dtype)
 
 
 @pytest.mark.parametrize("dtype", FLOATING, ids=str)
@@ -227,11 +233,11 @@ def test_compiled_with_any_length(dtype, device):
 
 
 def test_the_operator(device):
-    operator, xs = torch.ops.torchrand.scaled_dot_product_attention, operands(device=device)
+    overloads, xs = torch.ops.torchrand.scaled_dot_product_attention, operands(device=device)
     mask, window = seen(5, 5).to(device), tr.Window((3, 3, 6, 6), (1, 0, 1, 0))
     args = *xs, KEY, mask, P, False, 0.7, False, *window
-    assert_same(operator(*args), ours(*xs, mask, scale=0.7, key=KEY, window=window))
-    torch.library.opcheck(operator.default, args)
+    assert_same(overloads(*args), ours(*xs, mask, scale=0.7, key=KEY, window=window))
+    torch.library.opcheck(overloads.default, args)
 
 
 @each_conversion
@@ -243,3 +249,90 @@ def test_stocks_call_is_served_with_no_matrix(converted):
     with converted():
         assert_close(both_ways(stock, xs), expected, rtol=0, atol=0)
         assert saved_bytes(lambda: stock(*xs)) == sum(x.nbytes for x in xs)
+
+
+def test_long_rows_are_cut():
+    q, k = torch.ones(1, 1, 256, 16), torch.ones(1, 1, 400_000, 16)
+    assert peak_bytes(lambda: ours(q, k, k)) < 25 * 2**20
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("written", range(4), ids=["q", "k", "v", "mask"])
+def test_an_operand_may_be_written_afterwards(written, dtype):
+    leaves = operands(dtype=dtype)
+
+    def run(writes):
+        xs = [*(x * 1 for x in leaves), bias(5, 5).expand(2, 2, 5, 5)]
+        out = ours(*xs, key=KEY)
+        if writes:
+            xs[written][0, 0].add_(out[0, 0, :, :1].detach())
+        return torch.autograd.grad(out.square().sum(), leaves)
+
+    assert_close(run(True), run(False), rtol=0, atol=0)
+
+
+@each_conversion
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_residual_in_place(converted, compiled):
+    def block(x, c, add):
+        x = x * 1
+        return add(x, F.scaled_dot_product_attention(x, c, c, dropout_p=0.1))
+
+    runs, wrap = [], partial(torch.compile, backend="aot_eager") if compiled else partial
+    for add in (operator.iadd, operator.add):
+        torch.manual_seed(0)
+        with converted():
+            runs.append(both_ways(wrap(partial(block, add=add)), operands()[:2]))
+    assert_close(*runs)
+
+
+def test_layers_share_their_copy_of_a_mask_only_while_it_is_the_same():
+    xs, mask = operands(), seen(5, 5)
+
+    def kept():
+        return ours(*xs, mask).grad_fn.saved_tensors[3]
+
+    first, second = kept(), kept()
+    assert first.data_ptr() == second.data_ptr() != mask.data_ptr()
+    mask.data[0].logical_not_()  # which no version shows
+    assert_same(kept()[0, 0], mask)
+
+
+EXTREMES = {
+    "a product that overflows before its scale": (2.0**61, 2.0**62, 1 / 16),
+    "queries that overflow with the whole scale": (1e38, 1e-38, 9.0),
+    "keys of -inf": (1.0, -torch.inf, None),
+    "a negative scale": (1.0, 2.0, -0.5),
+}
+
+
+@pytest.mark.parametrize("keys", [2, 1000], ids=["cut", "whole"])
+@pytest.mark.parametrize("name", EXTREMES)
+def test_extremes_are_finite_as_in_stock(name, keys, monkeypatch):
+    monkeypatch.setattr(blockwise, "_CPU_SCORES", 64)
+    monkeypatch.setattr(blockwise, "_MOST_KEYS", keys)
+    *values, scale = EXTREMES[name]
+    q, k = (torch.full((1, 1, 5, 64), value) for value in values)
+    with sdpa_kernel(SDPBackend.MATH):
+        weights = F.scaled_dot_product_attention(q, k, torch.eye(5), scale=scale)
+    attend, expected = partial(ours, scale=scale, key=KEY), tr.dropout(weights, P, key=KEY)
+    assert expected.isfinite().all() and ours(*[torch.full_like(q, 3e18)] * 3).isfinite().all()
+    assert_close(attend(q, k, torch.eye(5)), expected)
+    assert_close(torch.func.jvp(partial(attend, q, k), *[(torch.eye(5),)] * 2)[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low"), [(torch.bfloat16, torch.finfo(torch.float32).min), (torch.float16, -1e9)]
+)
+def test_a_mask_that_autocast_makes_infinite_gives_zero_as_in_stock(dtype, low):
+    xs, mask = operands(dtype=torch.float32), torch.zeros(5, 5).index_fill(0, torch.tensor(1), low)
+    with torch.autocast("cpu", dtype):
+        for attention in (ours, partial(F.scaled_dot_product_attention, dropout_p=P)):
+            assert attention(*xs, mask).any(-1).any(0).any(0).tolist() == [1, 0, 1, 1, 1]
+
+
+def test_a_scale_beyond_float32_moves_nothing():
+    g = tr.Generator(0)
+    with pytest.raises(ValueError, match="scale must be in float32's range"):
+        ours(X, X, X, scale=-1e39, generator=g)
+    assert g.get_offset() == 0 and ours(*operands(), scale=1e39).isfinite().all()

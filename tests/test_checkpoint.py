@@ -1,11 +1,12 @@
 """Activation checkpointing gives the plain run's values and gradients, or names the cure."""
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
 import torch
-from helpers import assert_alike, with_gradient
+from helpers import assert_alike, enabled, python, with_gradient
 from table import each_source, positive, source
 from test_compile import assert_as_eager, everything, fresh_compiler, network, two_steps  # noqa: F401
 from torch.utils.checkpoint import (
@@ -166,3 +167,40 @@ def test_another_thread_may_not_draw_meanwhile():
 
     with pytest.raises(RuntimeError, match="another thread"):
         uses_one_mask(partial(tr.checkpoint, interrupted))
+
+
+SWITCHES = {
+    "stock": tr.disable,
+    "enable": tr.enable,
+    "drop_in": partial(tr.enable, drop_in=True),
+}
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize(("before", "after"), [*itertools.permutations(SWITCHES, 2)])
+def test_enable_may_be_switched_between_forward_and_backward(before, after, reentrant):
+    def region(x):
+        named = torch.rand(2000, generator=torch.Generator().manual_seed(1))
+        return torch.nn.functional.dropout(x) * x * torch.rand(()) * named
+
+    x = torch.ones(2000, requires_grad=True)
+    with enabled():
+        SWITCHES[before]()
+        y = checkpoint(region, x, use_reentrant=reentrant)
+        SWITCHES[after]()
+        y.sum().backward()
+        assert tr.is_enabled() == (after != "stock")
+    torch.testing.assert_close(x.grad, 2 * y)
+
+
+def test_a_forward_from_before_the_first_enable_is_warned_of():
+    program = """if True:
+        import torch, torchrand as tr
+        from torch.utils.checkpoint import checkpoint
+        x = torch.ones(9, requires_grad=True)
+        y = checkpoint(lambda x: x * torch.rand(9), x, use_reentrant=False)
+        tr.enable()
+        y.sum().backward()
+    """
+    result = python("-c", program)
+    assert "a forward that ran before torchrand.enable" in result.stderr

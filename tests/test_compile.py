@@ -215,3 +215,18 @@ def test_compiled_autograd_after_an_eager_forward(function):
             x = torch.ones(64, requires_grad=True)
             step(y := function(x, **options))
             assert_same(x.grad, y)
+
+
+@pytest.mark.parametrize("part", range(3))
+def test_every_function_takes_rows_that_a_mask_picks(part):
+    """Their number is unknown while the graph is traced."""
+    functions = [*EVERYTHING.values(), tr.shuffle, lambda x: tr.categorical(x.T, top_k=2)][part::3]
+
+    def everything(x, keep):
+        return [function(x[keep]) for function in functions]
+
+    args, runs = (positive(6, 6), torch.arange(6) % 3 != 1), []
+    for function in everything, torch.compile(everything, fullgraph=True, backend="aot_eager"):
+        torch.manual_seed(0)
+        runs.append(function(*args))
+    torch.testing.assert_close(*runs)

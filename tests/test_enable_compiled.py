@@ -7,8 +7,18 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_alike, assert_same, enabled, python, saved_bytes, with_gradient
+from helpers import (
+    assert_alike,
+    assert_same,
+    each_conversion,
+    enabled,
+    python,
+    saved_bytes,
+    with_gradient,
+)
 from stock_programs import CALLS, SEQUENCES, Noisy, X, seeded
+from torch import nn
+from torch._inductor.utils import run_and_get_code
 from torch.utils.checkpoint import checkpoint
 
 import torchrand as tr
@@ -208,3 +218,79 @@ def test_vmap_in_compiled_code():
     mapped = torch.func.vmap(lambda x: F.dropout(x) + torch.rand(5), randomness="different")
     with enabled():
         assert_same(seeded(partial(whole(mapped), X)), seeded(partial(mapped, X)))
+
+
+def attend(x, **options):
+    return F.scaled_dot_product_attention(x, x, x, dropout_p=0.3, **options)
+
+
+ON_SOME_ROWS = {
+    "multinomial": lambda x: x.gather(1, torch.multinomial(x, 2)),
+    "gumbel_softmax": partial(F.gumbel_softmax, hard=True, dim=0),
+    "attention over them": lambda x: attend(x[None, None], is_causal=True),
+    "attention within each": lambda x: attend(x.view(-1, 1, 5, 1)),
+    "dropout1d": F.dropout1d,
+}
+
+
+@each_conversion
+def test_stock_calls_on_rows_that_a_mask_picks(converted):
+    def function(x):
+        return sum(call(x[0][x[0, :, 0] > 0.3]).square().sum() for call in ON_SOME_ROWS.values())
+
+    with converted():
+        compiled = whole(function, backend="aot_eager")
+        torch.testing.assert_close(two_steps(compiled, X), two_steps(function, X))
+
+
+def test_a_graph_takes_its_keys_in_one_call():
+    def function(x):
+        return F.dropout(F.dropout(x).sin() + torch.randn_like(x)) + F.dropout(x)
+
+    with enabled():
+        actual, (forward, _) = run_and_get_code(two_steps, whole(function), X, X)
+        torch.testing.assert_close(actual, two_steps(function, X, X))
+    assert [forward.count(f"torchrand.{name}.default(") for name in ("_draw_key", "_pin")] == [1, 1]
+
+
+CAUSAL = torch.ones(64, 64, dtype=torch.bool).triu(1)
+WRITTEN_OUT = {
+    "plain": lambda q, k, v: F.dropout(torch.softmax(q @ k.mT, -1), 0.1) @ v,
+    "scaled and filled": lambda q, k, v: (
+        torch.dropout((q.matmul(k.mT) / 3).masked_fill(CAUSAL, -torch.inf).softmax(3), 0.2, True)
+        @ v.contiguous()
+    ),
+    "as Hugging Face has it": lambda q, k, v: torch.matmul(
+        nn.Dropout(0.1)(
+            F.softmax(q @ k.mT * 0.3 + CAUSAL * -1e9, dim=-1, dtype=torch.float32).to(q.dtype)
+        ),
+        v,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", WRITTEN_OUT)
+def test_attention_that_is_written_out_keeps_no_matrix(name):
+    def function(x):
+        return WRITTEN_OUT[name](x, x * 2, x * 3)
+
+    x = tr.randn(2, 2, 64, 4, key=tr.key(1)).requires_grad_()
+    with enabled():
+        compiled = whole(function)
+        assert saved_bytes(partial(compiled, x)) < 2 * 2 * 64 * 64 * 4
+        steps = two_steps(compiled, x), two_steps(function, x)
+    torch.testing.assert_close(*steps, rtol=1e-4, atol=1e-4)
+
+
+def test_what_only_resembles_attention_stays_as_it_is():
+    def function(x):
+        weights = F.dropout(torch.softmax(x @ x.mT, -1))
+        y = weights @ x + weights.sum()  # which are used again
+        y = y + F.dropout(torch.softmax(x @ x.mT * 2, -2)) @ x
+        y = y + F.dropout(torch.softmax(x @ x.mT * 3, -1)) @ F.dropout(x)  # which draws between
+        q = x.detach() * 1
+        scores = q @ q.mT
+        q += 1
+        return y + F.dropout(scores.softmax(-1)) @ x
+
+    assert_as_eager(function, X)

@@ -8,7 +8,7 @@ import ctypes
 
 import pytest
 import torch
-from helpers import KEY, assert_same
+from helpers import KEY, GpuGenerator, assert_same, drop_in, enabled
 from native_build import build
 
 import torchrand as tr
@@ -128,6 +128,25 @@ def test_a_captured_graph_takes_only_a_key_on_the_gpu(gpu):
         assert offer(0.0, 1.0, **source) is None
     assert generator.get_offset() == 0 and torch.equal(torch.get_rng_state(), state)
     assert_same(offer(0.0, 1.0, key=gpu(KEY)), tr.randn(3, 70, key=KEY))
+
+
+def test_under_drop_in_the_default_key_is_the_gpus_own(gpu, monkeypatch):
+    generator, state = GpuGenerator(2**64 - 3), torch.get_rng_state()
+    monkeypatch.setattr(torch.cuda, "default_generators", (None, generator))
+    with drop_in():
+        for offset in (0, 4):
+            assert_same(offer(0.0, 1.0), tr.randn(3, 70, key=tr.fold_in(tr.key(-3), offset)))
+        assert offer(0.0, -1.0) is None
+        gpu.capturing.value = 1
+        assert offer(0.0, 1.0) is None
+    assert generator.offset == 8 and torch.equal(torch.get_rng_state(), state)
+
+
+def test_under_plain_enable_a_gpu_that_was_seeded_apart_is_warned_of(gpu, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "default_generators", (None, GpuGenerator(7)))
+    with enabled(), pytest.warns(UserWarning, match="GPU 1 was seeded apart"):
+        drawn = offer(0.0, 1.0)
+    assert_same(drawn, tr.randn(3, 70, generator=torch.manual_seed(0)))
 
 
 def test_a_launch_goes_to_torchs_current_stream(gpu):

@@ -361,3 +361,22 @@ def test_python_and_the_kernels_refuse_the_same_perturbations(draw):
         for x in (torch.ones(3), torch.ones(3, device="meta")):  # noqa: B007
             verdicts.append(is_valid(first, **options))
         assert verdicts[0] == verdicts[1], (first, options)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        tr.normal_,
+        lambda x, **given: tr.rand(3, out=x, **given),
+        lambda x, **given: tr.randperm(3, out=x, **given),
+        lambda x, **given: tr.dropout(x, inplace=True, **given),
+        lambda x, **given: tr.dropout(torch.ones(3), out=x, **given),
+        lambda x, **given: tr.stochastic_add_(x, 1.0, **given),
+        lambda x, **given: tr.init.sparse_(x[None], 0.5, **given),
+    ],
+)
+def test_a_write_to_a_zero_tensor_moves_nothing(write):
+    g = tr.Generator(0)
+    with pytest.raises(RuntimeError, match="zero tensor"):
+        write(torch._efficientzerotensor(3), generator=g)
+    assert g.get_offset() == 0

@@ -15,7 +15,7 @@ from helpers import ROOT, assert_same, cpu_path
 from table import DRAWS, EVERYTHING, attend
 
 import torchrand as tr
-from torchrand._arguments.dtypes import FLOAT8, INTEGER
+from torchrand._arguments.dtypes import COMPLEX, FLOAT8, INTEGER
 from torchrand._functions.permutations import _permutation
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -105,6 +105,12 @@ def cases():
         for name, settings in FILTERS.items():
             yield f"{name} of {dtype}", on_ramp(partial(filtered, **settings), dtype, (20, 5000))
         yield f"per_sample of {dtype}", on_ramp(of_samples, dtype, (6, 5, 40))
+    for dtype in COMPLEX:
+        for function in (tr.rand, tr.randn):
+            draw = partial(function, 20_000, dtype=dtype, key=KEY)
+            yield f"{function.__name__} {dtype}", lambda device, draw=draw: draw(device=device)
+        for function in (tr.uniform_, tr.normal_):
+            yield f"{function.__name__} {dtype}", partial(filled, function, dtype)
     yield "split", lambda device: tr.split(KEY.to(device), 100)
     yield "fold_in", lambda device: tr.fold_in(KEY, torch.arange(-50, 50, device=device))
     yield "draw_key", lambda device: tr.draw_key(tr.Generator(1, device=device))
@@ -131,6 +137,10 @@ def of_samples(x, key):
         draws = tr.dropout(x), tr.dropout1d(x), tr.randn_like(x[:1]), tr.categorical(x).to(x)
         attended = attend(x) != 0
     return torch.cat([each.flatten() for each in (*ranks, *draws, attended)])
+
+
+def filled(function, dtype, device):
+    return function(torch.empty(40, 500, dtype=dtype, device=device), -1.0, 3.0, key=KEY)
 
 
 def weighted(x, replacement, key):

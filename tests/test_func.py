@@ -142,3 +142,10 @@ def test_per_sample_gradients(kind, compiled):
     actual = torch.cat([per_sample(weight, xs), per_sample(weight, xs)])
     one = func.grad(loss(source(kind)))
     torch.testing.assert_close(actual, torch.stack([one(weight, x) for x in [*xs, *xs]]))
+
+
+@each_function
+def test_vmap_over_an_empty_batch(function):
+    empty, mapped = torch.ones(0, 4, 6), partial(torch.func.vmap, randomness="different")
+    assert mapped(function)(empty).shape == (0, *function(torch.ones(4, 6)).shape)
+    assert mapped(torch.func.grad(lambda x: function(x).sum()))(empty).shape == empty.shape

@@ -5,10 +5,11 @@ Some are pretrained. Their weights are downloaded from huggingface.co, once.
 
 import copy
 import pickle
+from functools import partial
 
 import pytest
 import torch
-from helpers import assert_same, enabled, python, stock_draws
+from helpers import assert_same, drop_in, enabled, python, stock_draws
 
 import torchrand as tr
 
@@ -147,3 +148,71 @@ def test_beams_with_too_few_candidates_are_left_to_stock():
 def test_the_fine_tuning_example():
     result = python("examples/fine_tune.py", "--steps", 2, "--length", 64, "--batch", 1)
     assert result.returncode == 0 and "less memory" in result.stdout, result.stdout + result.stderr
+    assert "and left none to stock" in result.stdout
+
+
+def test_a_token_sampler_inside_generate():
+    model, prompt = tiny_gpt2().eval(), TOKENS[:1, :4] % 200
+    settings = {"do_sample": True, "num_return_sequences": 3, "max_new_tokens": 5}
+    generate = partial(model.generate, prompt, eos_token_id=None, pad_token_id=0, **settings)
+    with pytest.warns(UserWarning, match=r"tr\.split"):
+        generate(logits_processor=[tr.TokenSampler(tr.key(1))])
+    sampler = tr.TokenSampler(tr.split(tr.key(1), 3), temperature=0.5)
+    texts = generate(logits_processor=[sampler])
+    assert len(texts.unique(dim=0)) == 3
+    scores = (model(texts).logits[:, 3:-1] / 0.5).log_softmax(-1)
+    torch.testing.assert_close(sampler.log_probs, scores.gather(-1, texts[:, 4:, None])[..., 0])
+
+
+ADAPTERS = {
+    "FourierFTConfig": {"n_frequency": 200},
+    "VeraConfig": {"r": 32, "save_projection": False},
+    "WaveFTConfig": {"n_frequency": 200},
+}
+
+
+@pytest.mark.filterwarnings("error:torchrand", "ignore:Specified to not")
+@pytest.mark.parametrize("kind", ADAPTERS)
+def test_an_adapter_that_rebuilds_tensors_from_a_seed_loads_under_drop_in(kind, tmp_path):
+    peft = pytest.importorskip("peft")
+    base, x = torch.nn.Sequential(torch.nn.Linear(64, 64)), torch.randn(5, 64)
+    config = getattr(peft, kind)(target_modules=["0"], init_weights=False, **ADAPTERS[kind])
+    model = peft.get_peft_model(copy.deepcopy(base), config)
+    for parameter in filter(lambda p: p.requires_grad, model.parameters()):
+        torch.nn.init.normal_(parameter)
+    model.save_pretrained(tmp_path)
+
+    def loaded():
+        return peft.PeftModel.from_pretrained(copy.deepcopy(base), tmp_path)(x)
+
+    with drop_in():
+        assert_same(loaded(), model(x))
+    with enabled():  # which is why the README leads with drop_in
+        assert not torch.allclose(loaded(), model(x), atol=0.01)
+
+
+def accuracy_after_fine_tuning(seed):
+    """A tiny BERT learns whether most of a text's tokens are low, from noisy labels."""
+    tokens = tr.randint(1, 21, (1024, 15), key=tr.key(2))
+    labels = ((tokens <= 10).sum(1) + tr.randn(1024, key=tr.key(3)) > 7.5).long()
+    torch.manual_seed(seed)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.BertConfig(vocab_size=21, intermediate_size=64, **sizes)
+    model = transformers.BertForSequenceClassification(config)
+    optimiser = torch.optim.AdamW(model.parameters(), lr=2e-3)
+    for _ in range(4):
+        for batch in torch.randperm(512).split(32):
+            model(tokens[batch], labels=labels[batch]).loss.backward()
+            optimiser.step()
+            optimiser.zero_grad()
+    return (model.eval()(tokens[512:]).logits.argmax(-1) == labels[512:]).double().mean()
+
+
+@pytest.mark.filterwarnings("error:torchrand")
+def test_a_classifier_trains_to_the_same_accuracy_under_drop_in():
+    stock = torch.stack([accuracy_after_fine_tuning(seed) for seed in range(6)])
+    with drop_in(), tr.record() as draws:
+        ours = torch.stack([accuracy_after_fine_tuning(seed) for seed in range(6)])
+    served = {draw.function for draw in draws if draw.served}
+    assert served >= {"dropout", "scaled_dot_product_attention", "normal_"}
+    assert stock.mean() > 0.75 and abs(ours.mean() - stock.mean()) <= stock.std(), (stock, ours)

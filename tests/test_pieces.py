@@ -1,12 +1,11 @@
 """A large gumbel_softmax or dirichlet is drawn in pieces, which changes only its memory."""
 
-import itertools
 from functools import partial
 
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import KEY, assert_same
+from helpers import KEY, assert_same, peak_bytes
 
 import torchrand as tr
 from torchrand._functions import pieces
@@ -141,14 +140,29 @@ def test_a_bad_value_in_the_last_piece_moves_nothing(cut):
     assert generator.get_offset() == 0
 
 
-def peak_bytes(function, x):
-    with torch.profiler.profile(profile_memory=True) as profile:
+@pytest.mark.parametrize("function", [tr.gumbel_softmax, tr.dirichlet])
+@pytest.mark.parametrize("is_late", [False, True])
+def test_backward_never_writes_what_a_hook_gave_it(function, is_late):
+    """These hooks keep one tensor for equal ones, and that is the user's leaf."""
+    (x,), v = operands([(64, 1000)], torch.float32), torch.randn(64, 1000)
+    before, hooks = x.detach().clone(), (lambda _: None, lambda _: x.detach())
+    expected = torch.autograd.grad(function(x, key=KEY), x, v)[0]
+    with torch.enable_grad() if is_late else torch.autograd.graph.saved_tensors_hooks(*hooks):
+        y = function(x, key=KEY)
+    if is_late:
+        y.grad_fn._raw_saved_tensors[0].register_hooks(*hooks)
+    assert_same(torch.autograd.grad(y, x, v)[0], expected)
+    assert_same(x, before)
+
+
+def peak_of(function, x):
+    def run():
         y = function(x)
         if x.requires_grad:
             y.backward(x.detach())
-    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+
     x.grad = None
-    return max(itertools.accumulate(e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())))
+    return peak_bytes(run)
 
 
 @pytest.mark.parametrize("trains", [False, True])
@@ -162,4 +176,4 @@ def peak_bytes(function, x):
 )
 def test_the_peak_memory_is_no_more_than_stocks(ours, stock, trains):
     x = tr.uniform(1, 2, (2**15, 64)).requires_grad_(trains)
-    assert peak_bytes(ours, x) <= peak_bytes(stock, x)
+    assert peak_of(ours, x) <= peak_of(stock, x)

@@ -1,12 +1,14 @@
 """Top-k, top-p and min-p, and the TokenSampler."""
 
 import math
+import pickle
+import sys
 from functools import partial
 
 import pytest
 import torch
 from distribution_table import FLOATING
-from helpers import KEY, assert_rate, assert_same, cpu_path, threads
+from helpers import KEY, ROOT, assert_rate, assert_same, cpu_path, threads
 
 import torchrand as tr
 
@@ -209,6 +211,7 @@ def test_a_samplers_nth_token_comes_from_the_key_folded_with_n(device):
         assert_same(continued(sampler, prompts, logits.to(device)), torch.stack(expected, 1))
 
 
+@pytest.mark.filterwarnings("ignore:torchrand.TokenSampler has one key")
 def test_a_sampler_goes_on_with_its_last_text_unless_it_is_reset():
     sampler, logits, prompts = tr.TokenSampler(KEY), torch.zeros(2, 999), torch.ones(2, 1).long()
     first = continued(sampler, prompts, logits)
@@ -236,3 +239,78 @@ def test_an_operator_names_a_bad_setting():
 def test_a_sampler_refuses_another_number_of_rows():
     with pytest.raises(ValueError, match="one key for each of the 2 rows"):
         tr.TokenSampler(tr.key([1, 2, 3]))(torch.ones(2, 1).long(), torch.zeros(2, 9))
+
+
+@pytest.mark.parametrize(
+    "top_k", [-1, 9, sys.maxsize, 2**70, torch.tensor([-1, sys.maxsize]), torch.tensor(-1).char()]
+)
+def test_a_top_k_that_is_off(top_k, device):
+    logits, keys = tr.randn(2, 9, key=KEY, device=device), tr.split(KEY)
+    prompts = torch.ones(2, 1, dtype=torch.int64, device=device)
+    assert_same(tr.filter_logits(logits, top_k=top_k), logits)
+    assert_same(
+        tr.categorical(logits, 50, top_k=top_k, key=KEY), tr.categorical(logits, 50, key=KEY)
+    )
+    samplers = tr.TokenSampler(keys, top_k=top_k), tr.TokenSampler(keys)
+    assert_same(*[continued(sampler, prompts, logits) for sampler in samplers])
+
+
+def test_a_top_k_that_is_off_in_the_operator_and_in_compiled_code():
+    logits = tr.randn(2, 9, key=KEY)
+    compiled = torch.compile(tr.filter_logits, backend="aot_eager", fullgraph=True)
+    for top_k in (-1, sys.maxsize):
+        assert_same(torch.ops.torchrand.filter_logits(logits, 1.0, top_k), logits)
+        assert_same(compiled(logits, top_k=torch.tensor(top_k)), logits)
+
+
+def test_tied_logits_are_greedy_only_at_a_temperature_of_zero():
+    logits = torch.tensor([0.0, 1.0, 1.0]).expand(99, 3)
+    assert tr.categorical(logits, top_k=1).unique().tolist() == [1, 2]
+    assert tr.categorical(logits, temperature=0).unique().tolist() == [1]
+
+
+@each_setting
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64], ids=str)
+def test_log_probs(settings, dtype, device):
+    logits, sampler = hostile(63, dtype), tr.TokenSampler(tr.split(KEY, 6), **settings)
+    assert sampler.log_probs.shape == (0, 0)
+    scores = logits.double() / settings.get("temperature", 1.0)
+    expected = scores.masked_fill(~kept_by_sorting(logits, **settings), -INF).log_softmax(-1)
+    for length in (3, 1):
+        prompts = torch.full((6, length), length, device=device)
+        tokens = continued(sampler, prompts, logits.to(device)).cpu()
+        wanted = expected.gather(-1, tokens).to(torch.promote_types(dtype, torch.float32))
+        torch.testing.assert_close(sampler.log_probs.cpu(), wanted)
+
+
+def test_log_probs_of_greedy_rows_and_of_texts_that_go_back_or_start_again():
+    temperature, logits = torch.tensor([0.0, 1.0]), torch.zeros(2, 8)
+    sampler = tr.TokenSampler(tr.split(KEY), temperature=temperature)
+    text = torch.cat(
+        [torch.ones(2, 3).long(), continued(sampler, torch.ones(2, 3).long(), logits)], 1
+    )
+    sampler(text[:, :4], logits[:, :2])
+    expected = torch.tensor([[1.0, 1.0], [1 / 8, 1 / 2]])
+    torch.testing.assert_close(sampler.log_probs.exp(), expected)
+    text[0, 0] = 7
+    sampler(text[:, :5], logits[:, :4])
+    expected = torch.tensor([[math.nan, math.nan, 1.0], [1 / 8, 1 / 2, 1 / 4]])
+    torch.testing.assert_close(sampler.log_probs.exp(), expected, equal_nan=True)
+
+
+def test_a_sampler_that_was_pickled_in_mid_text_goes_on():
+    sampler = pickle.loads((ROOT / "tests/fixtures/sampler-0.2.0.pickle").read_bytes())
+    twin, logits = tr.TokenSampler(tr.key([1, 2]), top_k=50), torch.zeros(2, 99)
+    twin(torch.ones(2, 3).long(), logits)
+    assert_same(*[each(torch.ones(2, 4).long(), logits) for each in (sampler, twin)])
+    assert sampler.log_probs[:, 0].isnan().all()
+    assert_same(sampler.log_probs[:, 1], twin.log_probs[:, 1])
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_key_for_equal_prompts_is_warned_of():
+    logits, prompts = torch.zeros(3, 9), torch.tensor([[1, 2], [3, 4], [1, 2]])
+    continued(tr.TokenSampler(tr.split(KEY, 3)), prompts, logits)
+    continued(tr.TokenSampler(KEY), prompts[:2], logits[:2])
+    with pytest.warns(UserWarning, match=r"tr\.split"):
+        continued(tr.TokenSampler(KEY), prompts, logits)

@@ -261,7 +261,8 @@ class DrawCall {
 
   bool take_key(int64_t positions) {
     if (!key_taker_) {
-      const std::optional<Key> key = capturing_ ? std::nullopt : torch_.default_key(call_.out.device);
+      const std::optional<Key> key =
+          capturing_ ? std::nullopt : torch_.default_key(call_.out.device);
       if (key) call_.keys.single = *key;
       return key.has_value();
     }

@@ -40,10 +40,11 @@ def _copy_of_mask(mask: Tensor) -> Tensor:
 def private_copies(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
-    """The operands themselves where no copy is needed. A compiler makes those that it needs."""
-    is_compiled = torch.compiler.is_compiling() or compiler.is_tracing()
-    if is_compiled or not (q.is_cpu and is_recorded([q, k, v, mask])):
+    """Gives the operands themselves where no copy is needed."""
+    if not (q.is_cpu and is_recorded([q, k, v, mask])):
         return q, k, v, mask
+    if torch.compiler.is_compiling() or compiler.is_tracing():  # inductor drops needless copies
+        return q.clone(), k.clone(), v.clone(), mask if mask is None else mask.clone()
     copies = {id(x): x for x in (q, k, v)}
     copies = {name: _unexpanded(x).clone().expand(x.shape) for name, x in copies.items()}
     return (

@@ -117,7 +117,7 @@ def scaled_dot_product_attention(
     operands = _aligned(q, k, wide.joined(v), attn_mask, shape)
     if samples is None:
         key = take_key(FUNCTION, generator, key, shape, whole or shape, q.device)
-        place = whole or shape, start or [0] * len(shape)
+        place: Any = whole or shape, start or [0] * len(shape)
         out = _attend(operands, numbers, key, *place)
     else:
         key, placed, views = _of_samples(samples, window, shape, operands)

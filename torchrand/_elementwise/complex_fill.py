@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._arguments.dtypes import COMPLEX
-from .._arguments.memory import is_parameter
+from .._arguments.memory import is_concrete, is_parameter
 from .._arguments.shapes import Shape
 from .._arguments.window import Window, check_inside, unpack_window
 from .._record.listening import listed_as
@@ -33,7 +33,9 @@ def _source_of_parts(
         generator, key = None, samples.take(function, shape, device, window)[0]
     else:
         generator = samples.along(samples.batch_axis(function, shape))
-    return generator, key, None if whole is None else Window((*whole, 2), (*start, 0))
+    if whole is not None and start is not None:
+        window = Window((*whole, 2), (*start, 0))
+    return generator, key, window
 
 
 def draw_complex(
@@ -47,7 +49,7 @@ def draw_complex(
     target: Tensor | None,
 ) -> Tensor:
     """Draws a new tensor, or fills `target`, from the checked parameters of the parts."""
-    if target is not None and target.is_conj():
+    if target is not None and is_concrete(target) and target.is_conj():
         raise ValueError(f"torchrand.{function}: the output is a conjugated view: clone it first")
     own = tuple([x.unsqueeze(-1) if isinstance(x, Tensor) else x for x in params])
     source = _source_of_parts(function, shape, device, source)

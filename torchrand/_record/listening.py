@@ -9,13 +9,15 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from .. import _settings
 from .._kernels import cuda
 from .._kernels.native import entry
 from .._torch import compiler, frames, private
@@ -23,8 +25,17 @@ from .._torch.checkpoints import recomputing
 from .draw import Draw
 from .positions import Positions
 
-# The thread and the draws of each open record. The quickest paths test only whether it is empty.
-open_records: list[tuple[int, list[Draw]]] = []
+
+@dataclass(eq=False)
+class Log:
+    """What a record has seen."""
+
+    draws: list[Draw] = field(default_factory=list)
+    was_enabled: bool = False
+
+
+# Each, with its thread. The quickest paths test only whether there are any.
+open_records: dict[Log, int] = {}
 
 
 class _Thread(threading.local):
@@ -35,19 +46,37 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-def _own_records() -> list[list[Draw]]:
-    return [draws for thread, draws in list(open_records) if thread == threading.get_ident()]
+def _own_records() -> list[Log]:
+    return [log for log, thread in open_records.copy().items() if thread == threading.get_ident()]
 
 
-def start(draws: list[Draw]) -> None:
-    open_records.append((threading.get_ident(), draws))
+_preparations: list[Callable[[], None]] = []
+
+
+@contextlib.contextmanager
+def before_recording(prepare: Callable[[], None]) -> Iterator[None]:
+    """Calls `prepare` whenever a record is opened, and at once if one is open."""
+    _preparations.append(prepare)
+    try:
+        if open_records:
+            prepare()
+        yield
+    finally:
+        _preparations.remove(prepare)
+
+
+def start(log: Log) -> None:
+    if log in open_records:
+        raise RuntimeError("torchrand.record: this record is open already")
+    for prepare in list(_preparations):
+        prepare()
+    open_records[log] = threading.get_ident()
+    log.was_enabled |= _settings.current is not None
     entry.set_recording(True)
 
 
-def stop(draws: list[Draw]) -> None:
-    for each in list(open_records):
-        if each[1] is draws:
-            open_records.remove(each)
+def stop(log: Log) -> None:
+    open_records.pop(log, None)  # a forked process has forgotten it
     entry.set_recording(bool(_own_records()))
 
 
@@ -113,9 +142,10 @@ def _add(function: str, result: Tensor, key: Tensor | None, **fields: Any) -> No
     fields |= {"place": frames.users_place(), "_in_backward": private.backward_id() != -1}
     fields["shape"] = torch.Size(fields["shape"])
     draw = Draw(key=key if key is None else _copy_of(key), **fields)
-    for draws in records:
-        if not (draw._in_backward and _repeats_forward(draw, draws)):
-            draws.append(draw)
+    for log in records:
+        log.was_enabled |= _settings.current is not None
+        if not (draw._in_backward and _repeats_forward(draw, log.draws)):
+            log.draws.append(draw)
 
 
 def listed(

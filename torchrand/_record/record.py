@@ -7,7 +7,6 @@ from typing import Any, overload
 
 import torch
 
-from .. import _settings
 from .._arguments.errors import bad_type
 from . import listening
 from .draw import Draw
@@ -33,37 +32,28 @@ class record(Sequence[Draw]):
         [(0, 1)]
     """
 
-    Draw = Draw
-
     def __init__(self) -> None:
-        self._draws: list[Draw] = []
-        self._is_open = self._was_enabled = False
+        self._log = listening.Log()
 
     def __enter__(self) -> record:
-        if self._is_open:
-            raise RuntimeError("torchrand.record: this record is open already")
-        self._is_open = True
-        self._was_enabled |= _settings.current is not None
-        listening.start(self._draws)
+        listening.start(self._log)
         return self
 
     def __exit__(self, *_: object) -> None:
-        listening.stop(self._draws)
-        self._is_open = False
-        self._was_enabled |= _settings.current is not None
+        listening.stop(self._log)
 
     def __len__(self) -> int:
-        return len(self._draws)
+        return len(self._log.draws)
 
     @overload
     def __getitem__(self, index: int) -> Draw: ...
     @overload
     def __getitem__(self, index: slice) -> list[Draw]: ...
     def __getitem__(self, index: int | slice) -> Draw | list[Draw]:
-        return self._draws[index]
+        return self._log.draws[index]
 
     def __repr__(self) -> str:
-        return summary(self._draws, self._was_enabled)
+        return summary(self._log.draws, self._log.was_enabled)
 
     def first_difference(self, other: record) -> int | None:
         """Returns the index of the first draw whose function, shape or key differs, or None.
@@ -107,17 +97,18 @@ class record(Sequence[Draw]):
             {**vars(draw), "_positions": draw._positions and tuple(draw._positions)}
             for draw in self
         ]
-        return {"format": _FORMAT, "draws": rows, "was_enabled": self._was_enabled}
+        return {"format": _FORMAT, "draws": rows, "was_enabled": self._log.was_enabled}
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
         if stored["format"] != _FORMAT:
             raise ValueError(f"this record has format {stored['format']}: upgrade torchrand")
-        self._draws = [
+        draws = [
             Draw(**{**row, "_positions": row["_positions"] and Positions(*row["_positions"])})
             for row in stored["draws"]
         ]
-        self._is_open, self._was_enabled = False, stored["was_enabled"]
+        self._log = listening.Log(draws, stored["was_enabled"])
 
 
+record.Draw = Draw  # type: ignore[attr-defined]
 record.__module__ = "torchrand"  # the name that pickles carry, and that is allowed here
 torch.serialization.add_safe_globals([record])

@@ -97,8 +97,12 @@ def at_top(call: Call, name: str, stock: Kernel) -> Kernel:
             reason = "it must know a size that depends on the data"
             return leave(name, reason, stock, keys, *args, **kwargs)
         device = tensors[0].device if tensors else kwargs.get("device")
-        has_none = call.kernels + call.wrappers and device is not None and not has_kernels(device)
-        if has_none and not (thread.is_leaving or _reason_to_keep(call, args, kwargs)):
+        if (
+            call.kernels + call.wrappers
+            and device is not None
+            and not has_kernels(device)
+            and not (thread.is_leaving or _reason_to_keep(call, args, kwargs))
+        ):
             warn_of_device(device)  # a fake tensor would not reach the device's key
         return stock(keys, *args, **kwargs)
 

@@ -25,6 +25,7 @@ from . import traced_stock
 from .counts import of_multinomial
 from .drop_in import LEAST_SERVED
 from .leaving import thread
+from .table import RANDPERM
 
 Kernel = Callable[..., Any]
 
@@ -37,7 +38,6 @@ _FILLS = {
     "bernoulli_.float": (BERNOULLI.sampler, (0.5,)),
     "random_.from": (RANDINT.sampler, ()),
 }
-_PERMUTATION = "randperm.generator_out"
 
 
 def _is_usual() -> bool:
@@ -66,30 +66,29 @@ def offering(operator: str, otherwise: Kernel) -> Kernel:
 
     if operator in _FILLS:
         return fill
-    return permute if operator == _PERMUTATION else otherwise
+    return permute if operator == RANDPERM.kernels else otherwise
 
 
 def forwarding(operator: str, is_cpu: bool, stock: Kernel, otherwise: Kernel) -> Kernel:
-    """For `drop_in`, a kernel that hands stock the calls that it keeps.
+    """For `drop_in`, a kernel that hands stock the small calls and those that name a generator.
 
     Nothing marks them as left, since any draw that stock makes inside is kept for the same reason.
+    The generator is the only argument that these operators take by name.
     """
     least = LEAST_SERVED if is_cpu else 0
 
-    def fill(out: Tensor, *numbers: Any, **named: Any) -> Any:
-        is_kept = (named or out.numel() < least) and not open_records  # only a generator is named
-        return (stock if is_kept else otherwise)(out, *numbers, **named)
+    def fill(*args: Any, **generator: Any) -> Any:
+        if (generator or args[0].numel() < least) and not open_records:
+            return stock(*args, **generator) if generator else stock(*args)
+        return otherwise(*args, **generator)
 
-    def permute(n: int, **named: Any) -> Any:
-        return (otherwise if open_records else stock)(n, **named)
+    def choose(*args: Any, **generator: Any) -> Any:
+        is_kept = (generator or of_multinomial(*args) < least) and not open_records
+        return (stock if is_kept else otherwise)(*args, **generator)
 
-    def choose(input: Tensor, samples: int, *rest: Any, **named: Any) -> Any:
-        is_small = of_multinomial(input, samples) < least
-        is_kept = (named or is_small) and not open_records
-        return (stock if is_kept else otherwise)(input, samples, *rest, **named)
-
-    others = {_PERMUTATION: permute, "multinomial": choose}
-    return fill if operator in _FILLS else others.get(operator, otherwise)  # type: ignore[return-value]
+    if operator in _FILLS:
+        return fill
+    return choose if operator == "multinomial" else otherwise
 
 
 def skipping_idle(drop_in: bool, otherwise: Kernel) -> Kernel:

@@ -44,10 +44,10 @@ def _with_our_gradient(stock: Any) -> Any:
         override = active_override()
         if override is None and not _is_enabled_for(concentration):
             return stock.apply(concentration)
-        call = DIRICHLET, "Dirichlet", stock.apply, (concentration,), {}
-        if override is None:
-            return serve(*call, None) if is_dynamo_compiling() else serve_enabled(*call)
-        return serve(*call, samples_of(None, None) or override.generator)
+        if override is None and not is_dynamo_compiling():
+            return serve_enabled(DIRICHLET, "Dirichlet", stock.apply, (concentration,), {})
+        generator = None if override is None else samples_of(None, None) or override.generator
+        return serve(DIRICHLET, "Dirichlet", stock.apply, (concentration,), {}, generator)
 
     return types.SimpleNamespace(apply=apply)
 

@@ -10,18 +10,21 @@ The dispatcher tries its keys from the top, and a call is served at the first of
 
 from __future__ import annotations
 
+import contextlib
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import torch
 
+from .._record.listening import before_recording
 from .._settings import Settings
 from .._torch import dispatcher
 from . import counts, kernels
 from .kernels import Kernel
 from .offers import forwarding, offering, skipping_idle
-from .table import ATTENTION, TABLE, Call
+from .table import ATTENTION, RANDPERM, TABLE, Call
 
 
 def _device_keys() -> list[str]:
@@ -105,9 +108,23 @@ def _kernels(settings: Settings) -> Iterator[tuple[str, str, Kernel, bool]]:
                 yield operator, key, _of_dropout(call, operator, key, settings.drop_in), False
 
 
-def register(library: torch.library.Library, settings: Settings) -> None:
-    """Puts our kernels over stock's, for as long as the library lives."""
+def _place(library: torch.library.Library, pending: list[tuple[str, str, Kernel, bool]]) -> None:
+    """Registers these, and empties the list."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        while pending:
+            operator, key, kernel, with_keyset = pending.pop(0)
+            kernel = dispatcher.hidden_from_dynamo(kernel)
+            library.impl(operator, kernel, key, with_keyset=with_keyset, allow_override=True)
+
+
+def register(settings: Settings, undo: contextlib.ExitStack) -> None:
+    """Puts our kernels over stock's, until `undo` is closed."""
+    held = [torch.library.Library("aten", "IMPL")]  # whose kernels go when it does
+    undo.callback(held.clear)
     # Every kernel of stock's is fetched first, since one of ours can hide a composite.
-    for operator, key, kernel, with_keyset in list(_kernels(settings)):
-        kernel = dispatcher.hidden_from_dynamo(kernel)
-        library.impl(operator, kernel, key, with_keyset=with_keyset, allow_override=True)
+    found = list(_kernels(settings))
+    # With drop_in, randperm's would only tell a record of the call, so they wait for one.
+    waiting = [each for each in found if settings.drop_in and each[0] == RANDPERM.kernels]
+    _place(held[0], [each for each in found if each not in waiting])
+    undo.enter_context(before_recording(lambda: _place(held[0], waiting) if waiting else None))

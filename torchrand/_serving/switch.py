@@ -5,10 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-import warnings
 from collections.abc import Iterator
-
-import torch
 
 from .. import _settings
 from .._kernels.native import entry
@@ -39,11 +36,7 @@ def _switch_on(settings: Settings, undo: contextlib.ExitStack) -> None:
     _publish(settings)
     undo.callback(_publish, None)
 
-    held = [torch.library.Library("aten", "IMPL")]  # whose kernels go when it does
-    undo.callback(held.clear)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        registration.register(held[0], settings)
+    registration.register(settings, undo)
     compiler.forget_compiled_code()
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from .._sources.overrides import marking_stock
 from .._torch import frames, private
 from .leaving import call_stock
 
@@ -19,7 +20,8 @@ _FACTORIES = {torch.rand, torch.randn, torch.randint, torch.randperm}
 
 
 def _node(number: int, /, *args: Any, **kwargs: Any) -> Any:
-    return call_stock(functions[number], *args, **kwargs)
+    with marking_stock(True):  # for the modes that are in force when Dynamo's own graph is run
+        return call_stock(functions[number], *args, **kwargs)
 
 
 @private.at_trace_time
