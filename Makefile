@@ -29,7 +29,7 @@ test-slow: build
 # The same binary serves every torch, so only the tests that lean on its internals run again.
 test-oldest: build $(OLDEST)/ready
 	$(OLDEST)/bin/python $(PYTEST) $(ARGS) \
-		tests/test_{as_stock,enable,enable_compiled,override,compile,private,generated_code}.py
+		tests/test_{as_stock,enable,enable_compiled,drop_in,stock,gpu_keys,override,compile,private,generated_code}.py
 	TRITON_INTERPRET=1 OMP_NUM_THREADS=1 $(OLDEST)/bin/python $(PYTEST) $(ARGS) \
 		tests/test_attention_fused.py
 

@@ -37,7 +37,7 @@ def rand(
     window: Window | None = None,
     **options: Any,
 ) -> Tensor:
-    """Draws uniformly from [0, 1), as `torch.rand` does.
+    """Draws uniformly from [0, 1), as `torch.rand` does. A complex dtype has two such parts.
 
     Args:
         *size: The result's shape, as integers, as one sequence, or by the keyword `size`.
@@ -99,6 +99,8 @@ def randn(
     **options: Any,
 ) -> Tensor:
     """Draws from the standard normal distribution, as `torch.randn` does.
+
+    With a complex dtype, the real and imaginary parts each have a variance of 1/2.
 
     Args:
         *size: The result's shape, as integers, as one sequence, or by the keyword `size`.
