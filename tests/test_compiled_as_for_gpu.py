@@ -129,7 +129,9 @@ def test_the_default_keys_are_copied_once_and_no_mask_is_kept():
     assert saved_bytes(lambda: torch.compile(lambda x: tr.dropout(x + 1) + 1)(x)) == 16
 
 
-def test_stock_dropout_is_fused_under_enable():
+def test_stock_dropout_is_fused_under_enable(monkeypatch):
+    monkeypatch.setattr(cuda, "index_of", lambda _: 0)
+    monkeypatch.setattr(torch.cuda, "default_generators", (torch.default_generator,))
     with enabled():
         forward, _ = assert_as_eager(lambda x: [F.dropout(F.dropout(x))], "default", (99,), (99,))
     assert calls("_packed_mask", forward) == 2 and calls("_keys_on", forward) == 1

@@ -65,13 +65,14 @@ def test_gradients_parameters_and_compiled_code():
     )
     weight = torch.nn.Parameter(torch.empty(3, dtype=torch.cfloat))
     assert tr.normal_(weight, key=KEY).is_leaf and torch.equal(weight, compiled(weight.detach()))
-    assert tr.randn(3, dtype=torch.cfloat, requires_grad=True).is_leaf
+    assert tr.randn(3, dtype=torch.cfloat, requires_grad=True).detach_().is_leaf
 
 
 @pytest.mark.parametrize(
     ("call", "words"),
     [
         (lambda z, g: tr.normal_(z, 0, -1, generator=g), "std .* got -1$"),
+        (lambda z, g: tr.uniform_(z[:1].expand(3), generator=g), r"itself \(shape \(3,\)"),
         (lambda z, g: tr.uniform_(z.conj(), generator=g), "conjugated view"),
         (lambda z, g: tr.uniform_(z[0], generator=[g, g]), r"shape \(\)"),
         (lambda z, g: tr.uniform_(z, generator=g, window=tr.Window((2,), (0,))), r"shape \(3,\)"),

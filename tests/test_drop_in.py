@@ -97,6 +97,22 @@ def test_so_does_every_python_function_that_passes_one_on():
     assert_named_calls_are_stocks(calls, "cpu")
 
 
+@pytest.mark.parametrize("block", [tr.override, partial(tr.per_sample, tr.key(0), [1, 2])])
+def test_a_named_generator_stays_stocks_inside_other_blocks(block):
+    def run():
+        g = torch.Generator().manual_seed(1)
+        return torch.randperm(9, generator=g), torch.rand(2, 2000, generator=g), g.get_state()
+
+    expected = run()
+    with drop_in(), block():
+        torch.testing.assert_close(run(), expected, rtol=0, atol=0)
+
+
+def test_a_rate_of_zero_or_one_leaves_stocks_state():
+    calls = [partial(torch.native_dropout, LARGE, 0.0, True), partial(F.dropout, LARGE, 1.0)]
+    assert_stocks(drop_in, calls)
+
+
 def test_splits_and_orders_are_stocks():
     calls = [
         partial(torch.randperm, 5000),

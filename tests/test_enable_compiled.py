@@ -293,4 +293,49 @@ def test_what_only_resembles_attention_stays_as_it_is():
         q += 1
         return y + F.dropout(scores.softmax(-1)) @ x
 
-    assert_as_eager(function, X)
+    with enabled():
+        steps = two_steps(whole(function), X), two_steps(function, X)
+    torch.testing.assert_close(*steps, rtol=1e-4, atol=1e-4)
+
+
+def test_scores_that_are_written_in_a_wider_dtype_keep_it():
+    def function(x):
+        weights = torch.softmax((x * 1e5) @ (x * 1e-5).mT, -1)
+        rounded = torch.softmax((x @ x.mT * 3).to(torch.int32).float(), -1)
+        return F.dropout(weights.half()) @ x.half() + F.dropout(rounded) @ x
+
+    with enabled():
+        steps = two_steps(whole(function), X), two_steps(function, X)
+    torch.testing.assert_close(*steps, rtol=1e-2, atol=1e-2)
+
+
+def test_stocks_compiled_dropout_has_its_gradient_after_disable():
+    layer = nn.Dropout().eval()
+    with enabled(drop_in=True):
+        whole(layer, backend="aot_eager")(X)
+        torch.export.export(layer.train(), (X,))
+    y, gradient = with_gradient(whole(layer, backend="aot_eager"), X)
+    assert_same(gradient != 0, y != 0)
+
+
+@pytest.mark.parametrize("drop_in", [False, True])
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_a_graph_that_was_compiled_as_stocks_recomputes_as_stock(backend, drop_in):
+    def region(x):
+        return F.dropout(x) * x * torch.poisson(x.detach() * 9) * torch.empty_like(x).cauchy_()
+
+    x = torch.ones(2000, requires_grad=True)
+    torch.compiler.reset()
+    y = whole(lambda x: checkpoint(region, x, use_reentrant=False), backend=backend)(x)
+    with enabled(drop_in=drop_in):
+        torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], 2 * y)
+
+
+def test_another_librarys_operator_in_a_graph_is_served():
+    @torch.library.custom_op("torchrand_tests::noise", mutates_args=())
+    def noise(x: torch.Tensor) -> torch.Tensor:
+        return torch.ops.aten.rand_like(x)
+
+    noise.register_fake(torch.empty_like)
+    with enabled():
+        assert_same(seeded(partial(whole(noise), X)), seeded(partial(tr.rand_like, X)))

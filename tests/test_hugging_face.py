@@ -191,28 +191,36 @@ def test_an_adapter_that_rebuilds_tensors_from_a_seed_loads_under_drop_in(kind, 
         assert not torch.allclose(loaded(), model(x), atol=0.01)
 
 
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+WORDS = "dog cat horse cow sheep goat fox wolf bear lion red blue green pink grey black white brown"
+
+
 def accuracy_after_fine_tuning(seed):
-    """A tiny BERT learns whether most of a text's tokens are low, from noisy labels."""
-    tokens = tr.randint(1, 21, (1024, 15), key=tr.key(2))
-    labels = ((tokens <= 10).sum(1) + tr.randn(1024, key=tr.key(3)) > 7.5).long()
+    """A pretrained layer learns whether a text has more animals than colours, from noisy labels."""
+    vocabulary = transformers.AutoTokenizer.from_pretrained(ENCODER)(WORDS).input_ids[:-1]
+    words = tr.randint(1, len(vocabulary), (1024, 8), key=tr.key(2)).index_fill(
+        1, torch.tensor(0), 0
+    )
+    labels = ((words[:, 1:] <= 10).sum(1) + tr.normal(0, 0.5, 1024, key=tr.key(3)) > 3.5).long()
+    tokens = torch.tensor(vocabulary)[words]
     torch.manual_seed(seed)
-    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-    config = transformers.BertConfig(vocab_size=21, intermediate_size=64, **sizes)
-    model = transformers.BertForSequenceClassification(config)
-    optimiser = torch.optim.AdamW(model.parameters(), lr=2e-3)
-    for _ in range(4):
-        for batch in torch.randperm(512).split(32):
-            model(tokens[batch], labels=labels[batch]).loss.backward()
-            optimiser.step()
-            optimiser.zero_grad()
+    load = transformers.AutoModelForSequenceClassification.from_pretrained
+    model = load(ENCODER, num_hidden_layers=1).train()
+    model.base_model.embeddings.requires_grad_(False)
+    optimiser = torch.optim.AdamW(model.parameters(), lr=5e-4)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0.01, 32)
+    for batch in torch.randperm(512).split(16):
+        model(tokens[batch], labels=labels[batch]).loss.backward()
+        optimiser.step(), schedule.step(), optimiser.zero_grad()
     return (model.eval()(tokens[512:]).logits.argmax(-1) == labels[512:]).double().mean()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error:torchrand")
-def test_a_classifier_trains_to_the_same_accuracy_under_drop_in():
-    stock = torch.stack([accuracy_after_fine_tuning(seed) for seed in range(6)])
+def test_a_classifier_fine_tunes_to_the_same_accuracy_under_drop_in():
+    stock = torch.stack([accuracy_after_fine_tuning(seed) for seed in range(5)])
     with drop_in(), tr.record() as draws:
-        ours = torch.stack([accuracy_after_fine_tuning(seed) for seed in range(6)])
+        ours = torch.stack([accuracy_after_fine_tuning(seed) for seed in range(5)])
     served = {draw.function for draw in draws if draw.served}
-    assert served >= {"dropout", "scaled_dot_product_attention", "normal_"}
-    assert stock.mean() > 0.75 and abs(ours.mean() - stock.mean()) <= stock.std(), (stock, ours)
+    assert served >= {"dropout", "scaled_dot_product_attention"}
+    assert stock.min() > 0.75 and stock.min() <= ours.mean() <= stock.max(), (stock, ours)

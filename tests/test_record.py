@@ -173,8 +173,15 @@ def test_compiled_code_is_seen_as_it_runs_and_is_not_compiled_again(backend):
         assert (
             seeded(partial(recorded, with_gradient, compiled, X)).first_difference(expected) is None
         )
+        assert all(draw.place.startswith(str(ROOT / "tests")) for draw in recorded(compiled, X))
         with torch.compiler.set_stance("fail_on_recompile"):
             with_gradient(compiled, X)
+
+
+def test_the_place_of_a_draw_inside_one_of_torchs_layers():
+    layer = torch.nn.MultiheadAttention(5, 1, 0.5)
+    with tr.override():
+        assert recorded(layer, X, X, X)[0].place.startswith(__file__)
 
 
 def is_watched(_):

@@ -86,7 +86,7 @@ def test_torchscript():
 
 
 def noisy(x):
-    return F.dropout(x) * x * torch.rand(5) * torch.poisson(x.detach() + 5)
+    return F.dropout1d(x) * x * torch.rand(5) * torch.poisson(x.detach() + 5)
 
 
 def mixed(x):
@@ -124,6 +124,9 @@ def test_inside_per_sample_it_uses_the_outer_generator_and_leaves_the_count_alon
     torch.testing.assert_close([*drawn, torch.rand(7)], expected, rtol=0, atol=0)
     with tr.stock(), tr.per_sample(KEY, [1, 2]):
         assert_same(torch.rand(2), own[0])
+    torch.manual_seed(5)
+    with tr.per_sample(KEY, [1]), tr.per_sample(KEY, [2]), tr.stock():
+        assert_same(torch.rand(7), expected[0])
 
 
 def test_a_checkpoint_in_a_per_sample_block_that_has_ended():
@@ -158,11 +161,25 @@ def test_compiled_code_is_stocks_compiled_code(converted, backend, is_inside):
         assert_alike(run(wrapped), expected)
 
 
+def test_a_compiled_dropout_in_a_checkpoint_is_stocks_eager_one():
+    """Without `enable`, the compiler would trace it in other steps."""
+
+    def function(x):
+        return checkpoint(lambda x: F.dropout(x) * x, x, use_reentrant=False)
+
+    expected = seeded(partial(with_gradient, function, X))
+    with enabled():
+        compiled = torch.compile(in_stock(function), fullgraph=True, backend="aot_eager")
+        assert_alike(seeded(partial(with_gradient, compiled, X)), expected)
+
+
 def test_one_graph_can_hold_both_kinds():
     with enabled():
         compiled = torch.compile(mixed, fullgraph=True, backend="aot_eager")
         runs = [seeded(partial(with_gradient, f, X)) for f in (compiled, mixed)]
         torch.testing.assert_close(*runs)
+        later = torch.compile(lambda x: F.dropout(x), backend="aot_eager")
+        assert_alike(*[seeded(partial(with_gradient, f, X)) for f in (later, tr.dropout)])
         with torch.device("meta"):
             assert torch.compile(in_stock(lambda: torch.rand(3)), backend="eager")().is_meta
 

@@ -11,3 +11,7 @@ class Settings(NamedTuple):
 
 
 current: Settings | None = None  # which is None while torchrand is not enabled
+
+
+def is_drop_in() -> bool:
+    return current is not None and current.drop_in

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._arguments.dtypes import COMPLEX
-from .._arguments.memory import is_concrete, is_parameter
+from .._arguments.memory import check_writable, is_concrete, is_parameter
 from .._arguments.shapes import Shape
 from .._arguments.window import Window, check_inside, unpack_window
 from .._record.listening import listed_as
@@ -51,12 +51,16 @@ def draw_complex(
     """Draws a new tensor, or fills `target`, from the checked parameters of the parts."""
     if target is not None and is_concrete(target) and target.is_conj():
         raise ValueError(f"torchrand.{function}: the output is a conjugated view: clone it first")
+    if target is not None:
+        check_writable(function, target)
     own = tuple([x.unsqueeze(-1) if isinstance(x, Tensor) else x for x in params])
     source = _source_of_parts(function, shape, device, source)
     with listed_as(shape=shape, dtype=dtype):
         if target is None:
             args = own, (*shape, 2), COMPLEX[dtype], device, *source
-            return torch.view_as_complex(distribution.draw(*args, function=function))
+            result = torch.view_as_complex(distribution.draw(*args, function=function))
+            has_tensors = any([isinstance(x, Tensor) for x in own])
+            return result if has_tensors else result.detach()  # which autograd takes for no view
         with torch.set_grad_enabled(torch.is_grad_enabled() and not is_parameter(target)):
             distribution.fill(own, torch.view_as_real(target), *source, function)
     return target

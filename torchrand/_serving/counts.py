@@ -27,7 +27,7 @@ def of_multinomial(input: Tensor, num_samples: int, *_: Any, **__: Any) -> int:
 
 
 def of_dropout(input: Tensor, p: float, train: bool) -> int:
-    return input.numel() if train and p != 0 else 0
+    return input.numel() if train and p != 0 and p != 1 else 0
 
 
 def of_functional_dropout(input: Tensor, p: float, training: bool, **_: Any) -> int:
@@ -35,7 +35,7 @@ def of_functional_dropout(input: Tensor, p: float, training: bool, **_: Any) -> 
 
 
 def of_native_dropout(input: Tensor, p: float, train: bool | None) -> int:
-    return 0 if train is False else input.numel()
+    return of_dropout(input, p, train is not False)
 
 
 def of_rrelu(

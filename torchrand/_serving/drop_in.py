@@ -7,11 +7,10 @@ from typing import Any
 from torch import Tensor
 
 from .._torch import compiler, private
-from .table import RANDPERM, Call, named_generator
+from .table import NAMED, RANDPERM, Call, named_generator
 
 LEAST_SERVED = 1024  # elements of an eager draw on the CPU
 
-_NAMED = "it names a generator"
 _ORDER = "randperm decides splits and orders"
 _SMALL = f"it has fewer than {LEAST_SERVED:,} elements"
 _NO_VALUES = "it draws nothing"
@@ -23,7 +22,7 @@ def reason_to_keep(call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     A checkpoint's recomputation must get the same answer, so no mode and no gradient plays a part.
     """
     if named_generator(call, args, kwargs) is not None:
-        return _NAMED
+        return NAMED
     if call is RANDPERM:
         return _ORDER
     tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]

@@ -20,7 +20,7 @@ from .._sources.overrides import in_stock_block
 from .._sources.replay import trusting
 from .._sources.tracing import KEY_RANGE
 from .._torch import checkpoints, compiler, dispatcher, private
-from . import traced_stock
+from . import compiled_stock
 from .attention import FUSED
 from .drop_in import reason_to_keep
 from .leaving import IN_KERNEL, call_stock, leave, thread, warn_of_device
@@ -30,6 +30,7 @@ Kernel = Callable[..., Any]
 # maker(call, name, stock) makes a kernel. That and `stock` take the dispatcher's key set first.
 Maker = Callable[[Call, str, Kernel], Kernel]
 _NOTHING = contextlib.nullcontext()
+_COMPILED = "it was compiled as stock's"
 _EARLY_FORWARD = (
     "torchrand: a checkpoint is recomputing a forward that ran before torchrand.enable, and so "
     "gets other random values, and wrong gradients. Call enable before the forward"
@@ -50,11 +51,11 @@ def is_foreign(tensor: Tensor) -> bool:
 
 
 def _reason_to_keep(call: Call, args: Any, kwargs: Any) -> str | None:
-    """Why the user wants this call to be stock's, if they do."""
-    if in_stock_block() or traced_stock.is_running():
+    """Why this call is meant to be stock's, if it is."""
+    if in_stock_block():
         return IN_STOCK
-    settings = _settings.current
-    return reason_to_keep(call, args, kwargs) if settings and settings.drop_in else None
+    reason = reason_to_keep(call, args, kwargs) if _settings.is_drop_in() else None
+    return reason or (_COMPILED if compiled_stock.is_running() else None)
 
 
 def serve_enabled(call: Call, name: str, stock: Kernel, args: Any, kwargs: Any) -> Any:
@@ -96,6 +97,8 @@ def at_top(call: Call, name: str, stock: Kernel) -> Kernel:
                     raise
             reason = "it must know a size that depends on the data"
             return leave(name, reason, stock, keys, *args, **kwargs)
+        if compiler.is_tracing() and not thread.is_leaving:
+            compiled_stock.traced.add("subclass")
         device = tensors[0].device if tensors else kwargs.get("device")
         if (
             call.kernels + call.wrappers
@@ -176,7 +179,8 @@ def unserved(name: str, stock: Kernel) -> Kernel:
     rate = dispatcher.HIDDEN_KERNELS[name]
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        if args[rate] == 0 or thread.is_leaving or in_stock_block() or traced_stock.is_running():
+        is_meant = thread.is_leaving or in_stock_block()
+        if args[rate] == 0 or is_meant or compiled_stock.is_running():
             return stock(keys, *args, **kwargs)
         return leave(name, IN_KERNEL, stock, keys, *args, **kwargs)
 

@@ -18,10 +18,10 @@ from .._functions.integers import RANDINT
 from .._functions.permutations import PERMUTE
 from .._kernels.native import KERNEL, entry
 from .._record.listening import open_records
-from .._sources.overrides import in_stock_block
+from .._sources.overrides import marks
 from .._sources.tracing import KEY_RANGE
-from .._torch import private
-from . import traced_stock
+from .._torch import frames, private
+from . import compiled_stock
 from .counts import of_multinomial
 from .drop_in import LEAST_SERVED
 from .leaving import thread
@@ -41,10 +41,11 @@ _FILLS = {
 
 
 def _is_usual() -> bool:
-    """Whether nothing calls for the general kernel's questions."""
-    if thread.is_leaving or open_records or traced_stock.functions:
+    """Whether the kernel that asks need not ask the general one's questions. Each test is quick."""
+    if thread.is_leaving or open_records or marks.in_stock or private.in_function_mode():
         return False
-    return private.backward_id() == -1 and not in_stock_block()
+    may_be_compiled = "stock" in compiled_stock.traced or frames.is_called_through_ops(2)
+    return not may_be_compiled and private.backward_id() == -1
 
 
 def offering(operator: str, otherwise: Kernel) -> Kernel:

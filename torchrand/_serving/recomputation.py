@@ -14,14 +14,14 @@ from typing import Any
 from .. import _settings
 from .._sources import counting
 from .._sources.overrides import marking_stock, overrides
-from .._sources.samples import samples_of
+from .._sources.samples import states_outside
 from .._torch import checkpoints
 from .switch import switched
 
 
 def _as_now(function: Callable[..., Any]) -> Callable[..., Any]:
-    settings, modes, samples = _settings.current, overrides(), samples_of(None, None)
-    outside = None if samples is None else counting.replaying(samples.outside)
+    settings, modes, states = _settings.current, overrides(), states_outside()
+    outside = counting.replaying(states) if states else None
 
     def recompute(*args: Any, **kwargs: Any) -> Any:
         with switched(settings), marking_stock(False), contextlib.ExitStack() as stack:

@@ -88,8 +88,9 @@ def _at_device(call: Call, operator: str, key: str, drop_in: bool) -> Kernel:
     if key == "Meta":
         in_python = dispatcher.python_meta_kernel(operator)
         return kernels.on_meta(kernel, partial(stock, keys), in_python)
-    kernel = offering(operator, kernel)
-    return forwarding(operator, key == "CPU", partial(stock, keys), kernel) if drop_in else kernel
+    if drop_in:
+        return forwarding(operator, key == "CPU", partial(stock, keys), kernel)
+    return offering(operator, kernel)
 
 
 def _kernels(settings: Settings) -> Iterator[tuple[str, str, Kernel, bool]]:
@@ -120,11 +121,14 @@ def _place(library: torch.library.Library, pending: list[tuple[str, str, Kernel,
 
 def register(settings: Settings, undo: contextlib.ExitStack) -> None:
     """Puts our kernels over stock's, until `undo` is closed."""
-    held = [torch.library.Library("aten", "IMPL")]  # whose kernels go when it does
-    undo.callback(held.clear)
     # Every kernel of stock's is fetched first, since one of ours can hide a composite.
     found = list(_kernels(settings))
+    forget_routes = partial(dispatcher.forget_routes, {operator for operator, *_ in found})
+    undo.callback(forget_routes)
+    held = [torch.library.Library("aten", "IMPL")]  # whose kernels go when it does
+    undo.callback(held.clear)
     # With drop_in, randperm's would only tell a record of the call, so they wait for one.
     waiting = [each for each in found if settings.drop_in and each[0] == RANDPERM.kernels]
     _place(held[0], [each for each in found if each not in waiting])
+    forget_routes()
     undo.enter_context(before_recording(lambda: _place(held[0], waiting) if waiting else None))

@@ -10,10 +10,10 @@ from torch.compiler import is_dynamo_compiling
 
 from .._sources import counting
 from .._sources.overrides import StockMode, marking_stock
-from .._sources.samples import samples_of
+from .._sources.samples import states_outside
 from .._torch import private
 from .._torch.dispatcher import hidden_from_dynamo
-from . import traced_stock
+from . import compiled_stock
 from .override import Serving, may_draw, prepare_torch
 
 
@@ -28,7 +28,7 @@ class _Mode(StockMode, Serving):
             with marking_stock(True):
                 return Serving.__torch_function__(self, func, types, args, kwargs)
         if may_draw(func):
-            return traced_stock.trace(func, args, kwargs or {})
+            return compiled_stock.trace(func, args, kwargs or {})
         return Serving.__torch_function__(self, func, types, args, kwargs)
 
 
@@ -38,8 +38,8 @@ class _Block:
         self._pauses: list[Any] = []
 
     def __enter__(self) -> None:
-        samples = samples_of(None, None)
-        self._pauses.append(None if samples is None else counting.Pause(samples.outside))
+        states = states_outside()
+        self._pauses.append(None if states is None else counting.Pause(states))
         self._mode.__enter__()
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:

@@ -13,7 +13,7 @@ from .._settings import Settings
 from .._sources import gpu_keys
 from .._torch import compiler
 from .._version import __version__
-from . import python_calls, registration
+from . import compiled_stock, python_calls, registration
 
 lock = threading.RLock()
 _undo = contextlib.ExitStack()
@@ -27,6 +27,7 @@ def _publish(settings: Settings | None) -> None:
 def _switch_on(settings: Settings, undo: contextlib.ExitStack) -> None:
     python_calls.prepare_for_enable()
     undo.callback(compiler.forget_compiled_code)
+    compiled_stock.traced.clear()
     undo.callback(compiler.tag_caches(f"+torchrand {__version__}, {settings}"))
 
     random_ = registration.stock_kernel("random_.from", "CPU")

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .. import init
+from .. import _settings, init
 from .._functions import structured_dropout
 from .._functions.dropout import alpha_dropout, dropout
 from .._functions.factories import rand, rand_like, randn, randn_like
@@ -52,7 +52,7 @@ def _overloads(name: str, overloads: str) -> str:
     return " ".join(f"{name}.{each}".removesuffix(".default") for each in overloads.split())
 
 
-IN_STOCK = "it is inside torchrand.stock"
+IN_STOCK, NAMED = "it is inside torchrand.stock", "it names a generator"
 _FACTORY = "default generator out generator_out"
 _NORMALS = "Tensor_float float_Tensor Tensor_Tensor"
 ATTENTION = Call(attention, (F.scaled_dot_product_attention,), elements=counts.of_attention)
@@ -185,10 +185,12 @@ def serve(call: Call, name: str, stock: Any, args: Any, kwargs: Any, generator: 
     if not isinstance(generator, Samples) and in_stock_block():
         return keep(call, name, IN_STOCK, stock, args, kwargs)
     named = named_generator(call, args, kwargs)
-    if _has_own_kernels(named):
-        return keep(call, name, "its generator has kernels of its own", stock, args, kwargs)
     if named is torch.default_generator and isinstance(generator, Samples):
         named = None
+    if isinstance(named, torch.Generator) and _settings.is_drop_in():
+        return keep(call, name, NAMED, stock, args, kwargs)
+    if _has_own_kernels(named):
+        return keep(call, name, "its generator has kernels of its own", stock, args, kwargs)
     keywords = {**kwargs, "generator": generator if named is None else named}
     try:
         with listed_as(function=name):

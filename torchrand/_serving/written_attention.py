@@ -17,9 +17,10 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from .. import _settings
+from .._arguments.tensors import has_kernels
 from .._attention.function import scaled_dot_product_attention
 from .._attention.unfused import without_autocast
-from .._torch import compiler, graphs
+from .._torch import compiler, dispatcher, graphs
 
 _PRODUCTS = "matmul", "bmm"
 _CASTS = "to", "type", "type_as", "float", "half", "bfloat16"
@@ -62,6 +63,16 @@ def _backwards(last: Node) -> Iterator[Node]:
         yield node
 
 
+def _is_cast(node: Node) -> bool:
+    """From one floating dtype to another."""
+    if _name(node) not in _CASTS:
+        return False
+    after, before = _value(node), _value(node.args[0])
+    return (
+        after.is_floating_point() and before.is_floating_point() and after.device == before.device
+    )
+
+
 def _rate(node: Node) -> float | None:
     if node.target not in (F.dropout, torch.dropout):
         return None
@@ -93,7 +104,7 @@ def _match(last: Node) -> _Attention | None:
     def step() -> Any:
         for node in chain:
             steps.append(node)
-            if _name(node) not in _CASTS or _value(node).device != _value(node.args[0]).device:
+            if not _is_cast(node):
                 return node
         return last
 
@@ -109,12 +120,17 @@ def _match(last: Node) -> _Attention | None:
     return _Attention(steps, p, scale, mask) if is_found else None
 
 
+def _is_operand(x: Tensor) -> bool:
+    is_plain = dispatcher.is_traced_tensor(x) and has_kernels(x.device)
+    return is_plain and x.is_floating_point() and x.dim() >= 2
+
+
 def _can_replace(found: _Attention) -> bool:
     last, first = found.steps[0], found.steps[-1]
     if any(len(product.args) != 2 or product.kwargs for product in (first, last)):
         return False
     operands = [_value(x) for x in (*first.args, last.args[1])]
-    if not all(x.is_floating_point() and x.dim() >= 2 and not x.is_nested for x in operands):
+    if not all(map(_is_operand, operands)):
         return False
     shapes = [_value(step).shape for step in found.steps[1:]]  # a mask must not enlarge the scores
     if len({len(shape) for shape in shapes}) > 1 or not compiler.is_known(shapes[0] == shapes[-1]):
@@ -125,19 +141,22 @@ def _can_replace(found: _Attention) -> bool:
 
 
 def _attend(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, p: float, scale: float, dtype: Any
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, p: float, scale: float, *dtypes: Any
 ) -> Tensor:
-    """`k` is transposed, and `dtype` is the one in which the last product was computed."""
+    """`k` is transposed. The dtypes are the two products', and the wider one serves both."""
+    dtype = torch.promote_types(*dtypes)
     if mask is not None:
         precision = torch.promote_types(dtype, torch.float32)
         mask = ~mask if mask.dtype is torch.bool else mask.to(precision)
-    q, k, v, settings = q.to(dtype), k.to(dtype).mT, v.to(dtype), _settings.current
+    q, k, v = q.to(dtype), k.to(dtype).mT, v.to(dtype)
     with without_autocast(q):
         # Stock's inductor would choose stock's fused kernel, which has a mask of its own.
-        if compiler.is_gpu(q.device) and settings and settings.drop_in:
+        if compiler.is_gpu(q.device) and _settings.is_drop_in():
             mask = mask if mask is None or mask.dtype is torch.bool else mask.to(dtype)
-            return F.scaled_dot_product_attention(q, k, v, mask, p, scale=scale).contiguous()
-        return scaled_dot_product_attention(q, k, v, mask, p, scale=scale).contiguous()
+            result = F.scaled_dot_product_attention(q, k, v, mask, p, scale=scale)
+        else:
+            result = scaled_dot_product_attention(q, k, v, mask, p, scale=scale)
+    return result.to(dtypes[1]).contiguous()
 
 
 def _rewrite(module: GraphModule) -> None:
@@ -146,8 +165,9 @@ def _rewrite(module: GraphModule) -> None:
     for last in [node for node in module.graph.nodes if _name(node) in _PRODUCTS]:
         if _value(last) is not None and (found := _match(last)) and _can_replace(found):
             args = *found.steps[-1].args, last.args[1], found.mask, found.p, found.scale
+            dtypes = [_value(product).dtype for product in (found.steps[-1], last)]
             with module.graph.inserting_before(last):
-                call = module.graph.call_function(_attend, (*args, _value(last).dtype))
+                call = module.graph.call_function(_attend, (*args, *dtypes))
             last.replace_all_uses_with(call, propagate_meta=True)
             for step in found.steps:
                 module.graph.erase_node(step)

@@ -73,7 +73,7 @@ def follow_settings() -> None:
 
 def has_own_generator(device: torch.device) -> bool:
     """Whether the default key of a draw on this device comes from the device's generator."""
-    return compiler.is_gpu(device) and _settings.current is not None and _settings.current.drop_in
+    return compiler.is_gpu(device) and _settings.is_drop_in()
 
 
 def check_shared_generator(device: torch.device) -> None:

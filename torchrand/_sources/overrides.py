@@ -29,7 +29,7 @@ class _Thread(threading.local):
     in_stock = False  # a mode is off while it handles a call, so StockMode leaves this mark
 
 
-_thread = _Thread()
+marks = _Thread()
 
 
 class marking_stock:
@@ -39,14 +39,14 @@ class marking_stock:
         self.in_stock = in_stock
 
     def __enter__(self) -> None:
-        self.before, _thread.in_stock = _thread.in_stock, self.in_stock
+        self.before, marks.in_stock = marks.in_stock, self.in_stock
 
     def __exit__(self, *_: object) -> None:
-        _thread.in_stock = self.before
+        marks.in_stock = self.before
 
 
 def is_marked_stock() -> bool:
-    return not is_dynamo_compiling() and _thread.in_stock
+    return not is_dynamo_compiling() and marks.in_stock
 
 
 def overrides() -> list[Override]:

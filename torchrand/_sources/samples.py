@@ -126,16 +126,28 @@ class Samples:
             return beside_draw(fold_in(parents, number), device, False)
 
 
-def _samples_in_force() -> Samples | None:
-    """Those of the innermost `per_sample` block, unless a `stock` block is further in."""
-    found = [x for x in overrides() if isinstance(x, StockMode) or isinstance(x.generator, Samples)]
-    return found[-1].generator if found and not is_marked_stock() else None
+def _blocks() -> list[Samples]:
+    """The `per_sample` blocks, from the outermost, that have no `stock` block further in."""
+    found: list[Samples] = []
+    for mode in overrides():
+        if isinstance(mode, StockMode):
+            found = []
+        elif isinstance(mode.generator, Samples):
+            found.append(mode.generator)
+    return [] if found and is_marked_stock() else found
+
+
+def states_outside() -> list[Tensor] | None:
+    """The `outside` of the outermost `per_sample` block in force, which has the user's state."""
+    found = _blocks()
+    return found[0].outside if found else None
 
 
 def samples_of(generator: Any, key: Any) -> Samples | None:
     """The samples to which a draw with these keywords belongs, if it does."""
     if (generator is None or generator is torch.default_generator) and key is None:
-        return _samples_in_force()
+        found = _blocks()
+        return found[-1] if found else None
     return generator if isinstance(generator, Samples) else None
 
 

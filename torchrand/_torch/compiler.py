@@ -11,11 +11,16 @@ from typing import Any
 
 import torch
 
-from . import private
+from . import frames, private
 from .lookup import find, needs, require, unsupported
 
 _COMPILING = "compiling a draw"
 _tracing_context = find(_COMPILING, "torch._guards:TracingContext.try_get")
+
+
+def runs_compiled_graph() -> bool:
+    """Whether the caller is a compiled graph that is being run, and not one being compiled."""
+    return _tracing_context() is None and frames.in_compiled_graph()
 
 
 def is_tracing() -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import multiprocessing
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -112,6 +112,15 @@ def _of_operator(operator: str, attribute: str) -> Any:
 def python_meta_kernel(operator: str) -> Callable[..., Any] | None:
     """The function that torch registered as this operator's meta kernel, if there is one."""
     return _of_operator(operator, "py_kernels").get(torch.DispatchKey.Meta)
+
+
+def forget_routes(operators: Collection[str]) -> None:
+    """The compiler remembers where each operator had a kernel, which is wrong once ours have gone.
+
+    It would then trace stock's dropout with no gradient.
+    """
+    for operator in operators:
+        _of_operator(operator, "_dispatch_cache").clear()
 
 
 def is_composite(operator: str) -> bool:

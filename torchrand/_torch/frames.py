@@ -3,8 +3,16 @@
 from __future__ import annotations
 
 import inspect
+import os
+import sys
 from collections.abc import Iterator
 from types import FrameType
+
+import torch
+
+# Code that torch generates has no module, and a name in angle brackets or in torch's own folder.
+_GENERATED = "<", os.path.join(os.path.dirname(torch.__file__), "")
+_OPERATORS = "torch._ops"
 
 
 def outwards() -> Iterator[FrameType]:
@@ -22,7 +30,7 @@ def is_users(frame: FrameType) -> bool:
     """Whether it is outside torch, torchrand and the code that torch's compiler generates."""
     module = module_of(frame)
     if not module:
-        return not frame.f_code.co_filename.startswith("<")
+        return not frame.f_code.co_filename.startswith(_GENERATED)
     return module.partition(".")[0] not in ("torch", "torchrand")
 
 
@@ -38,10 +46,29 @@ def in_data_parallel() -> bool:
 
 
 def in_compiled_graph() -> bool:
-    """Whether the caller is a graph that AOTAutograd made, and not the user's code below one."""
+    """Whether a graph that AOTAutograd made is calling one of aten's operators.
+
+    The user's code and other libraries' operators may run below such a graph, and do not count.
+    """
     for frame in outwards():
-        if module_of(frame).startswith("torch._functorch._aot_autograd"):
+        module = module_of(frame)
+        if module.startswith("torch._functorch._aot_autograd"):
             return True
-        if is_users(frame) or module_of(frame) == "torch.utils.checkpoint":
-            break
+        if is_users(frame) or module == "torch.utils.checkpoint":
+            return False
+        if module == _OPERATORS and _namespace_of(frame) not in ("aten", "higher_order"):
+            return False
     return False
+
+
+def _namespace_of(frame: FrameType) -> str:
+    """Of the operator whose method this frame runs."""
+    return getattr(frame.f_locals.get("self"), "namespace", "aten")
+
+
+def is_called_through_ops(depth: int) -> bool:
+    """Whether the frame `depth` calls above the caller's is that of an operator in torch.ops."""
+    try:
+        return sys._getframe(depth + 1).f_globals.get("__name__") == _OPERATORS
+    except ValueError:  # as in a thread that C++ has started
+        return False
