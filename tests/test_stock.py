@@ -23,7 +23,9 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import torchrand as tr
-from torchrand._serving import kernels
+from torchrand._serving import compiled_stock, kernels
+from torchrand._serving.hidden import HIDDEN
+from torchrand._serving.table import SERVED
 from torchrand._torch import dispatcher
 
 pytestmark = pytest.mark.filterwarnings("error:torchrand")
@@ -171,6 +173,12 @@ def test_a_compiled_dropout_in_a_checkpoint_is_stocks_eager_one():
     with enabled():
         compiled = torch.compile(in_stock(function), fullgraph=True, backend="aot_eager")
         assert_alike(seeded(partial(with_gradient, compiled, X)), expected)
+
+
+def test_a_node_names_its_call_for_the_compilers_caches():
+    functions = [*SERVED, *HIDDEN]
+    names = {compiled_stock._name_of(function) for function in functions}
+    assert len(names) == len(set(functions)) and "torch.nn.functional.dropout" in names
 
 
 def test_one_graph_can_hold_both_kinds():

@@ -17,32 +17,33 @@ from .._sources.overrides import marking_stock
 from .._torch import compiler, private
 from .leaving import call_stock
 
-_functions: list[Callable[..., Any]] = []  # a node holds its function's place in this list
+# A node holds its function's name, which means the same to every process that shares a cache.
+_functions: dict[str, Callable[..., Any]] = {}
 # Which of these have been traced since `enable`: "stock", and "subclass" for a draw on one.
 traced: set[str] = set()
 _FACTORIES = {torch.rand, torch.randn, torch.randint, torch.randperm}
 
 
-def _node(number: int, /, *args: Any, **kwargs: Any) -> Any:
+def _node(name: str, /, *args: Any, **kwargs: Any) -> Any:
     with marking_stock(True):  # for the modes that are in force when Dynamo's own graph is run
-        return call_stock(_functions[number], *args, **kwargs)
+        return call_stock(_functions[name], *args, **kwargs)
 
 
 @private.at_trace_time
-def _number_of(function: Callable[..., Any]) -> int:
+def _name_of(function: Callable[..., Any]) -> str:
     traced.add("stock")
     if not _functions:
         torch.compiler.allow_in_graph(_node)
-    if function not in _functions:
-        _functions.append(function)
-    return _functions.index(function)
+    name = f"{getattr(function, '__module__', 'Tensor')}.{function.__name__}"
+    _functions[name] = function
+    return name
 
 
 def trace(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """The node hides the call from the modes further out, such as that of the default device."""
     if function in _FACTORIES and kwargs.get("device") is None and kwargs.get("out") is None:
         kwargs = {**kwargs, "device": torch.empty(0).device}
-    return _node(_number_of(function), *args, **kwargs)
+    return _node(_name_of(function), *args, **kwargs)
 
 
 def is_running() -> bool:
