@@ -49,12 +49,16 @@ def key_at(offset, seed=0):
     return tr.fold_in(tr.key(seed), offset)
 
 
+def native_dropout(x):
+    return torch.native_dropout(x, 0.5, True)[0]
+
+
 def test_the_key_is_the_hash_of_the_seed_and_offset_and_the_cpus_generator_stays(generator):
     generator.seed, generator.offset, state = 2**63 + 5, 40, torch.get_rng_state()
     with drop_in():
-        for offset, dropout in (40, F.dropout), (44, tr.dropout):
+        for offset, dropout in (40, F.dropout), (44, tr.dropout), (48, native_dropout):
             assert_same(in_python(dropout, X), tr.dropout(X, key=key_at(offset, 2**63 + 5)))
-    assert generator.offset == 48 and torch.equal(torch.get_rng_state(), state)
+    assert generator.offset == 52 and torch.equal(torch.get_rng_state(), state)
 
 
 def test_threads_never_share_a_key(generator):

@@ -26,7 +26,7 @@ from .._functions.dropout import dropout
 from .._functions.gamma import dirichlet, gamma
 from .._functions.integers import RANDINT
 from .._sources.samples import refuse_samples
-from .._sources.source import draw_key
+from .._sources.source import take_key
 from .._torch import private
 from .leaving import call_stock
 
@@ -286,7 +286,8 @@ def native_dropout(input: Tensor, p: float, train: bool | None, *, generator: An
     as_stock_requires(input.is_floating_point())
     PROBABILITY.check("native_dropout", "p", p)
     refuse_samples("native_dropout", generator, None, "it returns its mask, so use dropout")
-    dropped, key = torch.empty_like(input, dtype=torch.bool), draw_key(generator)
+    dropped = torch.empty_like(input, dtype=torch.bool)
+    key = take_key("native_dropout", generator, None, input.shape, input.shape, input.device)
     result = dropout(input, p, key=key) if p else input.clone()
     return result, discrete.bernoulli_(dropped, p, key=key).logical_not_()
 
