@@ -205,6 +205,19 @@ def test_pickled_functions_and_patches_open():
     assert "forward" not in vars(stored["model"])
 
 
+def test_the_blocks_that_0_2_0_pickled_open():
+    stored, x = pickle.loads((FIXTURES / "blocks-0.2.0.pickle").read_bytes()), torch.ones(2, 99)
+    with stored["override"]:
+        assert_same(torch.rand(5), tr.rand(5, key=tr.key(3)))
+    with tr.per_sample(tr.key(5), [1, 2]):
+        expected = tr.dropout(x)
+    with stored["per_sample"]:
+        assert_same(tr.checkpoint(tr.dropout, x), expected)
+    assert_same(stored["model"](x), tr.dropout(x, 0.25, key=tr.key(4)))
+    stored["handle"].undo()
+    assert "forward" not in vars(stored["model"])
+
+
 def test_the_operators_keep_their_schemas():
     """Exported programs name them, and some private ones too."""
     for schema in (FIXTURES / "operators-0.1.0.txt").read_text().splitlines():

@@ -24,6 +24,11 @@ class _Block:
         self._mode = Serving(samples, True)
         self._states = samples.outside
 
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        """In a pickle of 0.2.0, the samples do not have the states."""
+        self._mode, self._states = stored["_mode"], stored["_states"]
+        vars(self._mode.generator)["outside"] = self._states
+
     def __enter__(self) -> None:
         self._states.append(counting.begin())
         self._mode.__enter__()
