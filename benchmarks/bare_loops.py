@@ -47,8 +47,10 @@ def _rows(path: str, n: int) -> Iterator[Row]:
 def on_cpu(n: int) -> Iterator[Row]:
     """For each x86 vector path of this CPU, which is in use until the next row is asked for."""
     chosen, usable = str(tr.info()["cpu_path"]), str(tr.info()["cpu_paths"])
-    for path in ("avx512", "avx2"):
-        if path in usable and n >= 1024:
-            use_cpu_path(path)
-            yield from _rows(path, n)
-    use_cpu_path(chosen)
+    try:
+        for path in ("avx512", "avx2"):
+            if path in usable and n >= 1024:
+                use_cpu_path(path)
+                yield from _rows(path, n)
+    finally:
+        use_cpu_path(chosen)

@@ -1,5 +1,7 @@
 """The docs' code runs, their links lead somewhere, and the reference has every public name."""
 
+import ast
+import inspect
 import re
 
 import pytest
@@ -27,7 +29,30 @@ def test_links_and_paths_exist(page):
         assert (ROOT / path).exists(), path
 
 
-def test_the_reference_is_complete():
-    text = (ROOT / "docs/reference.md").read_text()
-    names = [name.removesuffix("_") for name in [*tr.__all__, *tr.nn.__all__, *tr.init.__all__]]
-    assert [name for name in names if name not in text] == []
+REFERENCE = (ROOT / "docs/reference.md").read_text()
+
+
+def named_in(heading):
+    """The names that start a piece of code in this section of the reference."""
+    section = REFERENCE.partition(f"### {heading}\n")[2].partition("\n#")[0]
+    return set(re.findall(r"`(?:tr\.nn\.)?(\w+)[`(]", section))
+
+
+def test_the_reference_has_every_public_name_and_no_other():
+    named = set(re.findall(r"`(?:with )?tr\.(\w+)[`(]", REFERENCE))
+    twins = {f"{name}_" for name in named}  # which one paragraph describes together
+    assert set(tr.__all__) - named - twins == set() and named - {"init"} <= set(tr.__all__)
+    assert set(tr.nn.__all__) <= named_in("Modules")
+    assert set(tr.init.__all__) <= named_in("Initialisers")
+
+
+def test_the_references_signatures_are_the_functions():
+    signatures = re.findall(r"`(?:with )?tr\.(\w+)\(([^`]*?=[^`]*?)\)(?: as \w+)?`", REFERENCE)
+    assert len(signatures) > 40
+    for name, arguments in signatures:
+        parameters = inspect.signature(getattr(tr, name)).parameters
+        for argument, default in re.findall(r"(\w+)=([\w.-]+)", arguments):
+            if argument in parameters:
+                assert parameters[argument].default == ast.literal_eval(default), (name, argument)
+            else:
+                assert any(each.kind is each.VAR_KEYWORD for each in parameters.values()), name

@@ -17,7 +17,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, Dataset
 
 import torchrand as tr
-from torchrand._serving.table import TABLE
+from torchrand._convert.table import TABLE
 
 pytestmark = pytest.mark.filterwarnings("error:torchrand")
 

@@ -91,8 +91,7 @@ def gpu():
 
 
 def offer(*params, size=(3, 70), device="cuda", generator=None, key=None):
-    rest = params, None, None, generator, key
-    return native.entry.draw(NORMAL.sampler, native.RECORD, None, size, None, device, *rest)
+    return native.entry.draw_new(NORMAL.sampler, size, None, device, params, None, generator, key)
 
 
 def test_every_source_and_parameter_gives_the_values_of_the_cpu(gpu):

@@ -71,13 +71,14 @@ def test_vmap_over_inputs_and_keys_is_one_kernel_call(function, monkeypatch):
         assert_same(func.vmap(each, (None, 0))(xs[:, 0], keys), loop(xs[:, [0, 0, 0]], keys))
         assert_same(nested(xs, torch.stack([keys.T, keys.T]))[1], loop(xs, keys))
 
-    real = entry.draw
-    monkeypatch.setattr(entry, "draw", lambda *args: calls.append(args) or real(*args))
+    for name in ("run_kernel", "run_kernel_unchecked"):
+        real = getattr(entry, name)
+        monkeypatch.setattr(entry, name, lambda *args, real=real: calls.append(args) or real(*args))
     with torch.profiler.profile():  # so that it goes through the operators too
         each(xs[:, 0], KEY)
     alone = len(calls)
     actual = func.vmap(each, (1, 0))(xs, keys)
-    assert len(calls) == 2 * alone
+    assert len(calls) == 2 * alone > 0
     assert_same(actual, loop(xs, keys))
 
 

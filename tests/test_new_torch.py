@@ -11,18 +11,49 @@ from pathlib import Path
 import pytest
 import torch
 
-SOURCES = "".join(p.read_text() for p in Path(__file__).parents[1].glob("torchrand/_torch/*.py"))
+SOURCES = "".join(p.read_text() for p in Path(__file__).parents[2].glob("torchrand/_torch/*.py"))
 PATHS = sorted(set(re.findall(r'"(torch[\w.]*:[\w.]+)"', SOURCES)))
 CLEAR = "cannot work with torch"
 
 
+def features(tr):
+    """A call of each feature that eager code has."""
+    x, F = torch.ones(9, 9, requires_grad=True), torch.nn.functional
+
+    def converted():
+        tr.enable(drop_in=True)
+        F.dropout(torch.ones(2000)), F.gumbel_softmax(x), torch.rand(3, generator=torch.Generator())
+        tr.disable()
+
+    def inside(context):
+        with context:
+            F.dropout(x)
+
+    return [
+        lambda: tr.normal_(x * 1).sum().backward(),
+        lambda: tr.gamma(x).sum().backward(),
+        lambda: tr.shuffle(x, generator=tr.Generator(0)).sum().backward(),
+        lambda: tr.gumbel_softmax(x.repeat(500, 1)).sum().backward(),
+        lambda: tr.scaled_dot_product_attention(x, x, x, dropout_p=0.5).sum().backward(),
+        lambda: torch.func.vmap(torch.func.grad(lambda x: tr.dropout(x).sum()), 0, 0, "same")(x),
+        lambda: tr.checkpoint(tr.nn.Dropout(generator=tr.Generator(0)), x).sum().backward(),
+        lambda: inside(tr.override()),
+        lambda: inside(tr.per_sample(tr.key(0), range(9))),
+        lambda: inside(tr.stock()),
+        lambda: inside(tr.record()),
+        converted,
+    ]
+
+
 def import_without(path):
-    """Runs in a process that has imported only torch. It exits with 1 if the import fails."""
+    """Runs in a process that has not imported torchrand. It exits with 1 for any unclear error."""
     module, _, attributes = path.partition(":")
+    restore = None
     if module in sys.modules:
         *owners, name = attributes.split(".")
         owner = functools.reduce(getattr, owners, sys.modules[module])
         if name in getattr(owner, "__dict__", ()) and type(owner) is types.ModuleType:
+            restore = functools.partial(setattr, owner, name, getattr(owner, name))
             delattr(owner, name)
     resolve = pkgutil.resolve_name  # which also hides those that cannot be deleted
     pkgutil.resolve_name = lambda name: resolve("torch:gone" if name == path else name)
@@ -33,9 +64,16 @@ def import_without(path):
     except RuntimeError as error:
         assert CLEAR in str(error) and path.replace(":", ".") in str(error)
         sys.exit(2)
+    if restore:  # which torch itself needs. torchrand still cannot find it.
+        restore()
+    for feature in features(tr):
+        try:
+            feature()
+        except RuntimeError as error:
+            assert CLEAR in str(error) and path.replace(":", ".") in str(error), error
 
 
-def test_no_missing_name_stops_the_import():
+def test_a_missing_name_stops_no_import_and_fails_each_feature_in_words():
     from helpers import python
 
     result = python(__file__)
@@ -88,6 +126,61 @@ def test_a_scheduler_that_skips_our_ordering_is_noticed(monkeypatch):
         torch.compile(lambda x: tr.dropout(tr.dropout(x)), fullgraph=True)(torch.ones(3))
 
 
+@pytest.mark.parametrize(
+    ("question", "proof"),
+    [("must_recompute", "_prove_recompute_tag"), ("_must_be_in_backward", "_prove_backward_tag")],
+)
+def test_a_tag_that_the_partitioner_no_longer_reads_is_noticed(question, proof, monkeypatch):
+    from torch._functorch import partitioners
+
+    from torchrand._torch import compiler
+
+    prove = getattr(compiler, proof).__wrapped__
+    prove()
+    monkeypatch.setattr(partitioners, question, lambda node: False)
+    with pytest.raises(RuntimeError, match=f"{CLEAR}.*partitioner does not read"):
+        prove()
+
+
+def test_importing_changes_nothing_in_torch_and_info_lists_each_change():
+    from helpers import python
+
+    program = """if True:
+        import sys, torch, torch.utils.checkpoint as checkpoint
+        def state():
+            functions = [*vars(torch.nn.init).values(), *vars(torch.nn.functional).values()]
+            functions += [torch.distributions.Dirichlet.rsample]
+            functions += [torch.nn.MultiheadAttention.forward]
+            return (
+                [getattr(each, "__code__", None) for each in functions],
+                dict(vars(checkpoint)),
+                checkpoint.CheckpointFunction.apply,
+                list(sys.meta_path),
+                torch._C._dispatch_dump("aten::uniform_"),
+                "torch._dynamo" in sys.modules,
+            )
+        before = state()
+        import torchrand as tr
+        tr.dropout(torch.ones(3, requires_grad=True)).sum().backward()
+        assert state() == before and tr.info()["patches"] == []
+        tr.enable()
+        assert state() != before and "aten_kernels" in tr.info()["patches"]
+        tr.disable()
+        print(*tr.info()["patches"])
+    """
+    result = python("-c", program)
+    lasting = "checkpoint_recomputation dirichlet_gradient wrapped_initialisers python_samplers"
+    assert result.stdout.split() == lasting.split(), result.stderr
+
+
+def test_each_patch_in_the_table_is_applied_somewhere():
+    import torchrand as tr
+    from torchrand._torch.patches import Patch
+
+    code = "".join(path.read_text() for path in Path(tr.__file__).parent.rglob("*.py"))
+    assert set(re.findall(r"Patch\.([A-Z_]+)\b", code)) == {patch.name for patch in Patch}
+
+
 def test_an_unknown_kind_of_shard_is_refused():
     from torch.distributed.tensor import Shard
 
@@ -117,6 +210,8 @@ def test_a_failed_enable_leaves_torch_as_it_was(monkeypatch):
 
 
 if __name__ == "__main__":
+    import torch._dynamo  # once, and not in each process
+
     codes = {}
     for each in PATHS:
         child = multiprocessing.get_context("fork").Process(target=import_without, args=(each,))

@@ -23,9 +23,9 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import torchrand as tr
-from torchrand._serving import compiled_stock, kernels
-from torchrand._serving.hidden import HIDDEN
-from torchrand._serving.table import SERVED
+from torchrand._convert import compiled_stock, kernels
+from torchrand._convert.opaque_calls import HIDDEN
+from torchrand._convert.table import SERVED
 from torchrand._torch import dispatcher
 
 pytestmark = pytest.mark.filterwarnings("error:torchrand")

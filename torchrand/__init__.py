@@ -4,6 +4,11 @@ from . import init, nn
 from ._arguments.window import Window
 from ._attention.function import scaled_dot_product_attention
 from ._compiled import rewrite as _rewrite  # noqa: F401
+from ._convert.enable import disable, enable, is_enabled
+from ._convert.override import override
+from ._convert.patch import patch
+from ._convert.per_sample import per_sample
+from ._convert.stock import stock
 from ._functions.categorical import categorical, multinomial
 from ._functions.continuous import (
     cauchy,
@@ -54,13 +59,8 @@ from ._functions.structured_dropout import (
 )
 from ._functions.token_sampler import TokenSampler
 from ._kernels.info import info
-from ._moved import keep_old_modules
+from ._pickled_names import keep_old_modules
 from ._record.record import record
-from ._serving.enable import disable, enable, is_enabled
-from ._serving.override import override
-from ._serving.patch import patch
-from ._serving.per_sample import per_sample
-from ._serving.stock import stock
 from ._sources.checkpoint import checkpoint
 from ._sources.generator import Generator
 from ._sources.keys import fold_in, key, split

@@ -24,8 +24,8 @@ struct Sampler {
   static constexpr bool kTakesArgmax = false;  // if so, only each row's best value is kept
   static constexpr bool kPacks = false;    // if so, the values, 0 or 1, are stored as bits of words
   static constexpr bool kFilters = false;  // if so, it takes whole rows: see distributions/filter.h
-  // Whether a CPU should draw it in haste: see cpu/haste.h. All its members must be lanes.
-  static constexpr bool kHasty = false;
+  // Whether a CPU should speculate: see cpu/speculative.h. All its members must be lanes.
+  static constexpr bool kSpeculative = false;
 
   // What a driver computes ahead. A GPU thread shares it between its elements.
   static constexpr int kWords = kUnitWords<T>;

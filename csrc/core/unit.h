@@ -12,8 +12,8 @@ namespace torchrand::TR_TARGET {
 template <class T>
 constexpr int kUnitWords = sizeof(T) / 4;
 
-// Whether to take the branch for a rare case. A hasty column never does, but notes that it should
-// have, and its driver draws that element again.
+// Whether to take the branch for a rare case. A speculative column never does, but notes that it
+// should have, and its driver draws that element again.
 template <class Column>
 TR_INLINE bool is_rare_case(Column& column, bool is_so) {
   if constexpr (requires { column.is_spoilt; }) return column.is_spoilt |= is_so, false;

@@ -6,16 +6,16 @@
 #include "core/argmax.h"
 #include "core/sampler.h"
 #include "cpu/filter_rows.h"
-#include "cpu/haste.h"
 #include "cpu/shared_coins.h"
+#include "cpu/speculative.h"
 
 namespace torchrand::TR_TARGET {
 
 // Every buffer is padded to whole lanes.
 struct Buffers {
   Format format;
-  bool varying;            // else the sampler is already prepared, and `params` is not read
-  bool haste_pays = true;  // until a tile's rare cases turn out to be common
+  bool varying;                  // else the sampler is already prepared, and `params` is not read
+  bool speculation_pays = true;  // until a tile's rare cases turn out to be common
   const void* params[kMaxParams];
   const void* inputs[kMaxInputs] = {};
   void* out;
@@ -100,16 +100,16 @@ struct Kernel {
     const bool varying = buffers.varying;
     int rejected = 0, packs = (count + kLanes - 1) / kLanes;
     uint16_t spoilt[kTile / kLanes];
-    bool hastened = false;
-    static_assert(!S::kHasty || !(S::kRejects || Finishing<S>));
-    if constexpr (S::kHasty && kLanes > 1) {
-      if ((hastened = !varying && buffers.haste_pays)) {
-        packs = draw_in_haste(prepared<S>(buffers), planes, buffers.inputs, out, spoilt);
-        buffers.haste_pays = packs <= kTile / kLanes / 2;
+    bool speculated = false;
+    static_assert(!S::kSpeculative || !(S::kRejects || Finishing<S>));
+    if constexpr (kSpeculates<S>) {
+      if ((speculated = !varying && buffers.speculation_pays)) {
+        packs = draw_speculatively(prepared<S>(buffers), planes, buffers.inputs, out, spoilt);
+        buffers.speculation_pays = packs <= kTile / kLanes / 2;
       }
     }
     for (int pack = 0; pack < packs; ++pack) {
-      const int at = hastened ? spoilt[pack] : pack * kLanes;
+      const int at = speculated ? spoilt[pack] : pack * kLanes;
       if (varying) prepare_lanes<S>(buffers, at);
       const Loaded<T, S::kInputs> inputs(buffers.inputs, at);
       Column column{planes, at};

@@ -3,21 +3,18 @@
 // are cut from the coins, and each line is then written in one sweep.
 #pragma once
 
-#include "cpu/haste.h"
+#include "cpu/speculative.h"
 
 namespace torchrand::TR_TARGET {
 
 template <class S>
-constexpr bool kSharesCoins = S::kHasty && S::kFlips && S::kInputs == 1 && kLanes > 1;
+constexpr bool kSharesCoins = kSpeculates<S> && S::kFlips && S::kInputs == 1;
 
 inline bool has_shared_coins(const Work& work, const Signature& signature) {
-  for (int i = kParam; i < kOperands; ++i) {
-    if (work.data[i]) return false;
-  }
   const Axis& line = work.axis[0];
-  return line.size >= kLanes && repeats_along(line) && line.stride[kOut] == 1 &&
-         line.stride[kInput] == 1 && work.dtype[kOut] == signature.value &&
-         work.dtype[kInput] == signature.value;
+  return !has_tensor_params(work) && line.size >= kLanes && repeats_along(line) &&
+         line.stride[kOut] == 1 && line.stride[kInput] == 1 &&
+         work.dtype[kOut] == signature.value && work.dtype[kInput] == signature.value;
 }
 
 // Makes each element of the work a line, and returns their length. Long ones are halved, so that

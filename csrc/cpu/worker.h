@@ -12,8 +12,7 @@ class Worker {
   Worker(const Work& work, const Signature& signature, const Kernel& kernel)
       : work_(work), signature_(signature), kernel_(kernel), planes_(work) {
     buffers_.format = format_of(work.dtype[kOut]);
-    buffers_.varying = false;
-    for (int i = 0; i < signature.params; ++i) buffers_.varying |= work.data[kParam + i] != nullptr;
+    buffers_.varying = has_tensor_params(work);
     for (int i = 0; i < signature.params; ++i) {
       buffers_.params[i] = params_[i];
       if (work.data[kParam + i]) continue;

@@ -22,7 +22,7 @@ TR_KERNEL(3) void packed_kernel(TR_BY_VALUE Sweep sweep, TR_BY_VALUE S sampler) 
       bool tied = false;  // one branch serves a whole block
       TR_UNROLL
       for (int i = first; i < first + kEach; ++i) {
-        HastyColumn<S> column{columns.column(i, cursor.place)};
+        SpeculativeColumn<S> column{columns.column(i, cursor.place)};
         if (sampler.coin.flip(column)) heads |= 1u << i;
         tied |= column.is_spoilt;
       }

@@ -37,12 +37,14 @@ struct Operands {
 };
 
 template <class S>
-TR_INLINE auto draw_hasty(const S& sampler, const Operands<S>& own, HastyColumn<S>& column) {
+TR_INLINE auto draw_speculatively(const S& sampler, const Operands<S>& own,
+                                  SpeculativeColumn<S>& column) {
   return sample(sampler, column, own.inputs);
 }
 
 template <class S>
-TR_INLINE auto draw_hasty(const Format& format, const Operands<S>& own, HastyColumn<S>& column) {
+TR_INLINE auto draw_speculatively(const Format& format, const Operands<S>& own,
+                                  SpeculativeColumn<S>& column) {
   column.is_spoilt = !is_valid<S>(format, own.params);
   if (column.is_spoilt) return typename S::Value{};
   return sample(construct<S>(format, own.params), column, own.inputs);
@@ -95,8 +97,8 @@ struct VectorDraw {
       return own;
     };
     const auto draw_hastily = [&](int i, T& value) {
-      HastyColumn<S> column{columns(i)};
-      value = draw_hasty(sampling, operands_of(i), column);
+      SpeculativeColumn<S> column{columns(i)};
+      value = draw_speculatively(sampling, operands_of(i), column);
       return !column.is_spoilt;
     };
 

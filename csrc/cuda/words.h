@@ -104,7 +104,7 @@ struct Column {
 // A column with which a sampler takes no rare branch. A group of these is straight code, which
 // overlaps well, and one test then says whether any of them must be drawn again.
 template <class S>
-struct HastyColumn : Column<S> {
+struct SpeculativeColumn : Column<S> {
   bool is_spoilt = false;
 };
 

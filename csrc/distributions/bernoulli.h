@@ -7,7 +7,7 @@ namespace torchrand::TR_TARGET {
 
 struct Bernoulli : CoinSampler<float, 1> {
   static constexpr char kName[] = "bernoulli";
-  static constexpr bool kHasty = true;
+  static constexpr bool kSpeculative = true;
   Coin<double> coin;
 
   TR_INLINE static Mask<double> valid(const Format&, Doubles p) { return is_probability(p); }

@@ -8,7 +8,7 @@ namespace torchrand::TR_TARGET {
 template <class T>
 struct Dropout : CoinSampler<T, 4, 1> {
   static constexpr char kName[] = "dropout";
-  static constexpr bool kHasty = true;
+  static constexpr bool kSpeculative = true;
   Coin<double> coin;
   Lanes<T> scale, shift, dropped;
 

@@ -8,7 +8,7 @@ namespace torchrand::TR_TARGET {
 template <class T>
 struct Exponential : Sampler<T, 1> {
   static constexpr char kName[] = "exponential";
-  static constexpr bool kHasty = true;
+  static constexpr bool kSpeculative = true;
   Lanes<T> factor;
   Support<T> support;
 

@@ -7,7 +7,7 @@ namespace torchrand::TR_TARGET {
 
 struct Geometric : Sampler<double, 1> {
   static constexpr char kName[] = "geometric";
-  static constexpr bool kHasty = true;
+  static constexpr bool kSpeculative = true;
   Doubles factor, largest;
 
   TR_INLINE static Mask<double> valid(const Format&, Doubles p) { return p >= 1e-300 && p <= 1.0; }

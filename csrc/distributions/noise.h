@@ -1,4 +1,4 @@
-// The other random changes to a tensor.
+// Gaussian noise and dropout, merge and dropout_add: the random changes to a tensor beside dropout.
 #pragma once
 
 #include "core/sampler.h"
@@ -9,7 +9,7 @@ namespace torchrand::TR_TARGET {
 template <class T>
 struct DropoutAdd : CoinSampler<T, 2, 2> {
   static constexpr char kName[] = "dropout_add";
-  static constexpr bool kHasty = true;
+  static constexpr bool kSpeculative = true;
   Coin<double> coin;
   Lanes<T> scale;
 
@@ -28,7 +28,7 @@ struct DropoutAdd : CoinSampler<T, 2, 2> {
 template <class T>
 struct Merge : CoinSampler<T, 1, 2> {
   static constexpr char kName[] = "merge";
-  static constexpr bool kHasty = true;
+  static constexpr bool kSpeculative = true;
   Coin<double> coin;
 
   TR_INLINE static Mask<double> valid(const Format&, Doubles p) { return is_probability(p); }

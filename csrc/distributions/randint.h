@@ -9,7 +9,7 @@ namespace torchrand::TR_TARGET {
 
 struct RandInt : Sampler<int64_t, 2> {
   static constexpr char kName[] = "randint";
-  static constexpr bool kHasty = true;
+  static constexpr bool kSpeculative = true;
   static constexpr int kWords = 1;
   using Param = int64_t;
   using Wide = Lanes<uint64_t>;

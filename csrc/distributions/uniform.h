@@ -8,7 +8,7 @@ namespace torchrand::TR_TARGET {
 template <class T>
 struct Uniform : Sampler<T, 2> {
   static constexpr char kName[] = "uniform";
-  static constexpr bool kHasty = true;
+  static constexpr bool kSpeculative = true;
   Lanes<T> start, radius;  // unlike high - low, the radius cannot overflow
   Bounds<T> support;
 

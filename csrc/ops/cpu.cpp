@@ -1,4 +1,5 @@
-// Only libtorch's stable ABI is used, so that one build serves every supported torch.
+// Runs draws on torch's threads, and takes default keys from its generator. Only libtorch's stable
+// ABI is used, so that one build serves every supported torch.
 #define TORCH_TARGET_VERSION 0x020A000000000000  // torch 2.10
 #include "ops/cpu.h"
 

@@ -1,4 +1,4 @@
-// One call of the entry's `draw`: reading its arguments, allocating, checking, taking the key and
+// One draw through the entry: reading its arguments, allocating, checking, taking the key and
 // launching, in that order. A call that is declined has therefore written and moved nothing.
 #pragma once
 
@@ -13,11 +13,22 @@
 
 namespace torchrand::python {
 
-// Who is calling, and for what. torchrand/_kernels/native.py describes each.
-enum class Use { kRecord, kNoRecord, kLike, kSkip, kRedraw, kKernel, kKernelApart };
+// Who is calling, and for what. All but the last two skip torch's dispatcher.
+enum class Use {
+  kRecord,       // a function whose caller has autograd record the draw, if that is needed
+  kNoRecord,     // a function that is declined if an operand needs a gradient
+  kFill,         // as kNoRecord, into a tensor of any size
+  kLike,         // as kNoRecord, where `size` is a tensor whose shape and layout the result takes
+  kSkip,         // the key is taken, but the result is the first input, untouched
+  kRedraw,       // as kNoRecord, in backward: the key may be two integers, and the window any tuple
+  kKernel,       // an operator's kernel, with a key and window as for kRedraw
+  kKernelApart,  // as kKernel, where `out` is known to overlap nothing
+};
 
 struct DrawArguments {
-  PyObject *out, *size, *dtype, *device, *operands, *mask, *window, *generator, *key;
+  PyObject *out = Py_None, *size = Py_None, *dtype = Py_None, *device = Py_None;
+  PyObject *operands = Py_None, *mask = Py_None, *window = Py_None;
+  PyObject *generator = Py_None, *key = Py_None;
 };
 
 class DrawCall {
@@ -113,7 +124,7 @@ class DrawCall {
   bool is_as_asked() {
     if (given_.device != Py_None) return false;
     const bool is_any_size =
-        given_.size == Py_Ellipsis ||
+        use_ == Use::kFill ||
         (given_.size == Py_None && std::ranges::none_of(call_.params, &Argument::is_tensor));
     if (!is_any_size && !(read_size() && std::ranges::equal(*size_, call_.out.sizes))) return false;
     DType dtype = sampler_.inputs ? call_.inputs[0].dtype : call_.out.dtype;

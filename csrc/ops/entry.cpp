@@ -41,13 +41,15 @@ Sampler unpack_sampler(PyObject* bytes) {
   return sampler;
 }
 
-PyObject* draw(Arguments a) {
-  int64_t use = 0;
-  require(a.size() == 11 && read_integer(a[1], use) && use >= 0 && use <= int(Use::kKernelApart),
-          "draw takes a sampler, a use and 9 more arguments");
-  const Sampler sampler = unpack_sampler(a[0]);
-  const DrawArguments rest{a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10]};
-  return DrawCall(*torch, gpus, sampler, Use(use), rest).perform();
+// A function that draws. It takes a sampler and then these fields, and the others are None.
+template <Use kUse, PyObject* DrawArguments::*... kFields>
+PyObject* draw(Arguments arguments) {
+  require(arguments.size() == 1 + sizeof...(kFields), "wrong number of arguments");
+  const Sampler sampler = unpack_sampler(arguments[0]);
+  DrawArguments given;
+  size_t next = 1;
+  ((given.*kFields = arguments[next++]), ...);
+  return DrawCall(*torch, gpus, sampler, kUse, given).perform();
 }
 
 PyObject* advance(Arguments arguments) {
@@ -173,21 +175,42 @@ PyMethodDef method(const char* name) {
   return {name, reinterpret_cast<PyCFunction>(erased), METH_FASTCALL, nullptr};
 }
 
-PyMethodDef methods[] = {method<draw>("draw"),
-                         method<advance>("advance"),
-                         method<fold_in>("fold_in"),
-                         method<can_read>("can_read"),
-                         method<is_watched>("is_watched"),
-                         method<set_recording>("set_recording"),
-                         method<find_invalid>("find_invalid"),
-                         method<sampler>("sampler"),
-                         method<use_torch>("use_torch"),
-                         method<use_key_kernel>("use_key_kernel"),
-                         method<use_gpu_keys>("use_gpu_keys"),
-                         method<use_gpu>("use_gpu"),
-                         method<cpu_paths>("cpu_paths"),
-                         method<use_cpu_path>("use_cpu_path"),
-                         {}};
+constexpr auto kTarget = &DrawArguments::out, kSize = &DrawArguments::size,
+               kType = &DrawArguments::dtype, kDevice = &DrawArguments::device,
+               kValues = &DrawArguments::operands, kMask = &DrawArguments::mask,
+               kWindow = &DrawArguments::window, kGenerator = &DrawArguments::generator,
+               kKeys = &DrawArguments::key;
+
+// The same for a public function, whose last arguments say where the randomness comes from.
+template <Use kUse, auto... kFields>
+constexpr auto from_source = draw<kUse, kFields..., kWindow, kGenerator, kKeys>;
+
+PyMethodDef methods[] = {
+    method<from_source<Use::kRecord, kSize, kType, kDevice, kValues>>("draw_new"),
+    method<from_source<Use::kLike, kSize, kType, kDevice, kValues>>("draw_like"),
+    method<from_source<Use::kNoRecord, kTarget, kSize, kType, kDevice, kValues>>("draw_out"),
+    method<from_source<Use::kFill, kTarget, kValues>>("fill"),
+    method<from_source<Use::kNoRecord, kSize, kType, kDevice, kValues>>("draw_rows"),
+    method<from_source<Use::kRecord, kTarget, kType, kValues, kMask>>("perturb"),
+    method<from_source<Use::kSkip, kValues, kMask>>("skip"),
+    method<draw<Use::kRedraw, kValues, kMask, kWindow, kKeys>>("redraw"),
+    method<draw<Use::kKernel, kTarget, kValues, kMask, kWindow, kKeys>>("run_kernel"),
+    method<draw<Use::kKernelApart, kTarget, kValues, kMask, kWindow, kKeys>>(
+        "run_kernel_unchecked"),
+    method<advance>("advance"),
+    method<fold_in>("fold_in"),
+    method<can_read>("can_read"),
+    method<is_watched>("is_watched"),
+    method<set_recording>("set_recording"),
+    method<find_invalid>("find_invalid"),
+    method<sampler>("sampler"),
+    method<use_torch>("use_torch"),
+    method<use_key_kernel>("use_key_kernel"),
+    method<use_gpu_keys>("use_gpu_keys"),
+    method<use_gpu>("use_gpu"),
+    method<cpu_paths>("cpu_paths"),
+    method<use_cpu_path>("use_cpu_path"),
+    {}};
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_entry", nullptr, -1, methods, {}, {}, {}, {}};
 
 }  // namespace

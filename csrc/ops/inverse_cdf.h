@@ -2,7 +2,7 @@
 // sum of the row's integer shares, which is then placed among their prefix sums.
 #pragma once
 
-#include "ops/shares.h"
+#include "ops/integer_weights.h"
 
 namespace torchrand {
 

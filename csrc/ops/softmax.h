@@ -2,7 +2,7 @@
 // The one parameter is the temperature. It draws nothing.
 #pragma once
 
-#include "ops/shares.h"
+#include "ops/integer_weights.h"
 
 namespace torchrand {
 

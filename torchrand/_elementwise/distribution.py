@@ -34,7 +34,7 @@ from .._arguments.tensors import (
     store,
 )
 from .._arguments.window import check_inside, unpack_window
-from .._kernels.native import LIKE, NO_RECORD, RECORD, entry
+from .._kernels.native import entry
 from .._record.listening import listed
 from .._sources.samples import refuse_samples, samples_of
 from .._sources.source import SourceKeywords, take_key
@@ -77,11 +77,15 @@ class Distribution(FillOperators):
     ) -> Tensor:
         """Draws a new tensor, or into `out`, with the keywords of torch's factory functions."""
         if not options and not is_dynamo_compiling() and (out is None or _is_unrecorded(out)):
-            use = RECORD if out is None else NO_RECORD
-            result = entry.draw(
-                self.sampler, use, out, size, dtype, device, params, None, window, generator, key
+            sampler = self.sampler
+            result = (
+                entry.draw_new(sampler, size, dtype, device, params, window, generator, key)
+                if out is None
+                else entry.draw_out(
+                    sampler, out, size, dtype, device, params, window, generator, key
+                )
             )
-            if type(result) is tuple:
+            if isinstance(result, tuple):
                 new, used = result
                 args = used, new.shape, *self.as_tensors(params), new.dtype, new.device
                 return self.from_tensors[0].record((*args, *unpack_window(self.name, window)), new)
@@ -104,22 +108,9 @@ class Distribution(FillOperators):
         function: str | None = None,
     ) -> Tensor:
         """Draws into a tensor, and returns it."""
-        if not is_dynamo_compiling() and _is_unrecorded(tensor):
-            result = entry.draw(
-                self.sampler,
-                NO_RECORD,
-                tensor,
-                ...,
-                None,
-                None,
-                params,
-                None,
-                window,
-                generator,
-                key,
-            )
-            if result is not None:
-                return tensor
+        is_usual = not is_dynamo_compiling() and _is_unrecorded(tensor)
+        if is_usual and entry.fill(self.sampler, tensor, params, window, generator, key) is tensor:
+            return tensor
         function = function or self.name + "_"
         if not is_jagged(tensor):
             check_tensor(function, "tensor", tensor, self._result_dtypes)
@@ -142,8 +133,8 @@ class Distribution(FillOperators):
     ) -> Tensor:
         """Draws a tensor of the input's shape and layout, with the keywords of torch.rand_like."""
         if not options and not is_dynamo_compiling():
-            result = entry.draw(
-                self.sampler, LIKE, None, input, dtype, device, params, None, window, generator, key
+            result = entry.draw_like(
+                self.sampler, input, dtype, device, params, window, generator, key
             )
             if result is not None:
                 return result

@@ -19,8 +19,9 @@ from .._arguments.numbers import check_flag
 from .._arguments.shapes import as_shape
 from .._arguments.tensors import PLAIN_TYPES, check_out, store
 from .._arguments.window import mask_rows, unpack_window
-from .._kernels.native import RECORD, SKIP, entry
+from .._kernels.native import entry
 from .._operators.derivatives import Recorded
+from .._operators.launch import Key
 from .._record.listening import listed
 from .._sources.samples import refuse_samples, samples_of
 from .._sources.source import SourceKeywords, check_source, take_key
@@ -52,19 +53,16 @@ class Perturbation(PerturbationOperators):
                 if type(number) is not float:
                     numbers = self.check_numbers(function or self.name, numbers, torch.float64)
                     break
-            use, into, dtype = RECORD, inputs[0] if inplace else out, None
-            if self.vanishes and numbers[0] == 0 and out is None:
-                use, into = SKIP, None
-            elif into is not None or self.find_dtype is not None:
-                dtype = self._dtype_for_entry(inputs, numbers, into)
-                is_usual = dtype is not None
             values, mask = inputs + self.constants(*numbers), mask_shape
-            result = None
-            if is_usual:
-                result = entry.draw(
-                    self.sampler, use, into, None, dtype, None, values, mask, window, generator, key
-                )
-            if type(result) is tuple:  # autograd must record it
+            sampler, into = self.sampler, inputs[0] if inplace else out
+            result: Tensor | tuple[Tensor, Key] | None = None
+            if self.vanishes and numbers[0] == 0 and out is None:
+                result = entry.skip(sampler, values, mask, window, generator, key)
+            elif into is None and self.find_dtype is None:
+                result = entry.perturb(sampler, None, None, values, mask, window, generator, key)
+            elif dtype := self._dtype_for_entry(inputs, numbers, into):
+                result = entry.perturb(sampler, into, dtype, values, mask, window, generator, key)
+            if isinstance(result, tuple):  # autograd must record it
                 whole, start = (None, None) if window is None else unpack_window(self.name, window)
                 others = *numbers, None if mask is None else tuple(mask), whole, start
                 call = self.pure.derivative, result[1], others

@@ -14,7 +14,7 @@ from .._arguments.numbers import Constraint
 from .._arguments.shapes import check_broadcasts
 from .._arguments.tensors import check_on, check_out, check_tensor
 from .._arguments.window import mask_rows
-from .._kernels.native import REDRAW, Sampler, entry
+from .._kernels.native import Sampler, entry
 from .._operators.derivatives import Derivative
 from .._operators.launch import Key, Refused, launch
 from .._operators.library import WINDOW
@@ -121,9 +121,7 @@ class PerturbationOperators:
         if not is_dynamo_compiling():
             operands = inputs + self.constants(*numbers)
             window = None if whole is None else (whole, start)
-            result = entry.draw(
-                self.sampler, REDRAW, None, None, None, None, operands, mask, window, None, key
-            )
+            result = entry.redraw(self.sampler, operands, mask, window, key)
             if result is not None:
                 return result
         return self.pure(*inputs, key, *others)

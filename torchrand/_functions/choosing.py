@@ -12,7 +12,7 @@ from torch.compiler import is_dynamo_compiling
 from .._arguments.dtypes import FLOATING
 from .._arguments.errors import bad_value
 from .._arguments.memory import check_allocates, is_concrete
-from .._kernels.native import NO_RECORD, Sampler, entry
+from .._kernels.native import Sampler, entry
 from .._operators.launch import Key, Refused, launch
 from .._operators.operator import Operator
 from .._record.listening import listed
@@ -67,18 +67,8 @@ def choose_directly(
     if is_dynamo_compiling():
         return None
     size = () if samples is None else (samples,)
-    return entry.draw(
-        _SAMPLERS[mode],
-        NO_RECORD,
-        None,
-        size,
-        torch.int64,
-        None,
-        operands,
-        None,
-        window,
-        generator,
-        key,
+    return entry.draw_rows(
+        _SAMPLERS[mode], size, torch.int64, None, operands, window, generator, key
     )
 
 

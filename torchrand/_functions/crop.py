@@ -14,7 +14,7 @@ from .._arguments.shapes import Size, as_shape
 from .._arguments.tensors import check_tensor
 from .._arguments.window import Window
 from .._elementwise.dtensor import refuse_blocks
-from .._kernels.native import NO_RECORD, Sampler, entry
+from .._kernels.native import Sampler, entry
 from .._operators.library import define_composite
 from .._record.listening import listed
 from .._sources.source import Source, batch_of, take_key
@@ -51,9 +51,7 @@ def random_crop(
     """
     if not is_dynamo_compiling() and isinstance(size, (tuple, list, int)):
         operands = input, 1 if isinstance(size, int) else len(size)
-        result = entry.draw(
-            _CROP, NO_RECORD, None, size, None, None, operands, None, window, generator, key
-        )
+        result = entry.draw_rows(_CROP, size, None, None, operands, window, generator, key)
         if result is not None:
             return result
     function = "random_crop"

@@ -27,8 +27,8 @@ from .._operators.operator import Operator
 from .._record.listening import listed_as
 from .._sources.source import Source, check_source
 from .._torch import private
+from .chunked import in_pieces, suits_pieces
 from .continuous import Draw
-from .pieces import in_pieces, suits_pieces
 from .softmax import softmax
 
 _CONCENTRATION = Constraint("be in [1e-30, 1e30]", lambda x: 1e-30 <= x <= 1e30)

@@ -21,8 +21,8 @@ from .._operators.library import define_composite
 from .._record.listening import listed_as
 from .._sources.source import Source
 from .choosing import can_look, check_logits
+from .chunked import in_pieces, suits_pieces
 from .continuous import GUMBEL
-from .pieces import in_pieces, suits_pieces
 from .softmax import softmax
 
 _TAU = Constraint("be finite and positive", lambda x: 0 < x < math.inf)

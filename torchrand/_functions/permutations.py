@@ -27,7 +27,7 @@ from .._arguments.tensors import (
 )
 from .._arguments.window import Window
 from .._elementwise.dtensor import refuse_blocks
-from .._kernels.native import NO_RECORD, Sampler, entry
+from .._kernels.native import Sampler, entry
 from .._operators.launch import Key, launch
 from .._operators.library import define_composite
 from .._operators.operator import Operator
@@ -76,9 +76,7 @@ def _permute(
 ) -> Tensor:
     """The first `count` values of a permutation of n for each key, from unchecked arguments."""
     if not is_dynamo_compiling():
-        result = entry.draw(
-            PERMUTE, NO_RECORD, None, (count,), dtype, device, (n,), None, window, generator, key
-        )
+        result = entry.draw_rows(PERMUTE, (count,), dtype, device, (n,), window, generator, key)
         if result is not None:
             return result
     refuse_blocks(function, window)
@@ -211,9 +209,7 @@ def _pick(
 ) -> Tensor:
     if weights is None and not is_dynamo_compiling():
         size, operands = () if samples is None else (samples,), (input, dim, int(replacement))
-        result = entry.draw(
-            _PICK, NO_RECORD, None, size, None, None, operands, None, window, generator, key
-        )
+        result = entry.draw_rows(_PICK, size, None, None, operands, window, generator, key)
         if result is not None:
             return result
     # On a GPU, and wherever autograd or a tracer must follow, torch's own indexing makes the copy.

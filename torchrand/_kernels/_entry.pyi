@@ -1,37 +1,135 @@
-"""The native entry, which csrc/ops/entry.cpp defines."""
+"""The native entry, which csrc/ops/entry.cpp defines.
+
+Each function that draws checks its arguments, allocates any result, takes the key and launches, on
+the CPU or a GPU. Its `operands` are the sampler's inputs and then its parameters. Its other
+arguments are the public functions' own, unchecked. It declines a call by returning None, and has
+then written nothing and moved no generator. All but the two for kernels skip torch's dispatcher,
+and so decline a subclass, and any call while `is_watched()`.
+"""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
-def draw(
+# A result that autograd must record comes with its key. A single one on the CPU is two integers.
+_Recordable: TypeAlias = Tensor | tuple[Tensor, Tensor | tuple[int, int]] | None
+
+def draw_new(
     sampler: bytes,
-    use: int,
-    out: Any,
-    size: Any,
-    dtype: Any,
-    device: Any,
-    operands: tuple[Any, ...],
-    mask_shape: Any,
-    window: Any,
-    generator: Any,
-    key: Any,
+    size: object,
+    dtype: object,
+    device: object,
+    operands: tuple[object, ...],
+    window: object,
+    generator: object,
+    key: object,
     /,
-) -> Any:
-    """Checks the arguments, allocates the result, takes the key and draws, on the CPU or a GPU.
+) -> _Recordable:
+    """Draws a new tensor from a distribution."""
 
-    `use` is one of the constants in native.py. `operands` are the sampler's inputs and then its
-    parameters. The other arguments are the public functions' own, unchecked, with two additions to
-    `size`. Beside `out`, it may be `...` for whatever size that has. For a draw on rows, it gives
-    only the dimensions that the draw decides.
+def draw_like(
+    sampler: bytes,
+    input: object,
+    dtype: object,
+    device: object,
+    operands: tuple[object, ...],
+    window: object,
+    generator: object,
+    key: object,
+    /,
+) -> Tensor | None:
+    """Draws a new tensor of the input's shape and layout. It declines if a gradient is needed."""
 
-    It returns the result. If autograd must record the draw, it returns the result and its key,
-    which is two integers if it is a single one on the CPU.
+def draw_out(
+    sampler: bytes,
+    out: Tensor,
+    size: object,
+    dtype: object,
+    device: object,
+    operands: tuple[object, ...],
+    window: object,
+    generator: object,
+    key: object,
+    /,
+) -> Tensor | None:
+    """Draws into `out`, if that is what draw_new would allocate and no gradient is needed."""
 
-    It declines a call by returning None, and has then written nothing and moved no generator.
-    """
+def fill(
+    sampler: bytes,
+    tensor: Tensor,
+    operands: tuple[object, ...],
+    window: object,
+    generator: object,
+    key: object,
+    /,
+) -> Tensor | None:
+    """Draws into a tensor of any shape. It declines if a gradient is needed."""
+
+def draw_rows(
+    sampler: bytes,
+    size: object,
+    dtype: object,
+    device: object,
+    operands: tuple[object, ...],
+    window: object,
+    generator: object,
+    key: object,
+    /,
+) -> Tensor | None:
+    """Makes a choice, permutation or crop. `size` has only the dimensions that the draw decides."""
+
+def perturb(
+    sampler: bytes,
+    out: Tensor | None,
+    dtype: object,
+    operands: tuple[object, ...],
+    mask: object,
+    window: object,
+    generator: object,
+    key: object,
+    /,
+) -> _Recordable:
+    """Applies a dropout, noise or rounding, into `out` or a new tensor."""
+
+def skip(
+    sampler: bytes,
+    operands: tuple[object, ...],
+    mask: object,
+    window: object,
+    generator: object,
+    key: object,
+    /,
+) -> Tensor | None:
+    """Moves the source as `perturb` would, and returns the first input untouched."""
+
+def redraw(
+    sampler: bytes, operands: tuple[object, ...], mask: object, window: object, key: object, /
+) -> Tensor | None:
+    """Repeats `perturb` in backward. The key may be two integers, and the window any tuple."""
+
+def run_kernel(
+    sampler: bytes,
+    out: Tensor,
+    operands: tuple[object, ...],
+    mask: object,
+    window: object,
+    key: object,
+    /,
+) -> Tensor | None:
+    """Draws into `out` for an operator's kernel. With no key it takes the default one."""
+
+def run_kernel_unchecked(
+    sampler: bytes,
+    out: Tensor,
+    operands: tuple[object, ...],
+    mask: object,
+    window: object,
+    key: object,
+    /,
+) -> Tensor | None:
+    """As run_kernel, where `out` is new or otherwise known to overlap nothing."""
 
 def is_watched() -> bool:
     """Whether a mode, transform, profiler, tracer or record would miss a direct draw."""
@@ -48,7 +146,7 @@ def advance(state: Tensor, positions: int, /) -> tuple[int, int]:
 def fold_in(seed: int, data: int, /) -> tuple[int, int]:
     """torchrand.fold_in(torchrand.key(seed), data), with no tensors."""
 
-def find_invalid(sampler: bytes, dtype: torch.dtype, params: tuple[Any, ...], /) -> int:
+def find_invalid(sampler: bytes, dtype: torch.dtype, params: tuple[Tensor, ...], /) -> int:
     """The first row-major index of the broadcast CPU parameters that the sampler refuses, or -1."""
 
 def sampler(

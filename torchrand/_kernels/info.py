@@ -6,12 +6,13 @@ import platform
 
 import torch
 
+from .._torch import patches
 from .._version import __version__
 from . import cuda, native
 
 
 def info() -> dict[str, object]:
-    """The versions and the kernels in use, for bug reports.
+    """The versions, the kernels in use and the changes made to torch, for bug reports.
 
     Returns:
         A dict, whose entries may change between versions.
@@ -33,4 +34,5 @@ def info() -> dict[str, object]:
         "cuda_architectures": cuda.architectures,
         "cuda_toolkit": cuda.toolkit,
         "threads": torch.get_num_threads(),
+        "patches": patches.in_force(),
     }

@@ -22,18 +22,6 @@ except ImportError as error:
         "`make build`, or `pip install .` and import it from another directory."
     ) from error
 
-# The uses of entry.draw, as in csrc/ops/draw_call.h. The first five are for calls that skip the
-# dispatcher, so the entry declines them for a subclass, and wherever entry.is_watched().
-(
-    RECORD,  # a function's call, whose caller has autograd record it if that is needed
-    NO_RECORD,  # the same, but declined if an operand needs a gradient
-    LIKE,  # as NO_RECORD, where `size` is a tensor whose shape and layout the result takes
-    SKIP,  # the call is checked and its key taken, but the result is the first input, untouched
-    REDRAW,  # as NO_RECORD, in backward: the key may be two integers, and the window any tuple
-    KERNEL,  # an operator's kernel, which gives `out`, and a key and window as for REDRAW
-    KERNEL_APART,  # the same, where `out` is new or otherwise known to overlap nothing
-) = range(7)
-
 # For each type of generator, take(generator, positions, gpu, capturing) gives the key of a draw
 # that has passed its checks. `gpu` is the result's device, or -1. It gives None, having moved
 # nothing, if its key would be on the wrong device or be frozen into a CUDA graph.

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .._arguments.memory import check_apart, check_storage
 from .._kernels import cuda
-from .._kernels.native import KERNEL, KERNEL_APART, Sampler, entry
+from .._kernels.native import Sampler, entry
 from .._torch import private
 
 # One key may be held as two integers, which is how the entry gives it back.
@@ -41,9 +41,8 @@ def launch(
     if out.is_meta:
         return
     window = None if window_shape is window_start is None else (window_shape, window_start)
-    use = KERNEL_APART if is_new else KERNEL
-    drawn = entry.draw(sampler, use, out, None, None, None, operands, mask_shape, window, None, key)
-    if drawn is not None:
+    run = entry.run_kernel_unchecked if is_new else entry.run_kernel
+    if run(sampler, out, operands, mask_shape, window, key) is not None:
         return
     key = _in_memory(key_tensor(key))
     operands = tuple(_in_memory(x) if isinstance(x, Tensor) else x for x in operands)
@@ -55,8 +54,7 @@ def launch(
         goes_by_value = key.is_cpu and key.numel() == 2 and not cuda.is_capturing(out.device)
         if not goes_by_value:
             key = cuda.moved(sampler.name, key, out.device)
-        rest = operands, mask_shape, window, None, key
-        if entry.draw(sampler, KERNEL_APART, out, None, None, None, *rest) is not None:
+        if entry.run_kernel_unchecked(sampler, out, operands, mask_shape, window, key) is not None:
             return
     raise Refused(f"torchrand.{sampler.name}: invalid arguments")
 

@@ -22,7 +22,7 @@ from .._kernels.native import entry, key_takers
 from .._operators.launch import Key
 from .._operators.library import define_side_effect
 from .._torch import compiler, private
-from .capturing import advance_in_place, refuse_capture, snapshot, writes_in_place
+from .cuda_graphs import advance_in_place, refuse_capture, snapshot, writes_in_place
 from .keys import as_key, as_signed, fold_in, split
 from .keys import key as make_key
 from .replay import before_use, running_tapes

@@ -11,8 +11,8 @@ from torch import Tensor
 from .._arguments.errors import SourceMismatch
 from .._kernels import cuda
 from .._torch import private
-from . import counting
-from .capturing import beside_draw
+from . import draw_count
+from .cuda_graphs import beside_draw
 from .keys import fold_in
 from .overrides import StockMode, is_marked_stock, overrides
 
@@ -119,7 +119,7 @@ class Samples:
         return refusal(function, f"{batch}, and its shape {tuple(shape)} {fault}")
 
     def _keys(self, parents: Tensor, device: torch.device) -> Tensor:
-        number = counting.next_number()
+        number = draw_count.next_number()
         if torch.compiler.is_dynamo_compiling():
             return beside_draw(fold_in(parents, number), device, False)
         with private.no_function_modes():

@@ -14,8 +14,8 @@ from .._arguments.tensors import Device
 from .._kernels import cuda
 from .._kernels.native import key_takers
 from .._torch import compiler, private
-from . import counting
-from .capturing import beside_draw
+from . import draw_count
+from .cuda_graphs import beside_draw
 from .generator import Generator
 from .gpu_keys import check_shared_generator, has_own_generator, key_from_gpu
 from .keys import as_key, check_key_batch, split
@@ -154,7 +154,7 @@ def take_key(
     is not used only moves the source on, which is allowed even where vmap forbids randomness.
     """
     if samples_of(generator, key) is not None and not is_used:
-        return counting.next_number()
+        return draw_count.next_number()
     refuse_samples(function, generator, key, "it is not elementwise, so give it a key")
     mapped = is_used or not (private.transforming() and private.vmap_forbids_randomness())
     capturing = cuda.is_capturing(device)

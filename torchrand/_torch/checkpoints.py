@@ -16,6 +16,7 @@ import torch.utils.checkpoint
 
 from . import frames, private
 from .lookup import isolated, require, unsupported
+from .patches import Patch, applies
 
 Function = Callable[..., Any]
 _WRAPPING = "converting a program"
@@ -89,6 +90,7 @@ def _first_and_later(first: Function, later: Function) -> Function:
     return lambda *args: (pending.pop() if pending else later)(*args)
 
 
+@applies(Patch.CHECKPOINT_RECOMPUTATION)
 def wrap_recomputation(wrap: Callable[[Function], Function]) -> None:
     """From now on, torch's checkpoints call wrap(function) in forward, and recompute with that."""
     name = "_checkpoint_without_reentrant_generator"

@@ -6,13 +6,14 @@ import functools
 import importlib
 import math
 import sys
-from collections.abc import Collection
 from typing import Any
 
 import torch
+import torch.utils.checkpoint
 
 from . import frames, private
 from .lookup import find, needs, require, unsupported
+from .patches import Patch, applies
 
 _COMPILING = "compiling a draw"
 _tracing_context = find(_COMPILING, "torch._guards:TracingContext.try_get")
@@ -87,10 +88,36 @@ def _tags_of_last(operator: object) -> dict[str, Any]:
     return next((node.meta for node in nodes if node.target is operator), {})
 
 
+_RECOMPUTE, _SIDE, _IN_BACKWARD = "recompute", "partitioner_tag", "must_be_in_backward"
+_Policy = torch.utils.checkpoint.CheckpointPolicy
+
+
+def _prove_tag(question: Any, name: str, value: object) -> None:
+    """The partitioner's `question` must hold of a node with this tag, and not of one without."""
+    node = torch.fx.Graph().call_function(torch.ops.aten.alias.default)
+    before = question(node)
+    node.meta[name] = value
+    if before or not question(node):
+        raise unsupported(_COMPILING, f"the partitioner does not read a node's {name}")
+
+
+@applies(Patch.RECOMPUTE_TAG)
+def _prove_recompute_tag() -> None:
+    question = require(_COMPILING, "torch._functorch.partitioners:must_recompute")
+    _prove_tag(question, _RECOMPUTE, _Policy.PREFER_RECOMPUTE)
+
+
+@applies(Patch.BACKWARD_TAG)
+def _prove_backward_tag() -> None:
+    question = require(_COMPILING, "torch._functorch.partitioners:_must_be_in_backward")
+    _prove_tag(question, _SIDE, _IN_BACKWARD)
+
+
 def mark_as_checkpointed(operator: object) -> None:
     """Tags its last call as a checkpoint around it would."""
+    _prove_recompute_tag()
     tags = _tags_of_last(operator)
-    tags["recompute"] = torch.utils.checkpoint.CheckpointPolicy.PREFER_RECOMPUTE
+    tags[_RECOMPUTE] = _Policy.PREFER_RECOMPUTE
     tags.setdefault("ac_graph_id", 0)
 
 
@@ -100,7 +127,6 @@ def tag_traced_calls(library: torch.library.Library, operator: Any, *, saved: bo
     With `saved`, a call in forward is never made again in backward, not even for a checkpoint.
     """
     key = "PythonTLSSnapshot"  # which only traced calls pass, before anything else
-    side = "partitioner_tag"
     onward = torch.library.get_kernel(operator, key).call_boxed
 
     def kernel(keys: Any, *args: Any) -> Any:
@@ -108,11 +134,13 @@ def tag_traced_calls(library: torch.library.Library, operator: Any, *, saved: bo
         if mode is not None:
             tags = _tags_of_last(operator)
             # Once forward has been traced, every node so far is tagged with its side.
-            is_past_forward = side in next(iter(mode.tracer.graph.nodes)).meta
-            if is_past_forward and tags.get(side, "is_backward") == "is_backward":
-                tags[side] = "must_be_in_backward"
+            is_past_forward = _SIDE in next(iter(mode.tracer.graph.nodes)).meta
+            if is_past_forward and tags.get(_SIDE, "is_backward") == "is_backward":
+                _prove_backward_tag()
+                tags[_SIDE] = _IN_BACKWARD
             elif saved:
-                tags["recompute"] = torch.utils.checkpoint.CheckpointPolicy.MUST_SAVE
+                _prove_recompute_tag()
+                tags[_RECOMPUTE] = _Policy.MUST_SAVE
         return result
 
     library.impl(operator, kernel, key, with_keyset=True)
@@ -135,7 +163,7 @@ def prove_trace_time() -> None:
         raise unsupported(_COMPILING, "assume_constant_result marks a function in another way")
 
 
-@functools.cache
+@applies(Patch.INDUCTOR_KEY_ORDER)
 def keep_order_in_inductor(*operators: object) -> None:
     """Inductor reorders calls as it fuses, side effects or not. These go first, in order."""
     feature = "compiling a draw from the default source"
@@ -175,16 +203,21 @@ def keep_order_in_inductor(*operators: object) -> None:
     scheduler.compute_last_usage, scheduler.codegen = in_order, proved
 
 
-@functools.cache
+@applies(Patch.PARTITIONER_SIZES)
+def _count_no_memory_for(operator: object) -> None:
+    module: Any = importlib.import_module("torch._functorch.partitioners")
+    size_of = module._size_of
+    module._size_of = lambda node: 0 if node.target is operator else size_of(node)
+
+
 def count_no_memory_for(operator: object) -> None:
     """Under a memory budget, torch 2.11 fails on the size of an operator that has no result."""
     if torch.__version__ < (2, 13):  # type: ignore[operator]
-        module: Any = importlib.import_module("torch._functorch.partitioners")
-        size_of = module._size_of
-        module._size_of = lambda node: 0 if node.target is operator else size_of(node)
+        _count_no_memory_for(operator)
 
 
-def show_modes_under_dynamo(functions: Collection[Any]) -> None:
+@applies(Patch.DYNAMO_MODES)
+def show_modes_under_dynamo(functions: frozenset[Any]) -> None:
     """Dynamo passes some calls, such as torch.rand_like, by a mode that eager would ask."""
     feature = "torchrand.override"
     shown = require(feature, "torch._dynamo.variables.torch:get_overridable_functions")

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import importlib
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -12,40 +9,43 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
 from .lookup import require
-from .redirects import once_imported
+from .patches import Patch, applies
+from .redirects import once_imported, redirect
 
-_FEATURE = "compiling a draw"
+_FEATURE, _INDUCTOR = "compiling a draw", "torch._inductor.compile_fx"
 
 rewriters: list[Callable[[Graph], None]] = []
 
 
-@functools.cache
-def rewrite_before_lowering() -> None:
-    """Has inductor call the rewriters. Its settings for such passes are left to the user."""
-    passes = require(_FEATURE, "torch._inductor.compile_fx:post_grad_passes")
+def _run_before(passes: str, rewrite: Callable[[GraphModule], None]) -> None:
+    """Has inductor call `rewrite` before its own passes of this name."""
 
-    def with_ours(module: GraphModule, *args: Any, **kwargs: Any) -> Any:
+    def with_ours(stock: Callable[..., Any]) -> Callable[..., Any]:
+        def run(module: GraphModule, *args: Any, **kwargs: Any) -> Any:
+            rewrite(module)
+            return stock(module, *args, **kwargs)
+
+        return run
+
+    caller = require(_FEATURE, f"{_INDUCTOR}:_recursive_{passes}")
+    redirect(_FEATURE, caller, passes, with_ours)
+
+
+@applies(Patch.INDUCTOR_REWRITES)
+def rewrite_before_lowering() -> None:
+    """Has inductor call the rewriters on each forward and backward graph."""
+
+    def rewrite_all(module: GraphModule) -> None:
         for rewrite in rewriters:
             rewrite(module.graph)
-        return passes(module, *args, **kwargs)
 
-    vars(importlib.import_module("torch._inductor.compile_fx"))["post_grad_passes"] = with_ours
+    _run_before("post_grad_passes", rewrite_all)
 
 
 def rewrite_before_tracing(rewrite: Callable[[GraphModule], None]) -> None:
     """Has inductor call `rewrite` on each of Dynamo's graphs, before its backward is traced."""
-    feature, name = "compiling under torchrand.enable", "torch._inductor.compile_fx"
-
-    def action() -> None:
-        passes = require(feature, "torch._inductor.compile_fx:pre_grad_passes")
-
-        def with_ours(module: GraphModule, *args: Any, **kwargs: Any) -> Any:
-            rewrite(module)
-            return passes(module, *args, **kwargs)
-
-        vars(sys.modules[name])["pre_grad_passes"] = with_ours
-
-    once_imported(name, action)
+    apply = applies(Patch.WRITTEN_OUT_ATTENTION)(_run_before)
+    once_imported(_INDUCTOR, lambda: apply("pre_grad_passes", rewrite))
 
 
 def will_be_captured() -> bool:

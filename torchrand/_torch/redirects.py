@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from .lookup import require, unsupported
+from .patches import Patch, applies
 
 
 def redirect(feature: str, function: Any, name: str, replace: Callable[[Any], Any]) -> None:
@@ -67,6 +68,7 @@ def redirect_dtensor_factories(feature: str, replace: Callable[[Any], Any]) -> N
     """Redirects the helper of DTensor's rand and randn, without importing it, which is slow."""
     module = "torch.distributed.tensor"
 
+    @applies(Patch.DTENSOR_FACTORIES)
     def action() -> None:
         for name in ("rand", "randn"):
             redirect(feature, require(feature, f"{module}:{name}"), "_dtensor_init_helper", replace)
@@ -74,6 +76,7 @@ def redirect_dtensor_factories(feature: str, replace: Callable[[Any], Any]) -> N
     once_imported(module, action)
 
 
+@applies(Patch.DIRICHLET_GRADIENT)
 def redirect_dirichlet(feature: str, replace: Callable[[Any], Any]) -> None:
     """Redirects the autograd Function behind Dirichlet.rsample, and so behind Beta's."""
     redirect(feature, torch.distributions.Dirichlet.rsample, "_Dirichlet", replace)

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch.compiler import is_dynamo_compiling
 
-from .._sources import counting
+from .._sources import draw_count
 from .._sources.overrides import StockMode, marking_stock
 from .._sources.samples import states_outside
 from .._torch import private
@@ -39,7 +39,7 @@ class _Block:
 
     def __enter__(self) -> None:
         states = states_outside()
-        self._pauses.append(None if states is None else counting.Pause(states))
+        self._pauses.append(None if states is None else draw_count.Pause(states))
         self._mode.__enter__()
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:

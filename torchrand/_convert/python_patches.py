@@ -21,9 +21,10 @@ from .._sources.overrides import Override, active_override, in_stock_block
 from .._sources.samples import samples_of
 from .._torch import private
 from .._torch.dispatcher import hidden_from_dynamo
+from .._torch.patches import Patch, applies
 from .._torch.redirects import redirect, redirect_dirichlet, redirect_dtensor_factories
+from .fallback import thread
 from .kernels import is_foreign, serve_enabled
-from .leaving import thread
 from .table import DIRICHLET, SERVED, serve
 
 Function = Callable[..., Any]
@@ -103,21 +104,29 @@ _FAST_PATHS = [
 ]
 
 
-@functools.cache
-def _prepare() -> None:
-    feature = "serving stock's calls"
-    redirect_dirichlet(feature, _with_our_gradient)
-    redirect_dtensor_factories(feature, _by_filling)
-    # Each names itself to a mode by its global name, which may by then be another function's.
+_FEATURE = "converting stock's calls"
+
+
+@applies(Patch.WRAPPED_INITIALISERS)
+def _keep_own_names() -> None:
+    """Each names itself to a mode by its global name, which may by then be another function's."""
     for function in _ASKERS:
         if function.__name__ in function.__code__.co_names:
-            redirect(feature, function, function.__name__, functools.partial(_first, function))
+            redirect(_FEATURE, function, function.__name__, functools.partial(_first, function))
 
 
 def _first(function: Function, _: object) -> Function:
     return function
 
 
+@functools.cache
+def _prepare() -> None:
+    redirect_dirichlet(_FEATURE, _with_our_gradient)
+    redirect_dtensor_factories(_FEATURE, _by_filling)
+    _keep_own_names()
+
+
+@applies(Patch.PYTHON_SAMPLERS)
 def prepare_for_enable() -> None:
     """Makes two functions ask us, as they would a mode. Their steps would give other values."""
     _prepare()
@@ -129,6 +138,7 @@ def prepare_for_enable() -> None:
         redirect("torchrand.enable", function, question, _asking)
 
 
+@applies(Patch.TRANSFORMER_FAST_PATHS)
 def prepare_for_override() -> None:
     """Keeps the transformers' fast paths, which draw nothing, and which any mode would turn off."""
     _prepare()

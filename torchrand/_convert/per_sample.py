@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .._arguments.errors import bad_value
 from .._arguments.numbers import as_integer
-from .._sources import counting
+from .._sources import draw_count
 from .._sources.keys import Integers, as_int64, as_key, fold_in, split
 from .._sources.samples import Samples
 from .override import Serving, prepare_torch
@@ -30,12 +30,12 @@ class _Block:
         vars(self._mode.generator)["outside"] = self._states
 
     def __enter__(self) -> None:
-        self._states.append(counting.begin())
+        self._states.append(draw_count.begin())
         self._mode.__enter__()
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         self._mode.__exit__(kind, error, traceback)
-        (counting.end if kind is None else counting.abandon)(self._states.pop())
+        (draw_count.end if kind is None else draw_count.abandon)(self._states.pop())
 
 
 def per_sample(

@@ -12,8 +12,9 @@ from .._kernels.native import entry
 from .._settings import Settings
 from .._sources import gpu_keys
 from .._torch import compiler
+from .._torch.patches import Patch, holding
 from .._version import __version__
-from . import compiled_stock, python_calls, registration
+from . import compiled_stock, python_patches, registration
 
 lock = threading.RLock()
 _undo = contextlib.ExitStack()
@@ -25,7 +26,7 @@ def _publish(settings: Settings | None) -> None:
 
 
 def _switch_on(settings: Settings, undo: contextlib.ExitStack) -> None:
-    python_calls.prepare_for_enable()
+    python_patches.prepare_for_enable()
     undo.callback(compiler.forget_compiled_code)
     compiled_stock.traced.clear()
     undo.callback(compiler.tag_caches(f"+torchrand {__version__}, {settings}"))
@@ -39,6 +40,9 @@ def _switch_on(settings: Settings, undo: contextlib.ExitStack) -> None:
 
     registration.register(settings, undo)
     compiler.forget_compiled_code()
+    undo.enter_context(
+        holding(Patch.ATEN_KERNELS, Patch.COMPILER_CACHE_TAG, Patch.SPAWNED_PROCESSES)
+    )
 
 
 def switch(settings: Settings | None) -> None:

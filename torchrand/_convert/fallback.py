@@ -1,4 +1,4 @@
-"""Leaving a call to stock PyTorch, and saying so."""
+"""Falling back to stock PyTorch for a call, and telling the user."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .._arguments.tensors import has_kernels
 from .._arguments.warning import warn_once
 from .._record.listening import list_stock
 
-# What an entry raises for a call that is stock's to make, or to refuse.
+# What an adapter raises for a call that is stock's to make, or to refuse.
 REFUSALS = TypeError, ValueError, Unavailable
 IN_KERNEL = "they are inside its kernel"
 

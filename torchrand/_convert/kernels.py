@@ -23,7 +23,7 @@ from .._torch import checkpoints, compiler, dispatcher, private
 from . import compiled_stock
 from .attention import FUSED
 from .drop_in import reason_to_keep
-from .leaving import IN_KERNEL, call_stock, leave, thread, warn_of_device
+from .fallback import IN_KERNEL, call_stock, leave, thread, warn_of_device
 from .table import IN_STOCK, Call, keep, named_generator, serve
 
 Kernel = Callable[..., Any]

@@ -15,7 +15,7 @@ import torch
 
 from .._sources.overrides import marking_stock
 from .._torch import compiler, private
-from .leaving import call_stock
+from .fallback import call_stock
 
 # A node holds its function's name, which means the same to every process that shares a cache.
 _functions: dict[str, Callable[..., Any]] = {}

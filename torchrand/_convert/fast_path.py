@@ -16,7 +16,7 @@ from .._functions.continuous import EXPONENTIAL, NORMAL, UNIFORM
 from .._functions.discrete import BERNOULLI
 from .._functions.integers import RANDINT
 from .._functions.permutations import PERMUTE
-from .._kernels.native import KERNEL, entry
+from .._kernels.native import entry
 from .._record.listening import open_records
 from .._sources.overrides import marks
 from .._sources.tracing import KEY_RANGE
@@ -24,7 +24,7 @@ from .._torch import frames, private
 from . import compiled_stock
 from .counts import of_multinomial
 from .drop_in import LEAST_SERVED
-from .leaving import thread
+from .fallback import thread
 from .table import RANDPERM
 
 Kernel = Callable[..., Any]
@@ -50,18 +50,18 @@ def _is_usual() -> bool:
 
 def offering(operator: str, otherwise: Kernel) -> Kernel:
     """The operator's kernel at a device's key. What the entry declines goes to `otherwise`."""
-    draw, (sampler, defaults) = entry.draw, _FILLS.get(operator, (PERMUTE, ()))
+    draw, (sampler, defaults) = entry.run_kernel, _FILLS.get(operator, (PERMUTE, ()))
 
     def fill(out: Tensor, *numbers: Any, generator: Any = None) -> Any:
         if generator is None and numbers != KEY_RANGE and _is_usual():
             full = numbers + defaults[len(numbers) :]
-            if draw(sampler, KERNEL, out, None, None, None, full, None, None, None, None) is out:
+            if draw(sampler, out, full, None, None, None) is out:
                 return out
         return otherwise(out, *numbers, generator=generator)
 
     def permute(n: int, *, generator: Any, out: Tensor) -> Any:
         is_plain = generator is None and out.shape == (n,) and _is_usual()
-        if is_plain and draw(sampler, KERNEL, out, None, None, None, (n,), *[None] * 4) is out:
+        if is_plain and draw(sampler, out, (n,), None, None, None) is out:
             return out
         return otherwise(n, generator=generator, out=out)
 

@@ -1,7 +1,7 @@
-"""Stock PyTorch's random calls, each done by torchrand.
+"""Adapters from the signatures of stock PyTorch's random calls to torchrand's functions.
 
-An entry takes the arguments of a stock call that torch has parsed, and the generator to draw from.
-It returns None if the call draws nothing. It raises TypeError or ValueError, having changed
+An adapter takes the arguments of a stock call that torch has parsed, and the generator to draw
+from. It returns None if the call draws nothing. It raises TypeError or ValueError, having changed
 nothing, if torchrand cannot make the draw or stock would refuse it. In each of these cases,
 stock's own function is called instead.
 """
@@ -28,9 +28,9 @@ from .._functions.integers import RANDINT
 from .._sources.samples import refuse_samples
 from .._sources.source import take_key
 from .._torch import private
-from .leaving import call_stock
+from .fallback import call_stock
 
-Entry = Callable[..., Any]
+Adapter = Callable[..., Any]
 
 
 def as_stock_requires(holds: object) -> None:
@@ -45,7 +45,7 @@ def _check_written(tensor: Tensor) -> None:
         as_stock_requires(not is_parameter(tensor))
 
 
-def real_only(entry: Entry) -> Entry:
+def real_only(adapter: Adapter) -> Adapter:
     """Stock's complex draws were released with stock's values, and keep them."""
 
     def checked(*args: Any, **kwargs: Any) -> Any:
@@ -53,7 +53,7 @@ def real_only(entry: Entry) -> Entry:
         dtypes = [x.dtype if isinstance(x, Tensor) else x for x in given]
         if any([x is complex or (isinstance(x, torch.dtype) and x.is_complex) for x in dtypes]):
             raise TypeError("their dtype is complex")
-        return entry(*args, **kwargs)
+        return adapter(*args, **kwargs)
 
     return checked
 
@@ -131,14 +131,14 @@ def random_(tensor: Tensor, *bounds: Any, generator: Any, **named: Any) -> Tenso
 # New tensors.
 
 
-def factory(ours: Entry) -> Entry:
+def factory(ours: Adapter) -> Adapter:
     """torch.rand and its kin."""
 
-    def entry(*args: Any, **kwargs: Any) -> Tensor:
+    def adapter(*args: Any, **kwargs: Any) -> Tensor:
         _check_out(kwargs.get("out"), None)
         return ours(*args, **kwargs)
 
-    return entry
+    return adapter
 
 
 def normal(mean: Any, std: Any = 1.0, size: Any = None, *, out: Any = None, **rest: Any) -> Tensor:
@@ -241,10 +241,10 @@ def _is_stocks(input: Tensor, p: float) -> bool:
     return p == 0 and not input.is_floating_point()
 
 
-def dropping(ours: Entry, inplace: bool = False, channels: bool = False) -> Entry:
+def dropping(ours: Adapter, inplace: bool = False, channels: bool = False) -> Adapter:
     """torch.dropout and its kin."""
 
-    def entry(input: Tensor, p: float, train: bool, *, generator: Any) -> Tensor | None:
+    def adapter(input: Tensor, p: float, train: bool, *, generator: Any) -> Tensor | None:
         if not train:
             return input if 0 <= p <= 1 else None
         if _is_stocks(input, p):
@@ -255,14 +255,14 @@ def dropping(ours: Entry, inplace: bool = False, channels: bool = False) -> Entr
             mask = [*input.shape[:2], *[1] * (input.dim() - 2)]
         return ours(input, p, True, inplace, mask_shape=mask, generator=generator)
 
-    return entry
+    return adapter
 
 
-def functional_dropout(ours: Entry, stock: Entry, by_default: bool) -> Entry:
+def functional_dropout(ours: Adapter, stock: Adapter, by_default: bool) -> Adapter:
     """F.dropout and its kin. Those of channels check, and warn of, the number of dimensions."""
     has_ranks = ours.__name__.endswith("d")
 
-    def entry(
+    def adapter(
         input: Tensor,
         p: float = 0.5,
         training: bool = by_default,
@@ -276,7 +276,7 @@ def functional_dropout(ours: Entry, stock: Entry, by_default: bool) -> Entry:
             stock(input, p, False, inplace and p == 0)
         return result
 
-    return entry
+    return adapter
 
 
 def native_dropout(input: Tensor, p: float, train: bool | None, *, generator: Any) -> Any:
@@ -314,10 +314,10 @@ def rrelu(
     return input.mul_(slopes) if inplace else (input * slopes).contiguous()
 
 
-def rrelu_with_noise(inplace: bool) -> Entry:
+def rrelu_with_noise(inplace: bool) -> Adapter:
     """The kernel behind rrelu, which also writes the slopes that stock's backward reads."""
 
-    def entry(
+    def adapter(
         input: Tensor,
         noise: Tensor,
         lower: float = 1 / 8,
@@ -334,11 +334,11 @@ def rrelu_with_noise(inplace: bool) -> Entry:
         noise.copy_(slopes)
         return input.mul_(slopes) if inplace else _into(out, (input * slopes).contiguous())
 
-    return entry
+    return adapter
 
 
-def pooling(stock: Entry, dims: int) -> Entry:
-    def entry(
+def pooling(stock: Adapter, dims: int) -> Adapter:
+    def adapter(
         input: Tensor, *args: Any, generator: Any, _random_samples: Any = None, **kwargs: Any
     ) -> Any:
         if _random_samples is None:
@@ -347,7 +347,7 @@ def pooling(stock: Entry, dims: int) -> Entry:
             _random_samples = continuous.uniform_(input.new_empty(shape), generator=generator)
         return stock(input, *args, _random_samples=_random_samples, **kwargs)
 
-    return entry
+    return adapter
 
 
 def kaiming_uniform_(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor | None:

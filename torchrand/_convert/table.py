@@ -17,21 +17,21 @@ from .._record.listening import is_listening, listed_as
 from .._sources.overrides import in_stock_block
 from .._sources.samples import Samples, refuse_samples
 from .._torch import dispatcher
-from . import counts, entries
+from . import adapters, counts
+from .adapters import factory, real_only
 from .attention import attention
-from .entries import factory, real_only
-from .leaving import REFUSALS, call_stock, leave, list_as_left, reason_for
+from .fallback import REFUSALS, call_stock, leave, list_as_left, reason_for
 
 
 class Call(NamedTuple):
-    """An entry, and the names under which stock offers the same call.
+    """An adapter, and the names under which stock offers the same call.
 
     `functions` are what a function mode sees. The rest are aten's operators, separated by spaces:
     the `kernels` draw, the `wrappers` allocate and then call a kernel, and the `differentiable`
     ones are served above autograd, so that their backward is torchrand's.
     """
 
-    entry: entries.Entry
+    adapter: adapters.Adapter
     functions: tuple[Any, ...] = ()
     kernels: str = ""
     wrappers: str = ""
@@ -57,24 +57,24 @@ _FACTORY = "default generator out generator_out"
 _NORMALS = "Tensor_float float_Tensor Tensor_Tensor"
 ATTENTION = Call(attention, (F.scaled_dot_product_attention,), elements=counts.of_attention)
 RANDPERM = Call(
-    entries.randperm,
+    adapters.randperm,
     (torch.randperm,),
     "randperm.generator_out",
     "randperm randperm.generator randperm.out",
 )
 DIRICHLET = Call(
-    entries.sample_dirichlet, (dispatcher.sample_dirichlet,), "_sample_dirichlet", generator_at=1
+    adapters.sample_dirichlet, (dispatcher.sample_dirichlet,), "_sample_dirichlet", generator_at=1
 )
 
 TABLE = [
-    Call(real_only(entries.uniform_), (Tensor.uniform_,), "uniform_"),
-    Call(real_only(entries.normal_), (Tensor.normal_,), "normal_"),
-    Call(entries.log_normal_, (Tensor.log_normal_,), "log_normal_"),
-    Call(entries.cauchy_, (Tensor.cauchy_,), "cauchy_"),
-    Call(entries.exponential_, (Tensor.exponential_,), "exponential_"),
-    Call(entries.geometric_, (Tensor.geometric_,), "geometric_"),
-    Call(entries.bernoulli_, (Tensor.bernoulli_,), "bernoulli_.float bernoulli_.Tensor"),
-    Call(entries.random_, (Tensor.random_,), "random_ random_.to random_.from"),
+    Call(real_only(adapters.uniform_), (Tensor.uniform_,), "uniform_"),
+    Call(real_only(adapters.normal_), (Tensor.normal_,), "normal_"),
+    Call(adapters.log_normal_, (Tensor.log_normal_,), "log_normal_"),
+    Call(adapters.cauchy_, (Tensor.cauchy_,), "cauchy_"),
+    Call(adapters.exponential_, (Tensor.exponential_,), "exponential_"),
+    Call(adapters.geometric_, (Tensor.geometric_,), "geometric_"),
+    Call(adapters.bernoulli_, (Tensor.bernoulli_,), "bernoulli_.float bernoulli_.Tensor"),
+    Call(adapters.random_, (Tensor.random_,), "random_ random_.to random_.from"),
     Call(real_only(factory(rand)), (torch.rand,), wrappers=_overloads("rand", _FACTORY)),
     Call(real_only(factory(randn)), (torch.randn,), wrappers=_overloads("randn", _FACTORY)),
     Call(real_only(rand_like), (torch.rand_like,), wrappers="rand_like rand_like.generator"),
@@ -94,48 +94,50 @@ TABLE = [
     ),
     RANDPERM,
     Call(
-        real_only(entries.normal),
+        real_only(adapters.normal),
         (torch.normal,),
         _overloads("normal", f"{_NORMALS} Tensor_float_out float_Tensor_out Tensor_Tensor_out"),
         "normal.float_float normal.float_float_out",
     ),
     Call(
-        entries.bernoulli,
+        adapters.bernoulli,
         (torch.bernoulli, Tensor.bernoulli),
         "bernoulli.out",
         "bernoulli bernoulli.p bernoulli.Tensor",
     ),
-    Call(entries.poisson, (torch.poisson,), "poisson", generator_at=1),
-    Call(entries.binomial, (torch.binomial,), "binomial", generator_at=2),
+    Call(adapters.poisson, (torch.poisson,), "poisson", generator_at=1),
+    Call(adapters.binomial, (torch.binomial,), "binomial", generator_at=2),
     Call(
-        entries.multinomial,
+        adapters.multinomial,
         (torch.multinomial, Tensor.multinomial),
         "multinomial multinomial.out",
         elements=counts.of_multinomial,
     ),
     Call(
-        entries.standard_gamma,
+        adapters.standard_gamma,
         (dispatcher.standard_gamma,),
         differentiable="_standard_gamma",
         generator_at=1,
     ),
     DIRICHLET,
     ATTENTION,
-    Call(entries.relaxed_choice, (F.gumbel_softmax,)),
-    Call(entries.native_dropout, kernels="native_dropout", elements=counts.of_native_dropout),
-    Call(entries.rrelu, (F.rrelu,), elements=counts.of_rrelu),
+    Call(adapters.relaxed_choice, (F.gumbel_softmax,)),
+    Call(adapters.native_dropout, kernels="native_dropout", elements=counts.of_native_dropout),
+    Call(adapters.rrelu, (F.rrelu,), elements=counts.of_rrelu),
 ]
 for _name in ("rrelu_with_noise rrelu_with_noise.out", "rrelu_with_noise_"):
-    _entry = entries.rrelu_with_noise(inplace=_name.endswith("_"))
-    TABLE.append(Call(_entry, (), _name, generator_at=5, elements=counts.of_rrelu_with_noise))
-_ours: entries.Entry
+    _adapter = adapters.rrelu_with_noise(inplace=_name.endswith("_"))
+    TABLE.append(Call(_adapter, (), _name, generator_at=5, elements=counts.of_rrelu_with_noise))
+_ours: adapters.Adapter
 for _ours in (dropout, alpha_dropout):
     for _prefix in ("", "feature_"):
         for _suffix in ("", "_"):
             _name = _prefix + _ours.__name__ + _suffix
-            _entry = entries.dropping(_ours, bool(_suffix), bool(_prefix))
+            _adapter = adapters.dropping(_ours, bool(_suffix), bool(_prefix))
             _stock = getattr(torch, _name)
-            TABLE.append(Call(_entry, (_stock,), differentiable=_name, elements=counts.of_dropout))
+            TABLE.append(
+                Call(_adapter, (_stock,), differentiable=_name, elements=counts.of_dropout)
+            )
 
 # The rest are Python functions around those operators. A mode is off inside the call that it
 # handles, so it must know them too.
@@ -144,15 +146,15 @@ for _ours in (
     *(structured_dropout.dropout3d, alpha_dropout, structured_dropout.feature_alpha_dropout),
 ):
     _stock = getattr(F, _ours.__name__)
-    _entry = entries.functional_dropout(_ours, _stock, "alpha" not in _ours.__name__)
-    TABLE.append(Call(_entry, (_stock,), elements=counts.of_functional_dropout))
+    _adapter = adapters.functional_dropout(_ours, _stock, "alpha" not in _ours.__name__)
+    TABLE.append(Call(_adapter, (_stock,), elements=counts.of_functional_dropout))
 for _dims in (2, 3):
     for _suffix in ("", "_with_indices"):
         _stock = getattr(F, f"fractional_max_pool{_dims}d{_suffix}")
-        TABLE.append(Call(entries.pooling(_stock, _dims), (_stock,), elements=counts.of_pooling))
+        TABLE.append(Call(adapters.pooling(_stock, _dims), (_stock,), elements=counts.of_pooling))
 for _name in init.__all__:  # most never reach a mode, which sees the calls inside them instead
-    _entry = entries.kaiming_uniform_ if _name == "kaiming_uniform_" else getattr(init, _name)
-    TABLE.append(Call(real_only(_entry), (getattr(torch.nn.init, _name),)))
+    _adapter = adapters.kaiming_uniform_ if _name == "kaiming_uniform_" else getattr(init, _name)
+    TABLE.append(Call(real_only(_adapter), (getattr(torch.nn.init, _name),)))
 
 SERVED = {function: call for call in TABLE for function in call.functions}
 
@@ -178,7 +180,7 @@ def _has_own_kernels(generator: object) -> bool:
 
 
 def serve(call: Call, name: str, stock: Any, args: Any, kwargs: Any, generator: Any) -> Any:
-    """Makes a stock call with its entry, or else with the function `stock`.
+    """Makes a stock call with its adapter, or else with the function `stock`.
 
     It draws from the generator that the call names, or else from `generator`.
     """
@@ -194,7 +196,7 @@ def serve(call: Call, name: str, stock: Any, args: Any, kwargs: Any, generator: 
     keywords = {**kwargs, "generator": generator if named is None else named}
     try:
         with listed_as(function=name):
-            result = call.entry(*args[: call.generator_at], **keywords)
+            result = call.adapter(*args[: call.generator_at], **keywords)
     except REFUSALS as refusal:
         reason = reason_for(refusal)
     else:

@@ -21,7 +21,7 @@ _FIRST = 0x5A3F1E << 32  # the seed that counts no draws yet. A user's is unlike
 
 
 def count_so_far(culprit: str = "something") -> int:
-    """Raises unless the generator is as the count left it."""
+    """Returns the number of the block's draws so far. It raises if anything moved the generator."""
     generator = torch.default_generator
     seed, state = generator.initial_seed(), generator.get_state()
     unwatched = private.no_dispatch_modes if private.dispatch_modes() else contextlib.nullcontext

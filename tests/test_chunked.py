@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from helpers import KEY, assert_same, peak_bytes
 
 import torchrand as tr
-from torchrand._functions import pieces
+from torchrand._functions import chunked
 
 SHAPE = 5, 37, 6
 CALLS = {
@@ -32,7 +32,7 @@ SOURCES = {
 @pytest.fixture
 def cut(monkeypatch):
     """Calling it makes every later draw of this test a large one."""
-    return partial(monkeypatch.setattr, pieces, "_LEAST_ELEMENTS", {"cpu": 100, "cuda": 100})
+    return partial(monkeypatch.setattr, chunked, "_LEAST_ELEMENTS", {"cpu": 100, "cuda": 100})
 
 
 def operands(shapes, dtype=torch.float64, device="cpu"):

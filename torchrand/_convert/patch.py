@@ -66,7 +66,7 @@ def _stored_forward(generator: Source | None, attention: bool) -> PatchedForward
     return forward
 
 
-_stored_forward.__module__ = "torchrand._patch"  # see _moved.py
+_stored_forward.__module__ = "torchrand._patch"  # see _pickled_names.py
 
 
 class Patch:

@@ -7,12 +7,11 @@ would otherwise get other masks than forward did.
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable
 from typing import Any
 
 from .. import _settings
-from .._sources import counting
+from .._sources import draw_count
 from .._sources.overrides import marking_stock, overrides
 from .._sources.samples import states_outside
 from .._torch import checkpoints
@@ -21,7 +20,7 @@ from .switch import switched
 
 def _as_now(function: Callable[..., Any]) -> Callable[..., Any]:
     settings, modes, states = _settings.current, overrides(), states_outside()
-    outside = counting.replaying(states) if states else None
+    outside = draw_count.replaying(states) if states else None
 
     def recompute(*args: Any, **kwargs: Any) -> Any:
         with switched(settings), marking_stock(False), contextlib.ExitStack() as stack:
@@ -32,6 +31,5 @@ def _as_now(function: Callable[..., Any]) -> Callable[..., Any]:
     return recompute
 
 
-@functools.cache
 def follow_checkpoints() -> None:
     checkpoints.wrap_recomputation(_as_now)

@@ -7,6 +7,7 @@ each piece again.
 from __future__ import annotations
 
 import math
+import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -27,6 +28,7 @@ from .._torch import compiler, private
 
 # draw(shape, generator, key, window, *inputs), whose inputs broadcast to the shape.
 RowDraw = Callable[..., Tensor]
+Rows = tuple[int, int]  # the first of a piece, and how many it has
 
 _MOST_PIECES = 64
 _LEAST_ELEMENTS = {"cpu": 2**15, "cuda": 2**20}  # below these, a piece's calls cost too much
@@ -43,9 +45,9 @@ def suits_pieces(
     """Whether the draw is large and eager. A tracer, transform or subclass must see it whole."""
     return (
         not torch.compiler.is_compiling()
-        and not (compiler.is_tracing() or torch.jit.is_tracing())
-        and math.prod(shape) > max(_LEAST_ELEMENTS.get(device.type, math.inf), shape[classes])
-        and not (private.transforming() or private.in_forward_mode())
+        and compiler.is_known(math.prod(shape) > _LEAST_ELEMENTS.get(device.type, sys.maxsize))
+        and not (compiler.is_tracing() or private.jit_tracing() or private.in_forward_mode())
+        and math.prod(shape) > shape[classes]
         and all(type(x) in PLAIN_TYPES and is_concrete(x) for x in inputs)
         and samples_of(generator, key) is None
     )
@@ -76,21 +78,21 @@ class _Cut:
     dim: int
     device: torch.device
 
-    def ranges(self) -> Iterator[slice]:
+    def ranges(self) -> Iterator[Rows]:
         size, elements = self.shape[self.dim], self.shape.numel()
         most = max(elements // _MOST_PIECES, _LEAST_ELEMENTS[self.device.type])
         step = max(most * size // elements, 1)
-        return (slice(start, min(start + step, size)) for start in range(0, size, step))
+        return ((start, min(step, size - start)) for start in range(0, size, step))
 
-    def piece_of(self, x: Tensor, rows: slice) -> Tensor:
+    def piece_of(self, x: Tensor, rows: Rows) -> Tensor:
         dim = self.dim - len(self.shape) + x.dim()
-        return x if dim < 0 or x.shape[dim] == 1 else x[(slice(None),) * dim + (rows,)]
+        return x if dim < 0 or x.shape[dim] == 1 else x.narrow(dim, *rows)
 
-    def drawn(self, rows: slice, key: Tensor, pieces: Sequence[Tensor]) -> Tensor:
+    def drawn(self, rows: Rows, key: Tensor, pieces: Sequence[Tensor]) -> Tensor:
         shape, start = list(self.shape), [0] * len(self.shape)
-        shape[self.dim], start[self.dim] = rows.stop - rows.start, rows.start
+        start[self.dim], shape[self.dim] = rows
         if self.dim < key.dim() - 1:
-            key = key.narrow(self.dim, rows.start, shape[self.dim])
+            key = key.narrow(self.dim, *rows)
         with unlisted():
             return self.draw(shape, None, key, Window(self.shape, start), *pieces)
 

@@ -12,16 +12,16 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
 from .._arguments.numbers import check_flag
-from .._sources import counting
+from .._sources import draw_count
 from .._sources.overrides import Override, active_override, in_stock_block, is_marked_stock
 from .._sources.samples import Samples, refuse_samples, samples_of
 from .._sources.source import Source, check_generator
 from .._torch import checkpoints, compiler, private
 from .._torch.dispatcher import hidden_from_dynamo, is_eager_aten_call
 from .attention import FUSED
-from .hidden import HIDDEN
-from .leaving import IN_KERNEL, call_stock, leave, list_as_left
-from .python_calls import prepare_for_override
+from .fallback import IN_KERNEL, call_stock, leave, list_as_left
+from .opaque_calls import HIDDEN
+from .python_patches import prepare_for_override
 from .recomputation import follow_checkpoints
 from .table import IN_STOCK, SERVED, serve
 
@@ -80,7 +80,7 @@ class Serving(Override):
             return self._leave_hidden(func, args, kwargs)
         result = func(*args, **kwargs)
         if isinstance(self.generator, Samples) and is_eager_aten_call(func) and self._samples():
-            counting.count_so_far(f"torch.ops.{func}")  # which is not served, and may have drawn
+            draw_count.count_so_far(f"torch.ops.{func}")  # which is not served, and may have drawn
         return result
 
     def _samples(self) -> Samples | None:
@@ -134,7 +134,7 @@ class Serving(Override):
 def _extend_reach() -> None:
     follow_checkpoints()
     checkpoints.prove_wrapping()
-    compiler.show_modes_under_dynamo(SERVED)
+    compiler.show_modes_under_dynamo(frozenset(SERVED))
     # Dynamo may trace into a mode. Compiled on its own, one would confuse tensors' attributes.
     for mode in (Override, Serving):
         hidden_from_dynamo(mode.__torch_function__)

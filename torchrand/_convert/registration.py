@@ -22,8 +22,8 @@ from .._record.listening import before_recording
 from .._settings import Settings
 from .._torch import dispatcher
 from . import counts, kernels
+from .fast_path import forwarding, offering, skipping_idle
 from .kernels import Kernel
-from .offers import forwarding, offering, skipping_idle
 from .table import ATTENTION, RANDPERM, TABLE, Call
 
 

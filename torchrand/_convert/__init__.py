@@ -1,0 +1,1 @@
+"""Converting a program, so that torchrand makes stock PyTorch's random calls."""

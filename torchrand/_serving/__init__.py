@@ -1,1 +1,0 @@
-"""Serving stock PyTorch's random calls with torchrand."""

@@ -1,0 +1,144 @@
+"""Every change that torchrand makes to torch. Importing torchrand makes none of them.
+
+Each is made when it is first needed, and `torchrand.info()` lists those that are in force. A change
+that failed in silence could give wrong gradients, so each has a proof. One whose proof fails raises
+an error that names the feature.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Description(NamedTuple):
+    when: str
+    reason: str
+    proof: str
+
+
+_CONVERTING = "at the first enable, override, patch, per_sample or stock"
+_A_MODE = "at the first override, patch, per_sample or stock"
+_ENABLED = "from enable until disable"
+_COMPILED_KEY = "when a key is first taken in compiled code"
+_USES_NAME = "The function must be found to use the name that is replaced."
+
+
+class Patch(Description, enum.Enum):
+    ATEN_KERNELS = (
+        _ENABLED,
+        "Our kernels stand over stock's for aten's random operators. That is the conversion.",
+        "The dispatcher's registration is public, and raises if it fails.",
+    )
+    COMPILER_CACHE_TAG = (
+        _ENABLED,
+        "Dynamo's graph is the same with and without enable, so the caches' keys get a tag.",
+        "The setting is read back.",
+    )
+    SPAWNED_PROCESSES = (
+        _ENABLED,
+        "An object among multiprocessing's inherited settings calls enable in a spawned process.",
+        "The settings must be found to be a dict.",
+    )
+    CHECKPOINT_RECOMPUTATION = (
+        _CONVERTING,
+        "torch's checkpoints recompute under the settings and the blocks of their forward.",
+        "A tiny checkpoint of each kind must be seen to recompute inside our wrapper.",
+    )
+    DIRICHLET_GRADIENT = (
+        _CONVERTING,
+        "Dirichlet.rsample has its own autograd Function, whose gradient can be NaN.",
+        _USES_NAME,
+    )
+    DTENSOR_FACTORIES = (
+        f"{_CONVERTING}, once DTensor is imported",
+        "DTensor's rand and randn draw each shard as a plain tensor, so the shards would repeat.",
+        _USES_NAME,
+    )
+    WRAPPED_INITIALISERS = (
+        _CONVERTING,
+        "An initialiser names itself to a mode by a global, which transformers replaces.",
+        _USES_NAME,
+    )
+    PYTHON_SAMPLERS = (
+        "at the first enable",
+        "gumbel_softmax and kaiming_uniform_ ask for torchrand's, as they would ask a mode.",
+        _USES_NAME,
+    )
+    WRITTEN_OUT_ATTENTION = (
+        "at the first enable, once inductor is imported",
+        "Inductor's patterns for attention hold stock's dropout, so we find it in Dynamo's graphs.",
+        _USES_NAME,
+    )
+    TRANSFORMER_FAST_PATHS = (
+        _A_MODE,
+        "Any function mode would turn off the fast paths of torch's transformer layers.",
+        _USES_NAME,
+    )
+    DYNAMO_MODES = (
+        _A_MODE,
+        "Dynamo hides some calls, such as rand_like, from a mode that eager code would ask.",
+        "Dynamo's set of such calls is read back.",
+    )
+    INDUCTOR_KEY_ORDER = (
+        _COMPILED_KEY,
+        "Inductor reorders calls as it fuses, which would give draws each other's keys.",
+        "Each schedule must be found to be in order before its code is emitted.",
+    )
+    INDUCTOR_REWRITES = (
+        "when a default key, or a draw on a GPU, is first compiled",
+        "Our rewrites merge keys and fuse dropouts. Inductor's settings for that are the user's.",
+        _USES_NAME,
+    )
+    PARTITIONER_SIZES = (
+        f"{_COMPILED_KEY}, before torch 2.13",
+        "Under a memory budget, the partitioner fails on the size of an operator with no result.",
+        "Without it, compiling raises.",
+    )
+    RECOMPUTE_TAG = (
+        "when a compiled key must first be saved or taken again",
+        "A tag on a traced node says whether backward saves a key or takes it again.",
+        "The partitioner is asked what it makes of a node with that tag.",
+    )
+    BACKWARD_TAG = (
+        "when a key is first taken in a compiled backward",
+        "A tag on a traced node keeps it in backward, from which it would be moved to forward.",
+        "The partitioner is asked what it makes of a node with that tag.",
+    )
+
+
+_in_force: set[Patch] = set()
+
+
+def in_force() -> list[str]:
+    return [patch.name.lower() for patch in Patch if patch in _in_force]
+
+
+def applies(patch: Patch) -> Callable[[F], F]:
+    """Decorates the function that proves and makes a lasting change. It then runs only once."""
+
+    def decorate(function: F) -> F:
+        @functools.cache
+        @functools.wraps(function)
+        def once(*args: Any) -> None:
+            function(*args)
+            _in_force.add(patch)
+
+        return once  # type: ignore[return-value]
+
+    return decorate
+
+
+@contextlib.contextmanager
+def holding(*patches: Patch) -> Iterator[None]:
+    """Lists changes that last as long as the block."""
+    _in_force.update(patches)
+    try:
+        yield
+    finally:
+        _in_force.difference_update(patches)
