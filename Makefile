@@ -4,12 +4,11 @@ PYTHON ?= python3
 VENV ?= .venv
 OUTER_PATH := $(PATH)
 export PATH := $(abspath $(VENV))/bin:$(PATH)
-export PYTHONPATH := $(CURDIR):$(CURDIR)/tools
+export PYTHONPATH := $(CURDIR):$(CURDIR)/tools:$(CURDIR)/build_support
 BIN := $(abspath $(VENV))/bin
 OLDEST := $(VENV)-oldest
 RUN := $(BIN)/python
-NATIVE := $(wildcard csrc/*/* tests/native/* benchmarks/*.cpp)
-BUILD_TOOLS := $(patsubst %,tools/%.py,build_settings compiler_flags cuda_architectures cuda_build cuda_toolkit)
+NATIVE := $(wildcard csrc/*/* tests/native/* benchmarks/*/*.cpp)
 
 .PHONY: demo test test-slow test-oldest bench bench-models cliffs battery gallery package-check build gpu-check cuda-check lint format clean
 
@@ -29,9 +28,9 @@ test-slow: build
 # The same binary serves every torch, so only the tests that lean on its internals run again.
 test-oldest: build $(OLDEST)/ready
 	$(OLDEST)/bin/python $(PYTEST) $(ARGS) \
-		tests/test_{as_stock,enable,enable_compiled,drop_in,stock,gpu_keys,override,compile,private,generated_code}.py
+		tests/conversion tests/{training/test_compile,project/test_private,gpu/test_generated_code}.py
 	TRITON_INTERPRET=1 OMP_NUM_THREADS=1 $(OLDEST)/bin/python $(PYTEST) $(ARGS) \
-		tests/test_attention_fused.py
+		tests/functions/test_attention_fused.py
 
 bench: build
 	$(RUN) benchmarks/cpu.py $(ARGS)
@@ -54,7 +53,7 @@ package-check:
 build: torchrand/_kernels/_entry.abi3.so
 
 # A torch without CUDA could not use the CUDA kernels, so they are skipped unless they are asked for.
-torchrand/_kernels/_entry.abi3.so: $(VENV)/ready setup.py $(wildcard csrc/*/*) $(BUILD_TOOLS)
+torchrand/_kernels/_entry.abi3.so: $(VENV)/ready setup.py $(wildcard csrc/*/* build_support/*.py)
 	@echo "Compiling the kernels, which takes a few minutes. The log is build/log."
 	@mkdir -p build
 	@TORCHRAND_CUDA=$${TORCHRAND_CUDA:-$$($(RUN) -c 'import torch; print("" if torch.version.cuda else 0)')} \
@@ -63,7 +62,7 @@ torchrand/_kernels/_entry.abi3.so: $(VENV)/ready setup.py $(wildcard csrc/*/*) $
 	@touch $@
 
 $(VENV)/ready: requirements-dev.txt
-	@$(PYTHON) tools/build_settings.py
+	@$(PYTHON) build_support/build_settings.py
 	$(PYTHON) -m venv $(VENV)
 	$(RUN) -m pip install -r requirements-dev.txt
 	@touch $@

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-import rows
 import torch
 import torch.nn.functional as F
-from rows import Row, both_ways
-from timing import best_times
+from harness.timing import best_times
+from workloads import rows
+from workloads.rows import Row, both_ways
 
 import torchrand as tr
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import calls
 import torch
-from layouts import draws, layouts
-from timing import best_times
+from harness.timing import best_times
 from torch import Tensor
+from workloads.layouts import draws, layouts
 
 
 def report(name: str, x: Tensor, **source: Any) -> None:

@@ -10,16 +10,12 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-import attention
-import bare_loops
-import batches
 import calls
-import peers
-import tokens
 import torch
-import whole
-from rows import Row, rows
-from timing import Job, best_times
+from harness import whole_calls
+from harness.timing import Job, best_times
+from workloads import attention, bare_loops, batches, peers, tokens
+from workloads.rows import Row, rows
 
 import torchrand as tr
 
@@ -99,7 +95,7 @@ def main() -> None:
     options = parser.parse_args()
     n = 2**options.log2_size
     # Stock's matrices of scores are fresh pages in a real program too, so these come first.
-    whole.report(attention.on_cpu(), options.only)
+    whole_calls.report(attention.on_cpu(), options.only)
     reuse_memory()
     on_threads(2, partial(tr.rand, n))  # starts torch's threads while they may use any core
     others = confined(n)
@@ -117,7 +113,7 @@ def main() -> None:
             ratios |= {row.name: ratio} if row.target else {}
     if options.chart:
         chart(ratios, options.chart)
-    whole.report(chain(bare_loops.on_cpu(n), batches.on_cpu(), tokens.on_cpu()), options.only)
+    whole_calls.report(chain(bare_loops.on_cpu(n), batches.on_cpu(), tokens.on_cpu()), options.only)
     calls.report(options.only)
 
 

@@ -14,17 +14,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import attention
 import calls
-import ceilings
-import layouts
-import rows
-import tokens
 import torch
-from rows import Row
-from scorecard import Scorecard, scorecard
-from timing import best_times
-from worker import Failure, Worker, finish
+from harness.scorecard import Scorecard, scorecard
+from harness.timing import best_times
+from harness.worker import Failure, Worker, finish
+from workloads import attention, ceilings, layouts, rows, tokens
+from workloads.rows import Row
 
 import torchrand as tr
 

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 import transformers
-from timing import Job, best_times
+from harness.timing import Job, best_times
 
 import torchrand as tr
 

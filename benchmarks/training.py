@@ -13,12 +13,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import bert
 import torch
-from scorecard import Scorecard, scorecard
-from timing import best_times
+from harness.scorecard import Scorecard, scorecard
+from harness.timing import best_times
+from harness.worker import Failure, Worker, finish
 from torch import Tensor
-from worker import Failure, Worker, finish
+from workloads import bert
 
 import torchrand as tr
 

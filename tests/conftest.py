@@ -13,8 +13,8 @@ pytest.register_assert_rewrite("helpers")
 # A GPU machine may have only torch and pytest. The tests that compare with the CPU need no more.
 _MISSING = [name for name in ("numpy", "scipy") if importlib.util.find_spec(name) is None]
 collect_ignore = [
-    path.name
-    for path in Path(__file__).parent.glob("test_*.py")
+    str(path.relative_to(Path(__file__).parent))
+    for path in Path(__file__).parent.glob("*/test_*.py")
     if any(re.search(rf"^(from|import) {name}", path.read_text(), re.M) for name in _MISSING)
 ]
 

@@ -79,7 +79,7 @@ def main() -> None:
     log = unpack(Path(sys.argv[1])) if sys.argv[1:] else build()
     state = cuda_state()
     expect(state == "ready", "it builds, links and loads", state)
-    tested = run(sys.executable, "-m", "pytest", "-v", "tests/test_build.py")
+    tested = run(sys.executable, "-m", "pytest", "-v", "tests/project/test_build.py")
     alone = "[_cuda.abi3.so] PASSED" in tested and "stands_alone PASSED" in tested
     expect(alone, "it needs neither torch nor a CUDA runtime, and exports one name", tested)
 

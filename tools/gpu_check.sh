@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 python=${PYTHON:-python3}
-export PYTHONPATH=$PWD:$PWD/tools
+export PYTHONPATH=$PWD:$PWD/tools:$PWD/build_support
 steps=(build test test-compiled bandwidth functions layouts calls attention
   train-{eager,compiled,reduce-overhead,captured,captured-compiled} sanitize)
 compiling="compil or test_operators" # the tests that go through torch's compiler
@@ -37,7 +37,7 @@ sanitize() {
   # Without torch's cache, every tensor is an allocation with its own bounds.
   PYTORCH_NO_CUDA_MEMORY_CACHING=1 timeout 240 \
     compute-sanitizer --error-exitcode 1 --report-api-errors no \
-    "$python" -m pytest -q -m cuda tests/test_same_bits.py tests/test_choosing.py \
+    "$python" -m pytest -q -m cuda tests/stream/test_same_bits.py tests/functions/test_choosing.py \
     -k "(layout and float32) or window or own_key or same_bits_everywhere" >build/sanitizer.log 2>&1 ||
     status=$?
   if grep -q "Device not supported" build/sanitizer.log; then

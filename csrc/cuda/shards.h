@@ -5,7 +5,7 @@
 
 namespace torchrand::cuda {
 
-constexpr int kShards = TR_SHARDS;  // from tools/cuda_build.py
+constexpr int kShards = TR_SHARDS;  // from build_support/cuda_build.py
 
 // Launches work, not empty, whose sampler is Shard mod kShards. Returns whether its constant
 // parameters are valid.

@@ -1,5 +1,5 @@
 // A stand-in for the CUDA library, whose one sampler is the real driver's float32 normal, run on
-// the host. tests/test_entry_for_gpu.py hands it to the entry.
+// the host. tests/gpu/test_entry_for_gpu.py hands it to the entry.
 #include "host_device.h"
 // The platform comes first.
 #include "cuda/driver.h"

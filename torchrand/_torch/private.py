@@ -1,4 +1,4 @@
-"""The private names of torch that eager code reads. tests/test_private.py watches each one.
+"""The private names of torch that eager code reads. tests/project/test_private.py watches each one.
 
 Each is looked up with the feature that needs it, which is what an error names if it is gone.
 """

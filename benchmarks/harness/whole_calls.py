@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 import torch
-from rows import Row
-from timing import best_times
+from workloads.rows import Row
+
+from harness.timing import best_times
 
 
 def report(rows: Iterable[Row], only: Sequence[str] = ()) -> None:

@@ -1,6 +1,6 @@
 """The Triton kernels, on a GPU or else under Triton's interpreter, as `make test-oldest` runs them.
 
-The interpreter has no bfloat16, which tests/test_attention.py covers on a GPU.
+The interpreter has no bfloat16, which tests/functions/test_attention.py covers on a GPU.
 """
 
 import os

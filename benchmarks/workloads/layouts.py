@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from rows import Row, both_ways, stock_round
 from torch import Tensor
 
 import torchrand as tr
+from workloads.rows import Row, both_ways, stock_round
 
 
 def layouts(

@@ -25,7 +25,9 @@ def test_links_and_paths_exist(page):
     text = page.read_text()
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists(), target
-    for path in re.findall(r"`((?:csrc|tests|tools|torchrand|examples|benchmarks)/[\w./]*)`", text):
+    for path in re.findall(
+        r"`((?:build_support|csrc|tests|tools|torchrand|examples|benchmarks)/[\w./]*)`", text
+    ):
         assert (ROOT / path).exists(), path
 
 
@@ -39,9 +41,9 @@ def named_in(heading):
 
 
 def test_the_reference_has_every_public_name_and_no_other():
-    named = set(re.findall(r"`(?:with )?tr\.(\w+)[`(]", REFERENCE))
+    named = set(re.findall(r"\btr\.(\w+)[`(.]", REFERENCE))
     twins = {f"{name}_" for name in named}  # which one paragraph describes together
-    assert set(tr.__all__) - named - twins == set() and named - {"init"} <= set(tr.__all__)
+    assert set(tr.__all__) - named - twins == set() and named <= set(tr.__all__)
     assert set(tr.nn.__all__) <= named_in("Modules")
     assert set(tr.init.__all__) <= named_in("Initialisers")
 
@@ -51,8 +53,10 @@ def test_the_references_signatures_are_the_functions():
     assert len(signatures) > 40
     for name, arguments in signatures:
         parameters = inspect.signature(getattr(tr, name)).parameters
-        for argument, default in re.findall(r"(\w+)=([\w.-]+)", arguments):
-            if argument in parameters:
+        for argument, default in re.findall(r"(\w+)=(-?\d[\d.e-]*|True|False|None)", arguments):
+            if (name, argument) == ("bernoulli", "input"):  # whose None allows for its other name
+                assert parameters[argument].default is None
+            elif argument in parameters:
                 assert parameters[argument].default == ast.literal_eval(default), (name, argument)
             else:
                 assert any(each.kind is each.VAR_KEYWORD for each in parameters.values()), name

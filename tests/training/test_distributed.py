@@ -28,8 +28,8 @@ def torchrun(processes, *arguments):
 def outcome(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     runs = (
-        torchrun(2, "tests/ranks.py", folder, "save"),
-        torchrun(4, "tests/ranks.py", folder, *SCENARIOS),
+        torchrun(2, "tests/support/ranks.py", folder, "save"),
+        torchrun(4, "tests/support/ranks.py", folder, *SCENARIOS),
     )
     return folder, "".join(run.stderr for run in runs)
 

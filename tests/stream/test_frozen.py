@@ -1,6 +1,6 @@
 """What docs/stability.md promises: keys keep their values, and stored objects keep opening.
 
-`python tests/test_frozen.py` adds the digests of new functions. It never changes an old one.
+Run as a script, it adds the digests of new functions. It never changes an old one.
 """
 
 import hashlib

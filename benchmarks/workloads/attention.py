@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from rows import Row
-from timing import Job
+from harness.timing import Job
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import torchrand as tr
+from workloads.rows import Row
 
 Attention = Callable[..., Tensor]
 

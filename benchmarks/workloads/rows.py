@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from distribution_table import FILLS
-from timing import Job
+from harness.timing import Job
 
 import torchrand as tr
 

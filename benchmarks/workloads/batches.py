@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from functools import partial
 
 import torch
-from rows import Row, both_ways
 from torch import Tensor
 
 import torchrand as tr
+from workloads.rows import Row, both_ways
 
 
 def on_cpu() -> Iterator[Row]:

@@ -15,7 +15,7 @@ import torch
 import torchrand as tr
 from torchrand._kernels import native
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 KEY = tr.key(20261225)
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -129,7 +129,8 @@ def allocations(function):
 
 
 def python(*arguments, cwd=ROOT, **environment):
-    env = {**os.environ, "PYTHONPATH": f"{cwd}:{ROOT / 'tools'}", **environment}
+    path = f"{cwd}:{ROOT / 'tools'}:{ROOT / 'build_support'}"
+    env = {**os.environ, "PYTHONPATH": path, **environment}
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=900)
 

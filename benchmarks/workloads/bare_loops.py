@@ -10,10 +10,10 @@ from functools import partial
 from pathlib import Path
 
 import compiler_flags as flags
-from rows import Row
 
 import torchrand as tr
 from torchrand._kernels.native import use_cpu_path
+from workloads.rows import Row
 
 _SEED = 20111115
 

@@ -1,6 +1,6 @@
 """What is compiled for a GPU, run on the CPU: fused masks, copied keys and a state that stays put.
 
-tests/test_generated_code.py reads the GPU's own code, and tests/test_cuda_compiled.py runs it.
+test_generated_code.py reads the GPU's own code, and test_cuda_compiled.py runs it.
 """
 
 from functools import partial

@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 import torch
-from rows import Row
 from torch import Tensor
 
 import torchrand as tr
+from workloads.rows import Row
 
 FILTERS: dict[str, dict[str, Any]] = {
     "top-p": {"top_p": 0.9},

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from functools import partial
 
 import torch
-from rows import Row
 
 import torchrand as tr
+from workloads.rows import Row
 
 
 def memory(n: int, device: str) -> Iterator[Row]:

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from timing import Job
+from harness.timing import Job
 
 Ways = dict[str, list[Job]]
 

@@ -1,0 +1,1 @@
+"""How the benchmarks time their work and report it."""
