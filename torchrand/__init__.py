@@ -62,9 +62,9 @@ from ._kernels.info import info
 from ._pickled_names import keep_old_modules
 from ._record.record import record
 from ._sources.checkpoint import checkpoint
+from ._sources.fresh_keys import draw_key
 from ._sources.generator import Generator
 from ._sources.keys import fold_in, key, split
-from ._sources.source import draw_key
 from ._version import __version__
 
 __all__ = [

@@ -22,7 +22,7 @@ from ._functions.continuous import NORMAL, TRUNC_NORMAL, UNIFORM
 from ._functions.permutations import randperm
 from ._record.listening import listed, unlisted
 from ._sources.keys import split
-from ._sources.source import Source, take_key
+from ._sources.source import AnyGenerator, Generators, parse_source
 
 __all__ = [
     "kaiming_normal_",
@@ -82,7 +82,7 @@ def uniform_(
     tensor: Tensor,
     a: float = 0.0,
     b: float = 1.0,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     *,
     key: Tensor | None = None,
     window: Window | None = None,
@@ -111,7 +111,7 @@ def normal_(
     tensor: Tensor,
     mean: float = 0.0,
     std: float = 1.0,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     *,
     key: Tensor | None = None,
     window: Window | None = None,
@@ -142,7 +142,7 @@ def trunc_normal_(
     std: float = 1.0,
     a: float = -2.0,
     b: float = 2.0,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     *,
     key: Tensor | None = None,
     window: Window | None = None,
@@ -172,7 +172,7 @@ def trunc_normal_(
 def xavier_uniform_(
     tensor: Tensor,
     gain: float = 1.0,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     *,
     key: Tensor | None = None,
     window: Window | None = None,
@@ -200,7 +200,7 @@ def xavier_uniform_(
 def xavier_normal_(
     tensor: Tensor,
     gain: float = 1.0,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     *,
     key: Tensor | None = None,
     window: Window | None = None,
@@ -230,7 +230,7 @@ def kaiming_uniform_(
     a: float = 0,
     mode: str = "fan_in",
     nonlinearity: str = "leaky_relu",
-    generator: Source | None = None,
+    generator: Generators | None = None,
     *,
     key: Tensor | None = None,
     window: Window | None = None,
@@ -262,7 +262,7 @@ def kaiming_normal_(
     a: float = 0,
     mode: str = "fan_in",
     nonlinearity: str = "leaky_relu",
-    generator: Source | None = None,
+    generator: Generators | None = None,
     *,
     key: Tensor | None = None,
     window: Window | None = None,
@@ -288,11 +288,13 @@ def kaiming_normal_(
     return _fill("kaiming_normal_", NORMAL, tensor, (0.0, std), generator, key, window)
 
 
-def _whole_key(name: str, tensor: Tensor, generator: Any, key: Any, window: object) -> Tensor:
+def _whole_key(
+    name: str, tensor: Tensor, generator: AnyGenerator, key: Tensor | None, window: object
+) -> Tensor:
     """One key, for an initialiser whose elements depend on each other."""
     refuse_blocks(f"init.{name}", window)
     check_writable(f"init.{name}", tensor)
-    return take_key(f"init.{name}", generator, key, (), tensor.shape, tensor.device)
+    return parse_source(f"init.{name}", generator, key).take_key((), tensor.shape, tensor.device)
 
 
 def _write(name: str, tensor: Tensor, key: Tensor, whole: Tensor) -> Tensor:
@@ -310,7 +312,7 @@ def _write(name: str, tensor: Tensor, key: Tensor, whole: Tensor) -> Tensor:
 def orthogonal_(
     tensor: Tensor,
     gain: float = 1,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     *,
     key: Tensor | None = None,
     window: Window | None = None,
@@ -350,7 +352,7 @@ def sparse_(
     tensor: Tensor,
     sparsity: float,
     std: float = 0.01,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     *,
     key: Tensor | None = None,
     window: Window | None = None,

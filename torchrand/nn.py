@@ -19,7 +19,7 @@ from ._functions.structured_dropout import (
     dropout3d,
     feature_alpha_dropout,
 )
-from ._sources.source import Source, check_generator
+from ._sources.fresh_keys import Generators, check_generator
 
 __all__ = [
     "AlphaDropout",
@@ -42,9 +42,9 @@ def _forward(module: _Drawing, input: Tensor) -> Tensor:
 class _Drawing(torch.nn.Module):
     """A module with a generator. That is no buffer: DDP would give every rank the same masks."""
 
-    generator: Source | None
+    generator: Generators | None
 
-    def _use(self, generator: Source | None) -> None:
+    def _use(self, generator: Generators | None) -> None:
         if generator is not None:
             check_generator(f"nn.{type(self).__name__}", generator)
         self.generator = generator
@@ -70,7 +70,7 @@ class _Dropout(_Drawing):
     inplace: bool
 
     def __init__(
-        self, p: float = 0.5, inplace: bool = False, *, generator: Source | None = None
+        self, p: float = 0.5, inplace: bool = False, *, generator: Generators | None = None
     ) -> None:
         PROBABILITY.check(f"nn.{type(self).__name__}", "p", p)
         super().__init__(p, inplace)
@@ -201,7 +201,7 @@ class DropPath(_Drawing):
                 [0., 0.]])
     """
 
-    def __init__(self, p: float = 0.5, *, generator: Source | None = None) -> None:
+    def __init__(self, p: float = 0.5, *, generator: Generators | None = None) -> None:
         super().__init__()
         self.p = PROBABILITY.check("nn.DropPath", "p", p)
         self._use(generator)
@@ -225,7 +225,7 @@ class GaussianDropout(_Drawing):
         tensor([2.2279, 2.2518, 1.2166])
     """
 
-    def __init__(self, p: float = 0.5, *, generator: Source | None = None) -> None:
+    def __init__(self, p: float = 0.5, *, generator: Generators | None = None) -> None:
         super().__init__()
         self.p = BELOW_ONE.check("nn.GaussianDropout", "p", p)
         self._use(generator)
@@ -249,7 +249,7 @@ class GaussianNoise(_Drawing):
         tensor([1.6140, 1.6259, 1.1083])
     """
 
-    def __init__(self, std: float, *, generator: Source | None = None) -> None:
+    def __init__(self, std: float, *, generator: Generators | None = None) -> None:
         super().__init__()
         self.std = NON_NEGATIVE.check("nn.GaussianNoise", "std", std)
         self._use(generator)

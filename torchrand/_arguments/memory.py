@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,6 +19,12 @@ def is_parameter(tensor: Tensor) -> bool:
     base = private.base_of(tensor)
     accumulates = (tensor.requires_grad and tensor.is_leaf) or (base.requires_grad and base.is_leaf)
     return accumulates and not private.transforming()
+
+
+def as_initialiser(target: Tensor | None) -> contextlib.AbstractContextManager[object]:
+    """The context for a fill. Autograd ignores a Parameter's, as in torch.nn.init."""
+    is_ignored = target is not None and is_parameter(target)
+    return torch.set_grad_enabled(torch.is_grad_enabled() and not is_ignored)
 
 
 def is_recorded(values: Sequence[object]) -> bool:
@@ -47,7 +53,7 @@ def check_storage(function: str, name: str, tensor: Tensor) -> None:
         )
 
 
-def check_allocates(shape: Sequence[int], dtype: torch.dtype, device: Any) -> None:
+def check_allocates(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> None:
     """Raises now, before a generator moves, if there is no memory for a large result.
 
     The pages are never touched, so the trial costs next to nothing.

@@ -15,6 +15,7 @@ from .numbers import as_count, as_integer
 from .tensors import check_tensor
 
 Shape = tuple[int, ...]
+Sizes = Sequence[int]
 Size = int | Sequence[int] | Tensor
 
 

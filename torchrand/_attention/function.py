@@ -12,14 +12,15 @@ from torch import Tensor
 
 from .._arguments.docstrings import documented
 from .._arguments.numbers import as_number
-from .._arguments.shapes import is_empty
-from .._arguments.window import Window, check_inside, unpack_window
+from .._arguments.shapes import Shape, Sizes, is_empty
+from .._arguments.window import Window
 from .._elementwise.dtensor import is_dtensor
 from .._functions.dropout import dropout
 from .._operators.library import WINDOW, define_composite
-from .._record.listening import listed, unlisted
-from .._sources.samples import Placed, Samples, refusal, samples_of
-from .._sources.source import Source, check_source, take_key
+from .._record.listening import unlisted
+from .._sources.placement import Placement
+from .._sources.samples import refusal
+from .._sources.source import Generators, Source, parse_source
 from .._torch import compiler, private
 from .copies import private_copies
 from .operands import (
@@ -51,7 +52,7 @@ def scaled_dot_product_attention(
     *,
     scale: float | None = None,
     enable_gqa: bool = False,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -87,16 +88,16 @@ def scaled_dot_product_attention(
         options: Any = {"scale": scale, "enable_gqa": enable_gqa}
         return F.scaled_dot_product_attention(q, k, v, attn_mask, 0.0, is_causal, **options)
 
-    p, (whole, start) = as_number(FUNCTION, "dropout_p", dropout_p), unpack_window(FUNCTION, window)
+    p = as_number(FUNCTION, "dropout_p", dropout_p)
+    source = parse_source(FUNCTION, generator, key, window)
     if p == 0:
-        check_source(FUNCTION, generator, key, None)
         return stock()
     attn_mask, is_causal = causal_as_given(attn_mask, is_causal, q)
     shape = check(q, k, v, attn_mask, p, is_causal, enable_gqa)
-    check_inside(FUNCTION, shape, whole, start)
+    source.rows_of(shape)
     numbers = p, bool(is_causal), check_scale(scale, q)
     if is_empty(shape) or is_empty(v.shape):
-        take_key(FUNCTION, generator, key, shape, whole or shape, q.device, is_used=False)
+        source.skip(shape, q.device)
         return stock()
 
     if q.shape[-1] == 0:  # every score is 0
@@ -113,20 +114,16 @@ def scaled_dot_product_attention(
         return unfused(q, k, v, attn_mask, numbers[1], scale_of(q, numbers[2]), drop).to(result)
 
     q, k, v, attn_mask = private_copies(q, k, v, attn_mask)
-    wide, samples = WideValues(v, shape), samples_of(generator, key)
-    operands = _aligned(q, k, wide.joined(v), attn_mask, shape)
-    if samples is None:
-        key = take_key(FUNCTION, generator, key, shape, whole or shape, q.device)
-        place: Any = whole or shape, start or [0] * len(shape)
-        out = _attend(operands, numbers, key, *place)
-    else:
-        key, placed, views = _of_samples(samples, window, shape, operands)
-        shape, place = placed.shape, placed.window
-        out = placed.restore(_attend(views, numbers, key, *place))
-    return listed(FUNCTION, wide.parted(out).to(result), key, shape, None, *place)
+    wide = WideValues(v, shape)
+    placed, operands = _placed(source, shape, _aligned(q, k, wide.joined(v), attn_mask, shape))
+    whole, start = placed.window[0] or shape, placed.window[1] or [0] * len(shape)
+    out = placed.restore(_attend(operands, numbers, placed.key, whole, start))
+    return placed.listed(wide.parted(out).to(result))
 
 
-def _aligned(q: Tensor, k: Tensor, v: Tensor, mask: Any, shape: Sequence[int]) -> list[Any]:
+def _aligned(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, shape: Sequence[int]
+) -> list[Any]:
     """The operands of weights of this shape, with its batch. They broadcast to that."""
     k, v = with_rank(k, len(shape)), with_rank(v, len(shape))
     groups = (*shape[:-3], max(k.shape[-3], v.shape[-3])) if len(shape) > 2 else ()
@@ -134,7 +131,7 @@ def _aligned(q: Tensor, k: Tensor, v: Tensor, mask: Any, shape: Sequence[int]) -
     return [expanded(q, shape[:-2]), expanded(k, groups), expanded(v, groups), mask]
 
 
-def _attend(operands: list[Any], numbers: Any, key: Tensor, whole: Any, start: Any) -> Tensor:
+def _attend(operands: list[Any], numbers: Any, key: Tensor, whole: Sizes, start: Sizes) -> Tensor:
     if operands[0].dim() == 2:  # they have no heads
         with_heads = [x if x is None else x[None] for x in operands]
         return _attend(with_heads, numbers, key[None], (1, *whole), (0, *start))[0]
@@ -143,18 +140,20 @@ def _attend(operands: list[Any], numbers: Any, key: Tensor, whole: Any, start: A
         return in_steps(Problem(*args)) if private.in_forward_mode() else attend(*args)[0]
 
 
-def _of_samples(
-    samples: Samples, window: Any, shape: Any, operands: Any
-) -> tuple[Tensor, Placed, list[Any]]:
-    """The keys, and the operands by sample. The batch axis is the first, whatever the model's."""
+def _placed(source: Source, shape: Shape, operands: list[Any]) -> tuple[Placement, list[Any]]:
+    """Takes the key. Inside `per_sample` the batch axis is the first, whatever the model's."""
+    q, k, v, mask = operands
+    if source.samples is None:
+        return source.place(shape, q.device), operands
     if len(shape) == 2:
         raise refusal(FUNCTION, f"its weights of shape {shape} have no batch axis")
-    q, k, v, mask = operands
-    key, placed = samples.along(0).take(FUNCTION, shape, q.device, window)
+    placed = parse_source(FUNCTION, source.samples.along(0), None, source.window).place(
+        shape, q.device
+    )
     if k.shape[0] not in (1, shape[0]):  # the heads are the batch axis, and are grouped
         k, v = [x.repeat_interleave(shape[0] // x.shape[0], 0) for x in (k, v)]
     k, v = [x.expand(shape[0], *x.shape[1:]) for x in (k, v)]
-    return key, placed, [placed.view(x) for x in (q, k, v, mask)]
+    return placed, [placed.view(x) for x in (q, k, v, mask)]
 
 
 def _operator(

@@ -25,8 +25,7 @@ from .._functions.choosing import can_look
 from .._functions.dropout import dropout
 from .._functions.gamma import dirichlet, gamma
 from .._functions.integers import RANDINT
-from .._sources.samples import refuse_samples
-from .._sources.source import take_key
+from .._sources.source import Generators, parse_source
 from .._torch import private
 from .fallback import call_stock
 
@@ -76,42 +75,48 @@ def _check_out(out: Any, dtype: torch.dtype | None, *inputs: Any) -> None:
 
 
 def uniform_(
-    tensor: Tensor, low: Any = 0.0, high: Any = 1.0, *, generator: Any, **named: Any
+    tensor: Tensor, low: Any = 0.0, high: Any = 1.0, *, generator: Generators | None, **named: Any
 ) -> Any:
     _check_written(tensor)
     low, high = named.get("from", low), named.get("to", high)
     return continuous.UNIFORM.fill((low, high), tensor, generator, None, None)
 
 
-def normal_(tensor: Tensor, mean: Any = 0.0, std: Any = 1.0, *, generator: Any) -> Tensor:
+def normal_(
+    tensor: Tensor, mean: Any = 0.0, std: Any = 1.0, *, generator: Generators | None
+) -> Tensor:
     _check_written(tensor)
     return continuous.normal_(tensor, mean, std, generator=generator)
 
 
-def log_normal_(tensor: Tensor, mean: Any = 1.0, std: Any = 2.0, *, generator: Any) -> Tensor:
+def log_normal_(
+    tensor: Tensor, mean: Any = 1.0, std: Any = 2.0, *, generator: Generators | None
+) -> Tensor:
     _check_written(tensor)
     as_stock_requires(std != 0)
     return continuous.log_normal_(tensor, mean, std, generator=generator)
 
 
-def cauchy_(tensor: Tensor, median: Any = 0.0, sigma: Any = 1.0, *, generator: Any) -> Tensor:
+def cauchy_(
+    tensor: Tensor, median: Any = 0.0, sigma: Any = 1.0, *, generator: Generators | None
+) -> Tensor:
     _check_written(tensor)
     as_stock_requires(sigma != 0)
     return continuous.cauchy_(tensor, median, sigma, generator=generator)
 
 
-def exponential_(tensor: Tensor, lambd: Any = 1.0, *, generator: Any) -> Tensor:
+def exponential_(tensor: Tensor, lambd: Any = 1.0, *, generator: Generators | None) -> Tensor:
     _check_written(tensor)
     return continuous.exponential_(tensor, lambd, generator=generator)
 
 
-def geometric_(tensor: Tensor, p: Any, *, generator: Any) -> Tensor:
+def geometric_(tensor: Tensor, p: Any, *, generator: Generators | None) -> Tensor:
     _check_written(tensor)
     as_stock_requires(p != 1)
     return discrete.geometric_(tensor, p, generator=generator)
 
 
-def bernoulli_(tensor: Tensor, p: Any = 0.5, *, generator: Any) -> Tensor:
+def bernoulli_(tensor: Tensor, p: Any = 0.5, *, generator: Generators | None) -> Tensor:
     _check_written(tensor)
     if isinstance(p, Tensor):
         as_stock_requires(p.is_floating_point())
@@ -119,7 +124,7 @@ def bernoulli_(tensor: Tensor, p: Any = 0.5, *, generator: Any) -> Tensor:
     return discrete.bernoulli_(tensor, p, generator=generator)
 
 
-def random_(tensor: Tensor, *bounds: Any, generator: Any, **named: Any) -> Tensor:
+def random_(tensor: Tensor, *bounds: Any, generator: Generators | None, **named: Any) -> Tensor:
     given = [named["from"]] if "from" in named else []
     given += [*bounds, named["to"]] if "to" in named else bounds
     low, high = [0, *(given or [None])][-2:]
@@ -158,28 +163,30 @@ def normal(mean: Any, std: Any = 1.0, size: Any = None, *, out: Any = None, **re
     return result
 
 
-def bernoulli(input: Tensor, p: Any = None, *, out: Any = None, generator: Any) -> Tensor:
+def bernoulli(
+    input: Tensor, p: Any = None, *, out: Any = None, generator: Generators | None
+) -> Tensor:
     as_stock_requires(p is not None or input.is_floating_point())
     _check_out(out, None, input)
     return _into(out, discrete.bernoulli(input, p=p, generator=generator))
 
 
-def poisson(input: Tensor, *, generator: Any) -> Tensor:
+def poisson(input: Tensor, *, generator: Generators | None) -> Tensor:
     as_stock_requires(input.is_floating_point())
     return discrete.poisson(input, generator=generator)
 
 
-def binomial(count: Tensor, prob: Tensor, *, generator: Any) -> Tensor:
+def binomial(count: Tensor, prob: Tensor, *, generator: Generators | None) -> Tensor:
     as_stock_requires(count.is_floating_point() and count.dtype is prob.dtype)
     return discrete.binomial(count, prob, generator=generator)
 
 
-def standard_gamma(input: Tensor, *, generator: Any) -> Tensor:
+def standard_gamma(input: Tensor, *, generator: Generators | None) -> Tensor:
     as_stock_requires(input.is_floating_point())
     return gamma(input, generator=generator)
 
 
-def sample_dirichlet(input: Tensor, *, generator: Any) -> Tensor:
+def sample_dirichlet(input: Tensor, *, generator: Generators | None) -> Tensor:
     as_stock_requires(input.is_floating_point())
     return dirichlet(input, generator=generator)
 
@@ -197,7 +204,12 @@ def _with_enough_weights(weights: Tensor, picks: int) -> Tensor:
 
 
 def multinomial(
-    input: Tensor, num_samples: int, replacement: bool = False, *, out: Any = None, generator: Any
+    input: Tensor,
+    num_samples: int,
+    replacement: bool = False,
+    *,
+    out: Any = None,
+    generator: Generators | None,
 ) -> Tensor:
     as_stock_requires(input.dim() <= 2 and num_samples != 0)
     _check_out(out, torch.int64)
@@ -206,7 +218,7 @@ def multinomial(
     return _into(out, categorical.multinomial(input, num_samples, replacement, generator=generator))
 
 
-def randperm(n: int, *, out: Any = None, generator: Any, **rest: Any) -> Tensor:
+def randperm(n: int, *, out: Any = None, generator: Generators | None, **rest: Any) -> Tensor:
     if isinstance(generator, (list, tuple)):
         raise SourceMismatch("torchrand: torch.randperm has no rows for a list of generators")
     if out is not None:
@@ -244,7 +256,9 @@ def _is_stocks(input: Tensor, p: float) -> bool:
 def dropping(ours: Adapter, inplace: bool = False, channels: bool = False) -> Adapter:
     """torch.dropout and its kin."""
 
-    def adapter(input: Tensor, p: float, train: bool, *, generator: Any) -> Tensor | None:
+    def adapter(
+        input: Tensor, p: float, train: bool, *, generator: Generators | None
+    ) -> Tensor | None:
         if not train:
             return input if 0 <= p <= 1 else None
         if _is_stocks(input, p):
@@ -279,20 +293,23 @@ def functional_dropout(ours: Adapter, stock: Adapter, by_default: bool) -> Adapt
     return adapter
 
 
-def native_dropout(input: Tensor, p: float, train: bool | None, *, generator: Any) -> Any:
+def native_dropout(
+    input: Tensor, p: float, train: bool | None, *, generator: Generators | None
+) -> Any:
     """Dropout that returns its mask too."""
     if train is False:
         return None
     as_stock_requires(input.is_floating_point())
     PROBABILITY.check("native_dropout", "p", p)
-    refuse_samples("native_dropout", generator, None, "it returns its mask, so use dropout")
+    source = parse_source("native_dropout", generator, None)
+    source.refuse_samples("it returns its mask, so use dropout")
     dropped = torch.empty_like(input, dtype=torch.bool)
-    key = take_key("native_dropout", generator, None, input.shape, input.shape, input.device)
+    key = source.take_key(input.shape, input.shape, input.device)
     result = dropout(input, p, key=key) if p else input.clone()
     return result, discrete.bernoulli_(dropped, p, key=key).logical_not_()
 
 
-def _slopes(input: Tensor, lower: float, upper: float, generator: Any) -> Tensor:
+def _slopes(input: Tensor, lower: float, upper: float, generator: Generators | None) -> Tensor:
     slopes = continuous.uniform_(torch.empty_like(input), lower, upper, generator=generator)
     return slopes.masked_fill(input > 0, 1)
 
@@ -304,7 +321,7 @@ def rrelu(
     training: bool = False,
     inplace: bool = False,
     *,
-    generator: Any,
+    generator: Generators | None,
 ) -> Tensor | None:
     if not training:
         return None
@@ -325,7 +342,7 @@ def rrelu_with_noise(inplace: bool) -> Adapter:
         training: bool = False,
         *,
         out: Any = None,
-        generator: Any,
+        generator: Generators | None,
     ) -> Tensor | None:
         if not training:
             return None
@@ -339,7 +356,11 @@ def rrelu_with_noise(inplace: bool) -> Adapter:
 
 def pooling(stock: Adapter, dims: int) -> Adapter:
     def adapter(
-        input: Tensor, *args: Any, generator: Any, _random_samples: Any = None, **kwargs: Any
+        input: Tensor,
+        *args: Any,
+        generator: Generators | None,
+        _random_samples: Any = None,
+        **kwargs: Any,
     ) -> Any:
         if _random_samples is None:
             as_stock_requires(input.dim() in (dims + 1, dims + 2))

@@ -13,9 +13,9 @@ from torch.overrides import TorchFunctionMode
 
 from .._arguments.numbers import check_flag
 from .._sources import draw_count
+from .._sources.fresh_keys import Generators, check_generator
 from .._sources.overrides import Override, active_override, in_stock_block, is_marked_stock
 from .._sources.samples import Samples, refuse_samples, samples_of
-from .._sources.source import Source, check_generator
 from .._torch import checkpoints, compiler, private
 from .._torch.dispatcher import hidden_from_dynamo, is_eager_aten_call
 from .attention import FUSED
@@ -50,7 +50,7 @@ def may_draw(function: Any) -> bool:
 
 
 class Serving(Override):
-    def __init__(self, generator: Source | Samples | None, attention: bool) -> None:
+    def __init__(self, generator: Generators | Samples | None, attention: bool) -> None:
         super().__init__()
         self.generator, self.attention = generator, attention
 
@@ -86,11 +86,11 @@ class Serving(Override):
     def _samples(self) -> Samples | None:
         """A per_sample block further out outranks this mode's generator."""
         is_own = isinstance(self.generator, Samples) and not is_marked_stock()
-        return samples_of(self.generator if is_own else None, None)
+        return samples_of(self.generator if is_own else None)
 
     def _leave_hidden(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name, samples = func.__name__.removesuffix(".default"), self._samples()
-        refuse_samples(name, samples, None, "its draws are inside its kernel")
+        refuse_samples(name, samples, "its draws are inside its kernel")
         if not in_stock_block():
             return leave(name, f"{IN_KERNEL}, where override cannot reach", func, *args, **kwargs)
         result = call_stock(func, *args, **kwargs)
@@ -146,7 +146,7 @@ def prepare_torch() -> None:
     _extend_reach()
 
 
-def serving(function: str, generator: Source | None, attention: bool) -> Serving:
+def serving(function: str, generator: Generators | None, attention: bool) -> Serving:
     if generator is not None:
         check_generator(function, generator)
     check_flag(function, "attention", attention)
@@ -154,7 +154,7 @@ def serving(function: str, generator: Source | None, attention: bool) -> Serving
     return Serving(generator, attention)
 
 
-def override(generator: Source | None = None, *, attention: bool = False) -> TorchFunctionMode:
+def override(generator: Generators | None = None, *, attention: bool = False) -> TorchFunctionMode:
     """Makes a context in which torchrand serves stock calls, such as `torch.rand` and `nn.Dropout`.
 
     A call that names a `torch.Generator` takes its key from that. A draw that is left to stock is

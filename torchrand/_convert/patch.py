@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .._arguments.errors import bad_type
-from .._sources.source import Source
+from .._sources.source import Generators
 from .override import Serving, serving
 
 
@@ -59,7 +59,7 @@ class PatchedForward:
         return _stored_forward, (self.mode.generator, self.mode.attention), state
 
 
-def _stored_forward(generator: Source | None, attention: bool) -> PatchedForward:
+def _stored_forward(generator: Generators | None, attention: bool) -> PatchedForward:
     """Pickles name this function, so it keeps its name and its arguments."""
     forward = PatchedForward.__new__(PatchedForward)
     forward.mode = serving("patch", generator, attention)
@@ -99,7 +99,7 @@ class Patch:
 
 
 def patch(
-    model: torch.nn.Module, generator: Source | None = None, *, attention: bool = False
+    model: torch.nn.Module, generator: Generators | None = None, *, attention: bool = False
 ) -> Patch:
     """Applies `override` within the forward of a model, and of each of its submodules.
 

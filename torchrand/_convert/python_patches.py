@@ -47,7 +47,7 @@ def _with_our_gradient(stock: Any) -> Any:
             return stock.apply(concentration)
         if override is None and not is_dynamo_compiling():
             return serve_enabled(DIRICHLET, "Dirichlet", stock.apply, (concentration,), {})
-        generator = None if override is None else samples_of(None, None) or override.generator
+        generator = None if override is None else samples_of() or override.generator
         return serve(DIRICHLET, "Dirichlet", stock.apply, (concentration,), {}, generator)
 
     return types.SimpleNamespace(apply=apply)

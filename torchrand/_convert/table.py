@@ -201,5 +201,5 @@ def serve(call: Call, name: str, stock: Any, args: Any, kwargs: Any, generator: 
         reason = reason_for(refusal)
     else:
         return call_stock(stock, *args, **kwargs) if result is None else result
-    refuse_samples(name, keywords["generator"], None, reason)
+    refuse_samples(name, keywords["generator"], reason)
     return leave(name, reason, stock, *args, **kwargs)

@@ -16,6 +16,7 @@ from torch.compiler import is_dynamo_compiling
 from .._arguments.dtypes import COMPLEX, FLOAT8, REAL, as_dtype
 from .._arguments.errors import bad_value
 from .._arguments.memory import (
+    as_initialiser,
     check_allocates,
     check_may_change,
     check_writable,
@@ -24,28 +25,28 @@ from .._arguments.memory import (
     is_recorded,
 )
 from .._arguments.options import read_options
-from .._arguments.shapes import Shape, as_shape, broadcast, check_broadcasts, is_empty
+from .._arguments.shapes import Shape, Size, Sizes, as_shape, broadcast, check_broadcasts, is_empty
 from .._arguments.tensors import (
     PLAIN_TYPES,
+    Device,
     as_device,
     check_on,
     check_out,
     check_tensor,
     store,
 )
-from .._arguments.window import check_inside, unpack_window
+from .._arguments.window import Window, unpack_window
 from .._kernels.native import entry
-from .._record.listening import listed
-from .._sources.samples import refuse_samples, samples_of
-from .._sources.source import SourceKeywords, take_key
+from .._sources.source import AnyGenerator, Keywords, Source, parse_source
 from .._torch import private
 from . import dtensor
 from .complex_fill import OfParts, draw_complex
-from .fill_operators import FillOperators, device_of
-from .jagged import as_jagged, first_jagged, is_jagged, values_of, write_jagged
+from .fill_operators import FillOperators, Param, device_of
+from .jagged import draw_jagged, first_jagged, is_jagged
+from .local import LocalDraw
 
 
-def _is_unrecorded(target: Any) -> bool:
+def _is_unrecorded(target: Tensor) -> bool:
     """Whether it is a plain tensor whose filling autograd ignores, as it does a Parameter's."""
     return type(target) in PLAIN_TYPES and (target.is_leaf or not torch.is_grad_enabled())
 
@@ -64,13 +65,13 @@ class Distribution(FillOperators):
 
     def draw(
         self,
-        params: tuple[Any, ...],
-        size: Any,
-        dtype: Any,
-        device: Any,
-        generator: Any,
+        params: tuple[Param, ...],
+        size: Size | None,
+        dtype: torch.dtype | None,
+        device: Device | None,
+        generator: AnyGenerator,
         key: Tensor | None,
-        window: Any,
+        window: Window | None,
         out: Tensor | None = None,
         options: Mapping[str, Any] | None = None,
         function: str | None = None,
@@ -92,19 +93,18 @@ class Distribution(FillOperators):
             if result is not None:
                 return result
 
-        source = generator, key, window
-        function = function or self.name
+        source = parse_source(function or self.name, generator, key, window)
         if out is None and not options:
-            return self._draw_checked(function, params, size, dtype, device, source)
-        return self._draw_with_keywords(function, params, size, dtype, device, source, out, options)
+            return self._draw_checked(source, params, size, dtype, device)
+        return self._draw_with_keywords(source, params, size, dtype, device, out, options)
 
     def fill(
         self,
-        params: tuple[Any, ...],
+        params: tuple[Param, ...],
         tensor: Tensor,
-        generator: Any,
+        generator: AnyGenerator,
         key: Tensor | None,
-        window: Any,
+        window: Window | None,
         function: str | None = None,
     ) -> Tensor:
         """Draws into a tensor, and returns it."""
@@ -114,21 +114,19 @@ class Distribution(FillOperators):
         function = function or self.name + "_"
         if not is_jagged(tensor):
             check_tensor(function, "tensor", tensor, self._result_dtypes)
-        source = generator, key, window
-        return self._draw_checked(
-            function, params, tensor.shape, tensor.dtype, tensor.device, source, tensor
-        )
+        source = parse_source(function, generator, key, window)
+        return self._draw_checked(source, params, tensor.shape, tensor.dtype, tensor.device, tensor)
 
     def draw_like(
         self,
         function: str,
-        params: tuple[Any, ...],
+        params: tuple[Param, ...],
         input: Tensor,
-        dtype: Any,
-        device: Any,
-        generator: Any,
+        dtype: torch.dtype | None,
+        device: Device | None,
+        generator: AnyGenerator,
         key: Tensor | None,
-        window: Any,
+        window: Window | None,
         options: Mapping[str, Any],
     ) -> Tensor:
         """Draws a tensor of the input's shape and layout, with the keywords of torch.rand_like."""
@@ -163,10 +161,10 @@ class Distribution(FillOperators):
 
     # What the entry has declined.
 
-    def _as_dtype(self, function: str, dtype: Any) -> torch.dtype:
+    def _as_dtype(self, function: str, dtype: object) -> torch.dtype:
         return as_dtype(function, "dtype", dtype, self._result_dtypes)
 
-    def _shape_of(self, function: str, params: Sequence[Any]) -> Shape:
+    def _shape_of(self, function: str, params: Sequence[Param]) -> Shape:
         """The shape to which the parameters broadcast."""
         shapes = [param.shape for param in params if isinstance(param, Tensor)]
         if len(shapes) == 1 or (len(shapes) == 2 and shapes[0] == shapes[1]):
@@ -176,28 +174,28 @@ class Distribution(FillOperators):
 
     def _draw_with_keywords(
         self,
-        function: str,
-        params: Any,
-        size: Any,
-        dtype: Any,
-        device: Any,
-        source: SourceKeywords,
-        out: Any,
-        options: Any,
+        source: Source,
+        params: tuple[Param, ...],
+        size: Size | None,
+        dtype: torch.dtype | None,
+        device: Device | None,
+        out: Tensor | None,
+        options: Mapping[str, object] | None,
     ) -> Tensor:
-        shape = size
+        function, keywords, shape = source.function, source.keywords(), size
         if size is None:
             has_tensors = any([isinstance(param, Tensor) for param in params])
             shape = self._shape_of(function, params) if has_tensors else getattr(out, "shape", ())
-        if is_jagged(out) and not options and dtype in (None, out.dtype) and shape == out.shape:
-            return self.fill(params, out, *source, function)
+        is_as_asked = out is not None and is_jagged(out) and dtype in (None, out.dtype)
+        if out is not None and is_as_asked and not options and shape == out.shape:
+            return self.fill(params, out, *keywords, function)
 
         if dtype is None:
             dtype = out.dtype if isinstance(out, Tensor) else self.dtype_of(params)
         dtype = self._as_dtype(function, dtype)
         requires_grad, pin_memory = read_options(function, options or {}, dtype)
         if out is None and not pin_memory:
-            out = self.draw(params, size, dtype, device, *source, function=function)
+            out = self.draw(params, size, dtype, device, *keywords, function=function)
             return out.requires_grad_() if requires_grad else out
 
         shape = as_shape(function, "size", shape)
@@ -205,26 +203,30 @@ class Distribution(FillOperators):
             out = torch.empty(shape, dtype=dtype, device=device, pin_memory=True)
         check_out(function, out, shape, dtype, device)
         if out.shape == shape:
-            self.fill(params, out, *source, function)
+            self.fill(params, out, *keywords, function)
         else:
             check_may_change(function, out, False)
-            store(out, self.draw(params, shape, dtype, out.device, *source, function=function))
+            store(out, self.draw(params, shape, dtype, out.device, *keywords, function=function))
         return out.requires_grad_() if requires_grad else out
 
     def _draw_checked(
         self,
-        function: str,
-        params: Sequence[Any],
-        size: Any,
-        dtype: Any,
-        device: Any,
-        source: SourceKeywords,
+        source: Source,
+        params: Sequence[Param],
+        size: Size | None,
+        dtype: torch.dtype | None,
+        device: Device | None,
         target: Tensor | None = None,
     ) -> Tensor:
         """Checks everything, takes the key, and only then draws."""
-        jagged = first_jagged([target, *params])
+        function, jagged = source.function, first_jagged([target, *params])
         if jagged is not None:
-            return self._draw_jagged(function, jagged, params, size, dtype, device, source, target)
+            source.refuse_samples("it is on a jagged tensor")
+            if size is not None and target is None and size != jagged.shape:
+                raise bad_value(function, "size", "be a jagged parameter's shape", size)
+            with as_initialiser(target):
+                local = self._locally(function, dtype, device)
+                return draw_jagged(source, jagged, self._named(params), target, local)
         tensors = self.check_tensors(function, params)
         shape = as_shape(
             function, "size", self._shape_of(function, params) if size is None else size
@@ -239,15 +241,20 @@ class Distribution(FillOperators):
                 check_on(function, name, tensor, device)
         if self.of_parts is not None and dtype in COMPLEX:
             parts = self.of_parts(*self.check_values(function, params, COMPLEX[dtype], False))
-            return draw_complex(self, function, parts, shape, dtype, device, source, target)
+            local = self._locally(function, COMPLEX[dtype], device)
+            return draw_complex(source, parts, shape, dtype, device, target, local)
         sharded = dtensor.placed_like(function, target, params)
         if sharded is not None:
-            block = dtensor.Block(function, sharded)
-            return self._draw_block(block, target is not None, params, shape, dtype, source)
+            if sharded.shape != shape:
+                raise bad_value(function, "size", "be a DTensor parameter's shape", shape)
+            block, local = (
+                dtensor.Block(function, sharded),
+                self._locally(function, dtype, sharded.device),
+            )
+            with as_initialiser(target):
+                return block.draw(source, shape, self._named(params), target, local)
 
-        generator, key, window = source
-        whole, start = unpack_window(function, window)
-        check_inside(function, shape, whole, start)
+        source.rows_of(shape)
         if target is None:
             check_allocates(shape, dtype, device)
         has_values = is_dynamo_compiling() or (device.type != "meta" and not is_empty(shape))
@@ -256,70 +263,27 @@ class Distribution(FillOperators):
             recorded = (
                 is_recorded([target, *params]) and is_concrete(target) and not is_parameter(target)
             )
-            check_writable(function, target, [key, *params], recorded)
-        samples = samples_of(generator, key)
-        if samples is None:
-            key = take_key(function, generator, key, shape, whole or shape, device)
-            result = self.call(target, key, shape, params, dtype, device, (whole, start))
-            return listed(function, result, key, shape, None, whole, start)
-
-        key, placed = samples.take(function, shape, device, window)
-        args = key, placed.shape, [placed.view(x) for x in params], dtype, device, placed.window
+            check_writable(function, target, [source.key, *params], recorded)
+        placed = source.place(shape, device)
+        views = [placed.view(x) for x in params]
+        args = placed.key, placed.shape, views, dtype, device, placed.window
         if target is None:
-            target = placed.restore(self.call(None, *args)).contiguous()
-        else:
-            with torch.set_grad_enabled(torch.is_grad_enabled() and not is_parameter(target)):
-                self.call(placed.view(target), *args)
-        return listed(function, target, key, placed.shape, None, *placed.window)
+            return placed.listed(placed.restore(self.call(None, *args)).contiguous())
+        with placed.filling(target):
+            self.call(placed.view(target), *args)
+        return placed.listed(target)
 
-    def _draw_jagged(
-        self,
-        function: str,
-        jagged: Any,
-        params: Any,
-        size: Any,
-        dtype: Any,
-        device: Any,
-        source: SourceKeywords,
-        target: Any,
-    ) -> Tensor:
-        refuse_samples(function, source[0], source[1], "it is on a jagged tensor")
-        if size is not None and target is None and size != jagged.shape:
-            raise bad_value(function, "size", "be a jagged parameter's shape", size)
-        pairs = zip(self.constraints, params, strict=True)
-        own = tuple([values_of(function, name, param, jagged, target) for name, param in pairs])
-        if target is None:
-            return as_jagged(
-                self.draw(own, None, dtype, device, *source, function=function), jagged
-            )
+    def _named(self, params: Sequence[Param]) -> dict[str, Param]:
+        return dict(zip(self.constraints, params, strict=True))
 
-        def draw(out: Tensor | None) -> Tensor:
+    def _locally(
+        self, function: str, dtype: torch.dtype | None, device: Device | None
+    ) -> LocalDraw:
+        def draw(
+            params: tuple[Param, ...], keywords: Keywords, out: Tensor | None, size: Sizes | None
+        ) -> Tensor:
             if out is not None:
-                return self.fill(own, out, *source, function)
-            return self.draw(own, jagged.values().shape, dtype, device, *source, function=function)
+                return self.fill(params, out, *keywords, function)
+            return self.draw(params, size, dtype, device, *keywords, function=function)
 
-        with torch.set_grad_enabled(torch.is_grad_enabled() and not is_parameter(target)):
-            return write_jagged(function, target, params, draw)
-
-    def _draw_block(
-        self,
-        block: dtensor.Block,
-        fills: bool,
-        params: Any,
-        shape: Any,
-        dtype: Any,
-        source: SourceKeywords,
-    ) -> Tensor:
-        function, tensor = block.function, block.tensor
-        if tensor.shape != shape:
-            raise bad_value(function, "size", "be a DTensor parameter's shape", shape)
-        source = block.source(source[0], source[1], source[2], shape)
-        with torch.set_grad_enabled(
-            torch.is_grad_enabled() and not (fills and is_parameter(tensor))
-        ):
-            own = tuple([block.local(name, params[i]) for i, name in enumerate(self.constraints)])
-            if fills and not is_recorded([tensor, *own]):
-                self.fill(own, tensor.to_local(), *source, function)
-                return block.written()
-            local = self.draw(own, block.size, dtype, tensor.device, *source, function=function)
-            return tensor.copy_(block.wrap(local)) if fills else block.wrap(local)
+        return draw

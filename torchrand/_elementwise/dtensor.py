@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._arguments.errors import SourceMismatch, bad_type, bad_value
-from .._arguments.shapes import check_broadcasts
+from .._arguments.memory import is_recorded
+from .._arguments.shapes import Sizes, check_broadcasts
 from .._arguments.window import Window
-from .._sources.samples import refuse_samples
-from .._sources.source import SourceKeywords, check_source
+from .._sources.source import Keywords, Source
 from .._torch import private
+from .local import LocalDraw
 
 
 def is_dtensor(value: object) -> bool:
@@ -77,22 +78,38 @@ class Block:
             needs = "give each rank one block (redistribute it)"
             raise bad_value(self.function, "a DTensor's placements", needs, self.tensor.placements)
 
-    def source(
-        self, generator: Any, key: Any, window: object, rows: Sequence[int]
-    ) -> SourceKeywords:
+    def _keywords(self, source: Source, rows: Sizes) -> Keywords:
         """The generator, key and window of the local draw, whose leading rows are `rows`."""
-        refuse_samples(self.function, generator, key, "it is on a DTensor")
+        source.refuse_samples("it is on a DTensor")
+        generator, key, window = source.keywords()
         if window is not None or isinstance(generator, list | tuple):
             raise SourceMismatch(
                 f"torchrand.{self.function}: a DTensor takes no window or list of generators"
             )
         if key is not None:
-            key = check_source(self.function, generator, key, rows)
+            source.check_rows(rows)
             first = self.tensor.dim() - len(rows)
             for dim in range(key.dim() - 1):
                 if key.shape[dim] == self.tensor.shape[first + dim]:  # else the mask is shared
                     key = key.narrow(dim, self.start[first + dim], self.size[first + dim])
         return generator, key, Window(tuple(self.tensor.shape), tuple(self.start))
+
+    def draw(
+        self,
+        source: Source,
+        rows: Sizes,
+        operands: Mapping[str, object],
+        target: Tensor | None,
+        draw: LocalDraw,
+    ) -> Tensor:
+        """Draws this rank's block. A `target` is the DTensor that this is the block of."""
+        keywords = self._keywords(source, rows)
+        own = tuple([self.local(name, operand) for name, operand in operands.items()])
+        if target is not None and not is_recorded([target, *operands.values()]):
+            draw(own, keywords, self.tensor.to_local(), self.size)
+            return self.written()
+        result = self.wrap(draw(own, keywords, None, self.size))
+        return result if target is None else target.copy_(result)
 
     def local(self, name: str, operand: Any) -> Any:
         """The part of an operand, which broadcasts to the DTensor, that this block needs."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,7 +11,9 @@ from torch import Tensor
 from .._arguments.errors import bad_type, bad_value
 from .._arguments.memory import is_recorded, objection_to_write
 from .._operators.derivatives import Recorded
+from .._sources.source import Source
 from .._torch import private
+from .local import LocalDraw
 
 
 def is_jagged(value: object) -> bool:
@@ -25,7 +27,9 @@ def first_jagged(values: Sequence[object]) -> Any:
     return None
 
 
-def values_of(function: str, name: str, operand: Any, like: Any, target: Any = None) -> Any:
+def values_of(
+    function: str, name: str, operand: Any, like: Any, target: Tensor | None = None
+) -> Any:
     """An operand of a draw on the jagged tensor `like`, as an operand of the draw on its values."""
     if not isinstance(operand, Tensor):
         return operand
@@ -57,23 +61,36 @@ def as_jagged(values: Tensor, like: Any) -> Tensor:
     )
 
 
-def write_jagged(
-    function: str, target: Any, read: Sequence[object], draw: Callable[..., Tensor]
+def _check_recorded_write(function: str, target: Tensor) -> None:
+    objection = objection_to_write(target, True) if not torch.compiler.is_compiling() else None
+    if is_jagged(private.base_of(target)) and private.base_of(target) is not target:
+        objection = "autograd cannot follow a change to a jagged tensor's view: clone it first"
+    if objection is not None:
+        raise RuntimeError(f"torchrand.{function}: {objection}")
+
+
+def draw_jagged(
+    source: Source,
+    jagged: Tensor,
+    operands: Mapping[str, object],
+    target: Tensor | None,
+    draw: LocalDraw,
 ) -> Tensor:
-    """Writes a jagged tensor. draw(out) draws into dense values, or into new ones for None."""
+    """Draws on the values. `jagged` is the first of the target and the operands that is jagged."""
+    function, keywords = source.function, source.keywords()
+    own = tuple([values_of(function, name, x, jagged, target) for name, x in operands.items()])
+    if target is None:
+        values = draw(own, keywords, None, None)
+        return jagged if own and values is own[0] else as_jagged(values, jagged)
     if not is_jagged(target):
         raise bad_type(function, "the tensor that is written", "jagged too", target)
-    if is_recorded([target, *read]):
-        objection = objection_to_write(target, True) if not torch.compiler.is_compiling() else None
-        if is_jagged(private.base_of(target)) and private.base_of(target) is not target:
-            objection = "autograd cannot follow a change to a jagged tensor's view: clone it first"
-        if objection is not None:
-            raise RuntimeError(f"torchrand.{function}: {objection}")
-        values = draw(None)
-        with torch.no_grad():
-            target.values().copy_(values)
-        # This records the copy, which torch's own copy_ cannot do for a jagged tensor.
-        call = lambda i, v, *_: v if i else None, (), ()
-        return Recorded.apply(target, as_jagged(values, target), (target, False, call))
-    draw(target.values())
-    return target
+    if not is_recorded([target, *operands.values()]):
+        draw(own, keywords, target.values(), None)
+        return target
+    _check_recorded_write(function, target)
+    values = draw(own, keywords, None, target.values().shape)
+    with torch.no_grad():
+        target.values().copy_(values)
+    # This records the copy, which torch's own copy_ cannot do for a jagged tensor.
+    call = lambda i, v, *_: v if i else None, (), ()
+    return Recorded.apply(target, as_jagged(values, target), (target, False, call))

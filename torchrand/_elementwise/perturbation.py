@@ -16,17 +16,16 @@ from torch.compiler import is_dynamo_compiling
 from .._arguments.errors import bad_type, bad_value
 from .._arguments.memory import check_allocates, check_writable, is_recorded, objection_to_write
 from .._arguments.numbers import check_flag
-from .._arguments.shapes import as_shape
+from .._arguments.shapes import Size, as_shape
 from .._arguments.tensors import PLAIN_TYPES, check_out, store
-from .._arguments.window import mask_rows, unpack_window
+from .._arguments.window import Window, unpack_window
 from .._kernels.native import entry
 from .._operators.derivatives import Recorded
 from .._operators.launch import Key
-from .._record.listening import listed
-from .._sources.samples import refuse_samples, samples_of
-from .._sources.source import SourceKeywords, check_source, take_key
+from .._sources.source import AnyGenerator, Source, parse_source
 from . import dtensor
-from .jagged import as_jagged, first_jagged, is_jagged, values_of, write_jagged
+from .jagged import draw_jagged, first_jagged, is_jagged
+from .local import LocalDraw
 from .perturbation_operators import PerturbationOperators
 
 
@@ -37,9 +36,9 @@ class Perturbation(PerturbationOperators):
         self,
         inputs: tuple[Tensor, ...],
         numbers: Sequence[Any],
-        generator: Any,
+        generator: AnyGenerator,
         key: Tensor | None,
-        window: Any,
+        window: Window | None,
         training: bool = True,
         inplace: bool = False,
         out: Tensor | None = None,
@@ -75,20 +74,21 @@ class Perturbation(PerturbationOperators):
         check_flag(function, "inplace", inplace)
         if out is not None and inplace:
             raise ValueError(f"torchrand.{function}: give inplace=True or out, not both")
-        input, source = inputs[0], (generator, key, window)
+        input = inputs[0]
         if not training and out is None and isinstance(input, Tensor):  # of any kind, as in torch
             self.check_numbers(function, numbers, torch.float64)
-            check_source(function, generator, key, None)
+            if generator is not None or key is not None:
+                parse_source(function, generator, key)
             return input
-        target = input if inplace else out
-        jagged = first_jagged([*inputs, out])
+        source = parse_source(function, generator, key, window)
+        target, jagged = input if inplace else out, first_jagged([*inputs, out])
         if jagged is not None:
-            return self._apply_jagged(
-                function, jagged, inputs, numbers, source, training, target, mask_shape
-            )
-        return self._apply_checked(function, inputs, numbers, source, training, target, mask_shape)
+            return self._apply_jagged(source, jagged, inputs, numbers, training, target, mask_shape)
+        return self._apply_checked(source, inputs, numbers, training, target, mask_shape)
 
-    def _dtype_for_entry(self, inputs: Any, numbers: Any, target: Any) -> torch.dtype | None:
+    def _dtype_for_entry(
+        self, inputs: Sequence[Tensor], numbers: Sequence[Any], target: Tensor | None
+    ) -> torch.dtype | None:
         """The result's dtype, or None if the entry should not be offered the call."""
         recorded = False
         for tensor in inputs if target is None else (*inputs, target):
@@ -108,57 +108,44 @@ class Perturbation(PerturbationOperators):
 
     def _apply_checked(
         self,
-        function: str,
-        inputs: Any,
-        numbers: Any,
-        source: SourceKeywords,
+        source: Source,
+        inputs: Sequence[Tensor],
+        numbers: Sequence[Any],
         training: bool,
-        target: Any,
-        mask_shape: Any,
+        target: Tensor | None,
+        mask_shape: Size | None,
     ) -> Tensor:
         """Checks everything, takes the key, and only then draws."""
+        function, input = source.function, inputs[0]
         numbers = self.check_operands(function, inputs, numbers)
-        input, (generator, key, window) = inputs[0], source
         shape, dtype = input.shape, self.dtype(inputs, numbers)
         mask = None if mask_shape is None else as_shape(function, "mask_shape", mask_shape)
-        whole, start = unpack_window(function, window)
-        rows = mask_rows(function, shape, mask, whole, start)
-        covered = (whole or shape) if mask is None else mask
+        rows = source.rows_of(shape, mask)
         changes_nothing = self.vanishes and numbers[0] == 0
         if changes_nothing and training and (target is None or target is input):
-            take_key(function, generator, key, rows, covered, input.device, is_used=False)
+            source.skip(shape, input.device, mask)
             return input
         sharded = dtensor.placed_like(function, target, inputs)
         if sharded is not None and training:
-            block = dtensor.Block(function, sharded)
-            source = block.source(generator, key, window, rows)
-            return self._apply_block(block, target, inputs, numbers, source, mask)
+            if sharded.shape != shape:
+                raise bad_type(function, "input", "a DTensor of the result's shape", input)
+            block, local = dtensor.Block(function, sharded), self._locally(function, numbers, mask)
+            return block.draw(source, rows, self._named(inputs), target, local)
 
         if target is not None:
             check_out(function, target, shape, dtype, input.device)
-            check_writable(function, target, [key, *inputs], is_recorded([target, *inputs]))
+            check_writable(function, target, [source.key, *inputs], is_recorded([target, *inputs]))
         if target is None or target.shape != shape:
             check_allocates(shape, dtype, input.device)
-        if not training:
-            check_source(function, generator, key, None)
+        if target is not None and not training:
             return _resized(target, input).copy_(input)
-        samples = samples_of(generator, key)
-        if samples is None:
-            key = take_key(function, generator, key, rows, covered, input.device)
-            out = target if target is None else _resized(target, input)
-            result = self._call(out, *inputs, key, *numbers, mask, whole, start)
-            return listed(function, result, key, shape, mask, whole, start)
-
-        mask = (1,) * (len(shape) - len(mask)) + mask if mask is not None and shape else None
-        key, placed = samples.take(function, shape, input.device, window, mask)
+        placed = source.place(shape, input.device, mask)
         views = [placed.view(x) for x in inputs]
-        geometry = mask and placed.mask(mask), *placed.window
+        args = *views, placed.key, *numbers, *placed.geometry
         if target is None:
-            target = placed.restore(self._call(None, *views, key, *numbers, *geometry))
-        else:
-            out = views[0] if target is input else placed.view(_resized(target, input))
-            self._call(out, *views, key, *numbers, *geometry)
-        return listed(function, target, key, placed.shape, *geometry)
+            return placed.listed(placed.restore(self._call(None, *args)))
+        self._call(views[0] if target is input else placed.view(_resized(target, input)), *args)
+        return placed.listed(target)
 
     def _call(self, out: Tensor | None, *args: Any) -> Tensor:
         if out is None:
@@ -171,56 +158,36 @@ class Perturbation(PerturbationOperators):
 
     def _apply_jagged(
         self,
-        function: str,
-        jagged: Any,
-        inputs: Any,
-        numbers: Any,
-        source: SourceKeywords,
+        source: Source,
+        jagged: Tensor,
+        inputs: Sequence[Tensor],
+        numbers: Sequence[Any],
         training: bool,
-        target: Any,
-        mask: Any,
+        target: Tensor | None,
+        mask: Size | None,
     ) -> Tensor:
+        function = source.function
         if training:
-            refuse_samples(function, source[0], source[1], "it is on a jagged tensor")
+            source.refuse_samples("it is on a jagged tensor")
         if not is_jagged(inputs[0]):
             raise bad_type(function, "input", "jagged too", inputs[0])
-        own = tuple(
-            [
-                values_of(function, name, inputs[i], jagged, target)
-                for i, name in enumerate(self.inputs)
-            ]
+        if target is jagged and self.vanishes and numbers[0] == 0:
+            target = None  # the input itself is then returned
+        if target is not None and is_jagged(target) and target.shape != jagged.shape:
+            needs = f"have shape {tuple(jagged.shape)}"
+            raise bad_value(function, "out", needs, tuple(target.shape))
+        local = self._locally(function, numbers, mask, training)
+        return draw_jagged(source, jagged, self._named(inputs), target, local)
+
+    def _named(self, inputs: Sequence[Tensor]) -> dict[str, Tensor]:
+        return dict(zip(self.inputs, inputs, strict=True))
+
+    def _locally(
+        self, function: str, numbers: Sequence[Any], mask: Size | None, training: bool = True
+    ) -> LocalDraw:
+        return lambda inputs, keywords, out, _: self.apply(
+            inputs, numbers, *keywords, training, False, out, mask, function
         )
-
-        def apply(out: Tensor | None) -> Tensor:
-            return self.apply(own, numbers, *source, training, False, out, mask, function)
-
-        if target is None or (target is jagged and self.vanishes and numbers[0] == 0):
-            result = apply(None)
-            return jagged if result is own[0] else as_jagged(result, jagged)
-        if is_jagged(target) and target.shape != jagged.shape:
-            raise bad_value(
-                function, "out", f"have shape {tuple(jagged.shape)}", tuple(target.shape)
-            )
-        return write_jagged(function, target, inputs, apply)
-
-    def _apply_block(
-        self,
-        block: dtensor.Block,
-        target: Any,
-        inputs: Any,
-        numbers: Any,
-        source: SourceKeywords,
-        mask: Any,
-    ) -> Tensor:
-        function = block.function
-        if block.tensor.shape != inputs[0].shape:
-            raise bad_type(function, "input", "a DTensor of the result's shape", inputs[0])
-        own = tuple([block.local(name, inputs[i]) for i, name in enumerate(self.inputs)])
-        if target is not None and not is_recorded([target, *inputs]):
-            self.apply(own, numbers, *source, True, False, target.to_local(), mask, function)
-            return block.written()
-        result = block.wrap(self.apply(own, numbers, *source, mask_shape=mask, function=function))
-        return result if target is None else target.copy_(result)
 
 
 def _resized(out: Tensor, input: Tensor) -> Tensor:

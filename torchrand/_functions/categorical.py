@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -16,7 +14,7 @@ from .._arguments.window import Window
 from .._elementwise.dtensor import refuse_blocks
 from .._operators.library import define_composite
 from .._record.listening import listed_as
-from .._sources.source import Source
+from .._sources.source import AnyGenerator, Generators
 from .choosing import check_logits, check_weights, choose, choose_directly
 from .filtering import Setting, filtered, for_rows
 from .gpu_rows import LOGITS, WEIGHTS, WITHOUT_REPLACEMENT
@@ -39,7 +37,12 @@ def kept_logits(
 
 
 def choose_by_logits(
-    function: str, logits: Tensor, temperatures: Tensor, samples: int, generator: Any, key: Any
+    function: str,
+    logits: Tensor,
+    temperatures: Tensor,
+    samples: int,
+    generator: AnyGenerator,
+    key: Tensor | None,
 ) -> Tensor:
     """Classes of shape (*rows, samples), for logits whose values alone are not yet checked."""
     chosen = choose_directly(LOGITS, (logits, temperatures), samples, generator, key, None)
@@ -58,7 +61,7 @@ def categorical(
     top_k: int | Tensor | None = None,
     top_p: Setting = None,
     min_p: Setting = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -101,7 +104,7 @@ def multinomial(
     replacement: bool = False,
     *,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -143,7 +146,7 @@ def multinomial(
 
 
 def _categorical(
-    logits: Tensor, key: Tensor, samples: Any = None, temperature: Any = 1.0
+    logits: Tensor, key: Tensor, samples: int | None = None, temperature: float | Tensor = 1.0
 ) -> Tensor:
     return categorical(logits, samples, temperature=temperature, key=key)
 

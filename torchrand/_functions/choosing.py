@@ -12,12 +12,13 @@ from torch.compiler import is_dynamo_compiling
 from .._arguments.dtypes import FLOATING
 from .._arguments.errors import bad_value
 from .._arguments.memory import check_allocates, is_concrete
+from .._arguments.window import Window
 from .._kernels.native import Sampler, entry
 from .._operators.launch import Key, Refused, launch
 from .._operators.operator import Operator
 from .._record.listening import listed
-from .._sources.samples import Samples, refusal, samples_of
-from .._sources.source import take_key
+from .._sources.samples import Samples, refusal
+from .._sources.source import AnyGenerator, parse_source
 from .._torch.compiler import is_known
 from . import gpu_rows
 from .gpu_rows import BAD_ROW, LOGITS, WEIGHTS, WITHOUT_REPLACEMENT
@@ -61,7 +62,12 @@ _choose = Operator(
 
 
 def choose_directly(
-    mode: int, operands: tuple[Any, ...], samples: Any, generator: Any, key: Any, window: Any
+    mode: int,
+    operands: tuple[Any, ...],
+    samples: int | None,
+    generator: AnyGenerator,
+    key: Tensor | None,
+    window: Window | None,
 ) -> Tensor | None:
     """Offers an unchecked call to the entry. With no `samples`, the result has no axis for them."""
     if is_dynamo_compiling():
@@ -78,19 +84,19 @@ def choose(
     input: Tensor,
     temperature: Tensor | None,
     samples: int,
-    generator: Any,
-    key: Any,
+    generator: AnyGenerator,
+    key: Tensor | None,
 ) -> Tensor:
     """Takes the key and calls the operator, for arguments that have been checked."""
     rows, positions = input.shape[:-1], _positions(input, samples, mode)
     check_allocates((*rows, samples), torch.int64, input.device)
     if temperature is None:
         temperature = torch.ones((), dtype=torch.float64, device="cpu")
-    batch = samples_of(generator, key)
-    if batch is None:
-        key = take_key(function, generator, key, rows, positions, input.device)
+    source = parse_source(function, generator, key)
+    if source.samples is None:
+        key = source.take_key(rows, positions, input.device)
     else:
-        key = _keys_of_rows(function, batch, input, samples)
+        key = _keys_of_rows(function, source.samples, input, samples)
     chosen = _choose(input.detach(), key, temperature, samples, mode)
     return listed(function, chosen, key, positions)
 
@@ -99,12 +105,12 @@ def _keys_of_rows(function: str, batch: Samples, input: Tensor, samples: int) ->
     """Inside `per_sample`, a row's key is itself a draw of its sample's."""
     rows = input.shape[:-1]
     if not rows and samples == 1:
-        return batch.take(function, (), input.device)[0]
+        return batch.place(function, (), input.device).key
     if not rows or batch.dim in (-1, len(rows)):
         raise refusal(function, f"the shape {tuple(input.shape)} has no rows along the batch axis")
-    key, placed = batch.take(function, (*rows, 1), input.device)
+    placed = batch.place(function, (*rows, 1), input.device)
     size, bounds = (*placed.shape[:-1], 2), (-(2**63), -(2**63))  # all of int64
-    halves = RANDINT.call(None, key, size, bounds, torch.int64, input.device, placed.window)
+    halves = RANDINT.call(None, placed.key, size, bounds, torch.int64, input.device, placed.window)
     return placed.restore(halves) & -8
 
 

@@ -21,9 +21,8 @@ from .._arguments.tensors import PLAIN_TYPES
 from .._arguments.window import Window
 from .._operators.launch import key_tensor
 from .._operators.saved import keep, restore
-from .._record.listening import listed, unlisted
-from .._sources.samples import samples_of
-from .._sources.source import take_key
+from .._record.listening import unlisted
+from .._sources.source import Source
 from .._torch import compiler, private
 
 # draw(shape, generator, key, window, *inputs), whose inputs broadcast to the shape.
@@ -39,8 +38,7 @@ def suits_pieces(
     classes: int,
     device: torch.device,
     inputs: Sequence[Tensor],
-    generator: Any,
-    key: Any,
+    source: Source,
 ) -> bool:
     """Whether the draw is large and eager. A tracer, transform or subclass must see it whole."""
     return (
@@ -49,26 +47,20 @@ def suits_pieces(
         and not (compiler.is_tracing() or private.jit_tracing() or private.in_forward_mode())
         and math.prod(shape) > shape[classes]
         and all(type(x) in PLAIN_TYPES and is_concrete(x) for x in inputs)
-        and samples_of(generator, key) is None
+        and source.samples is None
     )
 
 
 def in_pieces(
-    function: str,
-    draw: RowDraw,
-    out: Tensor,
-    classes: int,
-    inputs: Sequence[Tensor],
-    generator: Any,
-    key: Any,
+    draw: RowDraw, out: Tensor, classes: int, inputs: Sequence[Tensor], source: Source
 ) -> Tensor:
     """Fills the new tensor `out`, whose dimension `classes` is never cut, from checked inputs."""
     if is_recorded(inputs):  # the caller may change them before backward
         inputs = [x.clone() for x in inputs]
-    key = take_key(function, generator, key, out.shape, out.shape, out.device)
+    placed = source.place(out.shape, out.device)
     along = max((dim for dim in range(out.dim()) if dim != classes), key=out.size)
-    out = _InPieces.apply(_Cut(draw, out.shape, along, out.device), [out], key, *inputs)
-    return listed(function, out, key, out.shape)
+    out = _InPieces.apply(_Cut(draw, out.shape, along, out.device), [out], placed.key, *inputs)
+    return placed.listed(out)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from .._arguments.tensors import Device
 from .._arguments.window import Window
 from .._elementwise.distribution import Distribution
 from .._elementwise.fill_operators import Param
-from .._sources.source import Source
+from .._sources.source import Generators
 
 Draw = Callable[..., Tensor]
 
@@ -67,7 +67,7 @@ def uniform(
     dtype: torch.dtype | None = None,
     device: Device | None = None,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
     **options: Any,
@@ -96,7 +96,7 @@ def uniform_(
     low: Param = 0.0,
     high: Param = 1.0,
     *,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
     **bounds: Param,
@@ -150,7 +150,7 @@ def normal(
     dtype: torch.dtype | None = None,
     device: Device | None = None,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
     **options: Any,
@@ -179,7 +179,7 @@ def normal_(
     mean: Param = 0.0,
     std: Param = 1.0,
     *,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -220,7 +220,7 @@ def log_normal(
     dtype: torch.dtype | None = None,
     device: Device | None = None,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
     **options: Any,
@@ -249,7 +249,7 @@ def log_normal_(
     mean: Param = 1.0,
     std: Param = 2.0,
     *,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -322,7 +322,7 @@ def trunc_normal(
     dtype: torch.dtype | None = None,
     device: Device | None = None,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
     **options: Any,
@@ -357,7 +357,7 @@ def trunc_normal_(
     a: Param = -2.0,
     b: Param = 2.0,
     *,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -394,7 +394,7 @@ def exponential(
     dtype: torch.dtype | None = None,
     device: Device | None = None,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
     **options: Any,
@@ -422,7 +422,7 @@ def exponential_(
     rate: Param = 1.0,
     *,
     lambd: Param | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -456,7 +456,7 @@ def cauchy(
     dtype: torch.dtype | None = None,
     device: Device | None = None,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
     **options: Any,
@@ -485,7 +485,7 @@ def cauchy_(
     median: Param = 0.0,
     sigma: Param = 1.0,
     *,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -519,7 +519,7 @@ def laplace(
     dtype: torch.dtype | None = None,
     device: Device | None = None,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
     **options: Any,
@@ -548,7 +548,7 @@ def laplace_(
     loc: Param = 0.0,
     scale: Param = 1.0,
     *,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -582,7 +582,7 @@ def gumbel(
     dtype: torch.dtype | None = None,
     device: Device | None = None,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
     **options: Any,
@@ -611,7 +611,7 @@ def gumbel_(
     loc: Param = 0.0,
     scale: Param = 1.0,
     *,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:

@@ -17,7 +17,7 @@ from .._elementwise.dtensor import refuse_blocks
 from .._kernels.native import Sampler, entry
 from .._operators.library import define_composite
 from .._record.listening import listed
-from .._sources.source import Source, batch_of, take_key
+from .._sources.source import Generators, parse_source
 from .._torch.compiler import is_known
 from .integers import RANDINT
 from .slices import take_slices
@@ -30,7 +30,7 @@ def random_crop(
     input: Tensor,
     size: Size,
     *,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -57,14 +57,15 @@ def random_crop(
     function = "random_crop"
     refuse_blocks(function, window, input)
     check_tensor(function, "input", input)
-    crop, batch = as_shape(function, "size", size), len(batch_of(function, generator, key))
+    source = parse_source(function, generator, key)
+    crop, batch = as_shape(function, "size", size), len(source.batch())
     kept = input.dim() - len(crop)
     if kept < batch or any([is_known(n > input.shape[kept + i]) for i, n in enumerate(crop)]):
         needs = f"fit in the trailing dimensions of {tuple(input.shape[batch:])}"
         raise bad_value(function, "size", needs, crop)
     rows, device = input.shape[:batch], input.device
     check_allocates((*input.shape[:kept], *crop), input.dtype, device)
-    key = take_key(function, generator, key, rows, (*rows, len(crop)), device)
+    key = source.take_key(rows, (*rows, len(crop)), device)
 
     # On a GPU, and wherever autograd or a tracer must follow, torch's own indexing makes the copy.
     block, is_view = input, True

@@ -18,7 +18,7 @@ from .._arguments.tensors import Device
 from .._arguments.window import Window
 from .._elementwise.distribution import Distribution
 from .._elementwise.fill_operators import Param
-from .._sources.source import Source
+from .._sources.source import Generators
 
 BITS = Distribution("bits", {}, dtypes=(torch.int32,), default_dtype=torch.int32)
 
@@ -30,7 +30,7 @@ def bits(
     dtype: torch.dtype | None = None,
     device: Device | None = None,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
     **options: Any,
@@ -56,7 +56,7 @@ def bits(
 def bits_(
     tensor: Tensor,
     *,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -88,7 +88,7 @@ def bernoulli(
     dtype: torch.dtype | None = None,
     device: Device | None = None,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
     **options: Any,
@@ -128,7 +128,7 @@ def bernoulli_(
     tensor: Tensor,
     p: Param = 0.5,
     *,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -175,7 +175,7 @@ def binomial(
     dtype: torch.dtype | None = None,
     device: Device | None = None,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
     **options: Any,
@@ -204,7 +204,7 @@ def binomial_(
     count: Param,
     prob: Param,
     *,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -239,7 +239,7 @@ def poisson(
     dtype: torch.dtype | None = None,
     device: Device | None = None,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
     **options: Any,
@@ -259,10 +259,10 @@ def poisson(
         >>> tr.poisson(30, size=3, key=tr.key(1))
         tensor([27., 26., 25.])
     """
-    if (rate is None) == (input is None):
+    given = input if rate is None else rate
+    if given is None or not (rate is None or input is None):
         raise TypeError("torchrand.poisson: give exactly one of rate and input")
-    rate = input if rate is None else rate
-    return POISSON.draw((rate,), size, dtype, device, generator, key, window, out, options)
+    return POISSON.draw((given,), size, dtype, device, generator, key, window, out, options)
 
 
 @documented
@@ -270,7 +270,7 @@ def poisson_(
     tensor: Tensor,
     rate: Param,
     *,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -303,7 +303,7 @@ def geometric(
     dtype: torch.dtype | None = None,
     device: Device | None = None,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
     **options: Any,
@@ -330,7 +330,7 @@ def geometric_(
     tensor: Tensor,
     p: Param,
     *,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:

@@ -15,7 +15,7 @@ from .._arguments.window import Window
 from .._elementwise.perturbation import Perturbation
 from .._operators.derivatives import Derivative
 from .._operators.launch import Key
-from .._sources.source import Source
+from .._sources.source import Generators
 
 _SELU_FLOOR = -1.7580993408473766  # what SELU gives at minus infinity
 
@@ -73,7 +73,7 @@ def dropout(
     *,
     mask_shape: Size | None = None,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -108,7 +108,7 @@ def alpha_dropout(
     *,
     mask_shape: Size | None = None,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -145,7 +145,7 @@ def affine_dropout(
     inplace: bool = False,
     mask_shape: Size | None = None,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:

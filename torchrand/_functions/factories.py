@@ -13,7 +13,7 @@ from .._arguments.tensors import Device
 from .._arguments.window import Window
 from .._elementwise.distribution import Distribution
 from .._operators.library import define_composite
-from .._sources.source import Source
+from .._sources.source import Generators
 from .continuous import NORMAL, UNIFORM
 
 _STANDARD = 0.0, 1.0
@@ -32,7 +32,7 @@ def rand(
     dtype: torch.dtype | None = None,
     device: Device | None = None,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
     **options: Any,
@@ -64,7 +64,7 @@ def rand_like(
     *,
     dtype: torch.dtype | None = None,
     device: Device | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
     **options: Any,
@@ -93,7 +93,7 @@ def randn(
     dtype: torch.dtype | None = None,
     device: Device | None = None,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
     **options: Any,
@@ -127,7 +127,7 @@ def randn_like(
     *,
     dtype: torch.dtype | None = None,
     device: Device | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
     **options: Any,

@@ -50,7 +50,7 @@ _filter = Operator(
 )
 
 
-def _check_number(function: str, name: str, value: Any) -> float:
+def _check_number(function: str, name: str, value: object) -> float:
     if name == "top_k":
         count = as_integer(function, name, value)
         if count < -1:
@@ -60,7 +60,7 @@ def _check_number(function: str, name: str, value: Any) -> float:
     return constraint.check(function, name, value, torch.float32)
 
 
-def check_setting(function: str, name: str, value: Any) -> Any:
+def check_setting(function: str, name: str, value: Setting) -> float | Tensor:
     """Returns a float or a tensor. Values on a GPU are left to the kernels."""
     if not isinstance(value, Tensor):
         is_off = value is None and name != "temperature"
@@ -74,7 +74,7 @@ def check_setting(function: str, name: str, value: Any) -> Any:
     return value.detach()
 
 
-def for_rows(function: str, name: str, value: Any, logits: Tensor) -> Tensor:
+def for_rows(function: str, name: str, value: Setting, logits: Tensor) -> Tensor:
     """A checked setting, as a float64 tensor that broadcasts to (*rows, 1)."""
     value = check_setting(function, name, value)
     if not isinstance(value, Tensor):

@@ -25,7 +25,7 @@ from .._elementwise.fill_operators import Param
 from .._operators.library import define_composite
 from .._operators.operator import Operator
 from .._record.listening import listed_as
-from .._sources.source import Source, check_source
+from .._sources.source import AnyGenerator, Generators, parse_source
 from .._torch import private
 from .chunked import in_pieces, suits_pieces
 from .continuous import Draw
@@ -80,7 +80,7 @@ def gamma(
     dtype: torch.dtype | None = None,
     device: Device | None = None,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
     **options: Any,
@@ -111,7 +111,7 @@ def gamma_(
     concentration: Param,
     rate: Param = 1.0,
     *,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -155,7 +155,7 @@ def beta(
     dtype: torch.dtype | None = None,
     device: Device | None = None,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
     **options: Any,
@@ -186,7 +186,7 @@ def beta_(
     concentration1: Param,
     concentration0: Param,
     *,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -222,7 +222,7 @@ def dirichlet(
     *,
     dtype: torch.dtype | None = None,
     device: Device | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -252,25 +252,26 @@ def dirichlet(
     weights = check_rows(function, "concentration", concentration, REAL)
     dtype = as_dtype(function, "dtype", dtype or _LOG_GAMMA.dtype_of([weights]), FLOATING)
     rows = weights.shape[:-1] if size is None else as_shape(function, "size", size)
-    check_source(function, generator, key, rows)
+    source = parse_source(function, generator, key)
+    source.check_rows(rows)
     shape = *rows, weights.shape[-1]
     place = weights.device if device is None else as_device(function, "device", device)
-    if not suits_pieces(shape, -1, place, [weights], generator, key):
+    if not suits_pieces(shape, -1, place, [weights], source):
         return _normalised(dtype, device, shape, generator, key, None, weights)
     check_broadcasts(function, "concentration", weights.shape, shape)
     out = torch.empty(shape, dtype=dtype, device=place)
     _LOG_GAMMA.check_values(function, [weights], torch.float64)
     draw = partial(_normalised, dtype, place)
-    return in_pieces(function, draw, out, len(rows), [weights], generator, key)
+    return in_pieces(draw, out, len(rows), [weights], source)
 
 
 def _normalised(
     dtype: torch.dtype,
-    device: Any,
+    device: Device | None,
     shape: Sequence[int],
-    generator: Any,
-    key: Any,
-    window: Any,
+    generator: AnyGenerator,
+    key: Tensor | None,
+    window: Window | None,
     weights: Tensor,
 ) -> Tensor:
     with listed_as(dtype=dtype):

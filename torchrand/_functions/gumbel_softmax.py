@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,7 +18,7 @@ from .._arguments.window import Window
 from .._elementwise.dtensor import refuse_blocks
 from .._operators.library import define_composite
 from .._record.listening import listed_as
-from .._sources.source import Source
+from .._sources.source import AnyGenerator, Generators, parse_source
 from .choosing import can_look, check_logits
 from .chunked import in_pieces, suits_pieces
 from .continuous import GUMBEL
@@ -28,7 +27,7 @@ from .softmax import softmax
 _TAU = Constraint("be finite and positive", lambda x: 0 < x < math.inf)
 
 
-def _as_tau(tau: Any, logits: Tensor) -> Any:
+def _as_tau(tau: float | Tensor, logits: Tensor) -> float | Tensor:
     """A checked number, or a tensor that broadcasts to the logits."""
     function = "gumbel_softmax"
     if not isinstance(tau, Tensor):
@@ -48,7 +47,7 @@ def gumbel_softmax(
     eps: float = 1e-10,
     dim: int = -1,
     *,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -78,21 +77,22 @@ def gumbel_softmax(
     tau, dim = _as_tau(tau, logits), as_dim(function, dim, logits.dim())
     check_logits(function, logits, dim)
     inputs = [logits, tau] if isinstance(tau, Tensor) else [logits]
-    if not suits_pieces(logits.shape, dim, logits.device, inputs, generator, key):
+    source = parse_source(function, generator, key)
+    if not suits_pieces(logits.shape, dim, logits.device, inputs, source):
         return _relax(hard, dim, logits.shape, generator, key, None, logits, tau)
     draw = partial(_relax, hard, dim) if len(inputs) == 2 else partial(_relax, hard, dim, tau=tau)
-    return in_pieces(function, draw, logits.new_empty(logits.shape), dim, inputs, generator, key)
+    return in_pieces(draw, logits.new_empty(logits.shape), dim, inputs, source)
 
 
 def _relax(
     hard: bool,
     dim: int,
     shape: Sequence[int],
-    generator: Any,
-    key: Any,
-    window: Any,
+    generator: AnyGenerator,
+    key: Tensor | None,
+    window: Window | None,
     logits: Tensor,
-    tau: Any,
+    tau: float | Tensor,
 ) -> Tensor:
     dtype = torch.promote_types(logits.dtype, torch.float32)
     place, source = (shape, dtype, logits.device), (generator, key, window)

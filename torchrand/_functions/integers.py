@@ -17,7 +17,7 @@ from .._arguments.tensors import Device
 from .._arguments.window import Window
 from .._elementwise.distribution import Distribution
 from .._operators.launch import Key
-from .._sources.source import Source
+from .._sources.source import Generators
 
 
 class _Bound(Constraint):
@@ -83,7 +83,7 @@ def randint(
     dtype: torch.dtype | None = None,
     device: Device | None = None,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
     **options: Any,
@@ -115,7 +115,7 @@ def randint(
 def randint_(
     tensor: Tensor,
     *bounds: int | Tensor,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
     **named_bounds: int | Tensor,
@@ -146,7 +146,7 @@ def randint_like(
     *bounds: int | Tensor,
     dtype: torch.dtype | None = None,
     device: Device | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
     **options: Any,

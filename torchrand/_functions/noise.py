@@ -18,7 +18,7 @@ from .._arguments.tensors import check_tensor
 from .._arguments.window import Window
 from .._elementwise.jagged import as_jagged, is_jagged, values_of
 from .._elementwise.perturbation import Perturbation
-from .._sources.source import Source
+from .._sources.source import Generators
 from .continuous import NORMAL
 from .dropout import DROPOUT
 
@@ -65,7 +65,7 @@ def dropout_add(
     p: float = 0.5,
     training: bool = True,
     *,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -117,7 +117,7 @@ def merge(
     other: Tensor,
     p: float = 0.5,
     *,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -156,7 +156,7 @@ def gaussian_dropout(
     p: float = 0.5,
     training: bool = True,
     *,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -193,7 +193,7 @@ def gaussian_noise(
     std: float | Tensor,
     training: bool = True,
     *,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:

@@ -17,12 +17,14 @@ BITS = 32  # as in csrc/core/work.h
 _SAMPLER = Sampler("packed_bernoulli", [torch.int32])
 
 
-def _allocate(key: Key, p: float, size: Sequence[int], device: Any, *_: object) -> Tensor:
+def _allocate(key: Key, p: float, size: Sequence[int], device: torch.device, *_: object) -> Tensor:
     words = (size[-1] + BITS - 1) // BITS
     return torch.empty((*size[:-1], words), dtype=torch.int32, device=device)
 
 
-def draw_packed_mask(key: Key, p: float, size: Sequence[int], device: Any, *window: Any) -> Tensor:
+def draw_packed_mask(
+    key: Key, p: float, size: Sequence[int], device: torch.device, *window: Any
+) -> Tensor:
     """bernoulli(p, size), with element i of a row in bit i % 32 of word i // 32.
 
     The bits past a row's end mean nothing.
@@ -32,7 +34,9 @@ def draw_packed_mask(key: Key, p: float, size: Sequence[int], device: Any, *wind
     return words
 
 
-def _kernel(key: Tensor, p: float, size: Sequence[int], device: Any, *window: Any) -> Tensor:
+def _kernel(
+    key: Tensor, p: float, size: Sequence[int], device: torch.device, *window: Any
+) -> Tensor:
     words = draw_packed_mask(key, p, size, device, *window)
     with listed_as(shape=size, dtype=torch.bool):
         list_operator("dropout", words, key, size, None, *window)

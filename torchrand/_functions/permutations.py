@@ -32,7 +32,7 @@ from .._operators.launch import Key, launch
 from .._operators.library import define_composite
 from .._operators.operator import Operator
 from .._record.listening import listed, listed_as
-from .._sources.source import Source, batch_of, check_source, take_key
+from .._sources.source import AnyGenerator, Generators, Source, parse_source
 from .._torch.compiler import is_known
 from . import gpu_rows
 from .choosing import WEIGHT_DTYPES, check_weights, choose, choose_directly
@@ -66,13 +66,13 @@ _permutation = Operator(
 
 def _permute(
     function: str,
-    n: Any,
-    count: Any,
-    dtype: Any,
-    device: Any,
-    generator: Any,
-    key: Any,
-    window: Any = None,
+    n: int,
+    count: int,
+    dtype: torch.dtype,
+    device: Device | None,
+    generator: AnyGenerator,
+    key: Tensor | None,
+    window: Window | None = None,
 ) -> Tensor:
     """The first `count` values of a permutation of n for each key, from unchecked arguments."""
     if not is_dynamo_compiling():
@@ -86,9 +86,10 @@ def _permute(
     if is_known(n > most):
         raise bad_value(function, "n", f"be at most {most} for {dtype}", n)
     device = as_device(function, "device", torch.empty(0).device if device is None else device)
-    rows = batch_of(function, generator, key)
+    source = parse_source(function, generator, key)
+    rows = source.batch()
     check_allocates((*rows, count), dtype, device)
-    key = take_key(function, generator, key, rows, (*rows, n), device)
+    key = source.take_key(rows, (*rows, n), device)
     return listed(function, _permutation(key, n, count, dtype, device), key, (*rows, n))
 
 
@@ -99,7 +100,7 @@ def randperm(
     dtype: torch.dtype | None = None,
     device: Device | None = None,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
     **options: Any,
@@ -125,7 +126,7 @@ def randperm(
         return _permute(function, n, n, dtype, device, generator, key, window)
     dtype = as_dtype(function, "dtype", dtype, _INDEX_DTYPES)
     requires_grad, pin_memory = read_options(function, options, dtype)
-    shape = *batch_of(function, generator, key), as_count(function, "n", n)
+    shape = *parse_source(function, generator, key).batch(), as_count(function, "n", n)
     if out is None and pin_memory:
         out = torch.empty(shape, dtype=dtype, device=device, pin_memory=True)
     if out is not None:
@@ -141,7 +142,7 @@ def shuffle(
     input: Tensor,
     dim: int = 0,
     *,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -170,7 +171,7 @@ def choice(
     weights: Tensor | None = None,
     replacement: bool = True,
     dim: int = 0,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -200,12 +201,12 @@ def _pick(
     function: str,
     input: Tensor,
     samples: int | None,
-    weights: Any,
+    weights: Tensor | None,
     replacement: bool,
     dim: int,
-    generator: Any,
-    key: Any,
-    window: Any,
+    generator: AnyGenerator,
+    key: Tensor | None,
+    window: Window | None,
 ) -> Tensor:
     if weights is None and not is_dynamo_compiling():
         size, operands = () if samples is None else (samples,), (input, dim, int(replacement))
@@ -215,12 +216,13 @@ def _pick(
     # On a GPU, and wherever autograd or a tracer must follow, torch's own indexing makes the copy.
     refuse_blocks(function, window, input)
     check_tensor(function, "input", input)
-    dim, rows = as_dim(function, dim, input.dim()), batch_of(function, generator, key)
+    source = parse_source(function, generator, key)
+    dim, rows = as_dim(function, dim, input.dim()), source.batch()
     if rows:
         if dim < len(rows):  # then those are not the input's own, so each key picks from all of it
             input, dim = input.expand(*rows, *input.shape), dim + len(rows)
         rows = input.shape[: len(rows)]
-        check_source(function, generator, key, rows)
+        source.check_rows(rows)
     n, device = input.shape[dim], input.device
     samples = n if samples is None else samples
     if (not replacement or is_known(n == 0)) and is_known(samples > n):
@@ -230,22 +232,21 @@ def _pick(
 
     shape = *input.shape[:dim], samples, *input.shape[dim + 1 :]
     with listed_as(shape=shape, dtype=input.dtype):
-        index = _indices(function, rows, n, samples, weights, replacement, device, generator, key)
+        index = _indices(source, rows, n, samples, weights, replacement, device)
     return take_slices(input, dim, index)
 
 
 def _indices(
-    function: str,
+    source: Source,
     rows: Sequence[int],
     n: int,
     samples: int,
-    weights: Any,
+    weights: Tensor | None,
     replacement: bool,
     device: torch.device,
-    generator: Any,
-    key: Any,
 ) -> Tensor:
     """Which of n slices each row picks."""
+    function, generator, key = source.function, source.generator, source.key
     if weights is not None:
         check_rows(function, "weights", weights, WEIGHT_DTYPES)
         check_on(function, "weights", weights, device)

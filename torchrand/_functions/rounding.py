@@ -12,7 +12,7 @@ from .._arguments.dtypes import FLOAT8, FLOATING, as_dtype
 from .._arguments.numbers import FINITE, NOT_NAN, Constraint
 from .._arguments.window import Window
 from .._elementwise.perturbation import Perturbation
-from .._sources.source import Source
+from .._sources.source import Generators
 
 _FLOATS = (*FLOATING, *FLOAT8)
 _TARGETS = (torch.bfloat16, torch.float16, torch.float32, *FLOAT8)
@@ -43,7 +43,7 @@ def stochastic_round(
     dtype: torch.dtype,
     *,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -82,7 +82,7 @@ def stochastic_add_(
     other: Tensor | float,
     *,
     alpha: float = 1.0,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:

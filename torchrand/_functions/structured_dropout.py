@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from torch import Tensor
 
@@ -13,7 +12,7 @@ from .._arguments.tensors import check_tensor
 from .._arguments.window import Window, check_inside, unpack_window
 from .._elementwise.perturbation import Perturbation
 from .._operators.library import define_composite
-from .._sources.source import Source
+from .._sources.source import AnyGenerator, Generators
 from .dropout import ALPHA_DROPOUT, DROPOUT
 
 
@@ -44,10 +43,10 @@ class _Structured:
         p: float,
         training: bool,
         inplace: bool,
-        out: Any,
-        generator: Any,
-        key: Any,
-        window: Any,
+        out: Tensor | None,
+        generator: AnyGenerator,
+        key: Tensor | None,
+        window: Window | None,
     ) -> Tensor:
         if not isinstance(input, Tensor) or (input.is_nested and training):
             check_tensor(self.name, "input", input)
@@ -78,7 +77,7 @@ def dropout1d(
     inplace: bool = False,
     *,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -111,7 +110,7 @@ def dropout2d(
     inplace: bool = False,
     *,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -144,7 +143,7 @@ def dropout3d(
     inplace: bool = False,
     *,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -177,7 +176,7 @@ def feature_alpha_dropout(
     inplace: bool = False,
     *,
     out: Tensor | None = None,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
@@ -208,7 +207,7 @@ def drop_path(
     p: float = 0.5,
     training: bool = True,
     *,
-    generator: Source | None = None,
+    generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:

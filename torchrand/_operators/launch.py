@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from .._arguments.memory import check_apart, check_storage
+from .._arguments.shapes import Sizes
 from .._kernels import cuda
 from .._kernels.native import Sampler, entry
 from .._torch import private
@@ -28,10 +27,10 @@ def launch(
     sampler: Sampler,
     out: Tensor,
     key: Key,
-    operands: tuple[Any, ...],
-    mask_shape: Any = None,
-    window_shape: Any = None,
-    window_start: Any = None,
+    operands: tuple[object, ...],
+    mask_shape: Sizes | None = None,
+    window_shape: Sizes | None = None,
+    window_start: Sizes | None = None,
     is_new: bool = True,
 ) -> None:
     """Draws into `out`, or else writes nothing and raises.

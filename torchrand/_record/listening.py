@@ -161,7 +161,9 @@ def listed(
     return result
 
 
-def list_operator(name: str, result: Tensor, key: Any, size: Sequence[int], *geometry: Any) -> None:
+def list_operator(
+    name: str, result: Tensor, key: object, size: Sequence[int], *geometry: Any
+) -> None:
     """Lists a call of an operator's kernel, unless it may be backward drawing again."""
     if open_records and isinstance(key, Tensor) and private.backward_id() == -1:
         listed(name.lstrip("_"), result, key, size, *geometry)

@@ -63,7 +63,7 @@ def in_stock_block() -> bool:
     return private.in_function_mode() and any([isinstance(x, StockMode) for x in overrides()])
 
 
-def active_override() -> Any:
+def active_override() -> Override | None:
     """The Override that a stock call would meet first, or None."""
     found = overrides()
     return found[-1] if found else None

@@ -15,11 +15,11 @@ from .._torch import private
 from .._torch.checkpoints import recomputing
 
 
-def _state_of(generator: Any) -> Any:
+def _state_of(generator: Any) -> torch.Tensor:
     return generator.get_state() if isinstance(generator, torch.Generator) else generator._state
 
 
-def _put(generator: Any, state: Any) -> None:
+def _put(generator: Any, state: torch.Tensor) -> None:
     if isinstance(generator, torch.Generator):
         generator.set_state(state)
     else:

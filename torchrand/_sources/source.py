@@ -1,174 +1,179 @@
-"""Where a draw's key comes from: the caller, a generator, or torch's default generator."""
+"""Where a draw's randomness comes from: a key, a generator, a sample, or torch's default generator.
+
+`parse_source` turns the keywords `generator`, `key` and `window` into a Source, which has a
+subclass for each kind. Taking its key moves a generator, so that is a draw's last step before the
+operator.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._arguments.errors import SourceMismatch, bad_type, bad_value
-from .._arguments.tensors import Device
+from .._arguments.errors import SourceMismatch, bad_value
+from .._arguments.shapes import Sizes
+from .._arguments.window import Window, mask_rows, unpack_window
 from .._kernels import cuda
-from .._kernels.native import key_takers
-from .._torch import compiler, private
+from .._torch import private
 from . import draw_count
 from .cuda_graphs import beside_draw
+from .fresh_keys import Generators, check_generator, default_key, key_from_torch, stack_keys
 from .generator import Generator
-from .gpu_keys import check_shared_generator, has_own_generator, key_from_gpu
-from .keys import as_key, check_key_batch, split
+from .keys import as_key, check_key_batch
 from .overrides import warn_of_default_source
-from .replay import before_use
-from .samples import Samples, refuse_samples, samples_of
-from .tracing import compiled_default_key, random_key
+from .placement import Placement
+from .samples import Samples, refusal, samples_of
 
-Source = Generator | torch.Generator | Sequence[Generator | torch.Generator]
-# The keywords that every draw takes: generator, key and window.
-SourceKeywords = tuple[Any, Any, Any]
+__all__ = ["AnyGenerator", "Generators", "Source", "parse_source"]
 
-
-def _from_torch(
-    generator: torch.Generator | None, device: Device = "cpu", mapped: bool = True
-) -> Tensor:
-    if generator is None and (torch.compiler.is_compiling() or compiler.is_tracing()):
-        return compiled_default_key(mapped)
-    if generator is not None and generator is not torch.default_generator:
-        before_use(generator)
-    device = device if generator is None else generator.device
-    if mapped:
-        return random_key(generator, device)
-    with private.outside_transforms():
-        return random_key(generator, device)
+# Inside torchrand, the samples of a `per_sample` block travel as a draw's `generator`.
+AnyGenerator = Generators | Samples | None
+Keywords = tuple[AnyGenerator, Tensor | None, Window | None]
 
 
-def _take_from_torch(
-    generator: torch.Generator, positions: int, device: int, capturing: bool
-) -> Tensor | None:
-    """A torch.Generator's key as the entry asks for it, or None if the entry could not use one."""
-    where = generator.device
-    usable = (
-        not capturing if where.type == "cpu" else where.type == "cuda" and where.index == device
-    )
-    return _from_torch(generator) if usable else None
+class Source:
+    """The default source, and what all kinds share. `function` is the name that errors carry."""
+
+    samples: Samples | None = None
+
+    def __init__(
+        self, function: str, generator: AnyGenerator, key: Tensor | None, window: Window | None
+    ) -> None:
+        self.function, self.generator, self.key, self.window = function, generator, key, window
+        self.whole: Sizes | None
+        self.start: Sizes | None
+        self.whole, self.start = unpack_window(function, window)
+
+    def keywords(self) -> Keywords:
+        """The generator, key and window, with which to hand the draw to another function."""
+        return self.generator, self.key, self.window
+
+    def batch(self) -> tuple[int, ...]:
+        """The shape of the rows that each have their own stream."""
+        return ()
+
+    def check_rows(self, rows: Sizes) -> None:
+        """Checks the batch against a draw's leading dimensions."""
+
+    def refuse_samples(self, reason: str) -> None:
+        """Raises inside `per_sample`, for a draw that cannot be the sample's own."""
+        if self.samples is not None:
+            raise refusal(self.function, reason)
+
+    def rows_of(self, shape: Sizes, mask: Sizes | None = None) -> Sizes:
+        """Checks the window and the mask, and gives the shape of this block's part of the mask."""
+        return mask_rows(self.function, shape, mask, self.whole, self.start)
+
+    def _whole_of(self, shape: Sizes, mask: Sizes | None) -> Sizes:
+        return (self.whole or shape) if mask is None else mask
+
+    def place(self, shape: Sizes, device: torch.device, mask: Sizes | None = None) -> Placement:
+        """Takes the key of an elementwise draw."""
+        key = self.take_key(self.rows_of(shape, mask), self._whole_of(shape, mask), device)
+        return Placement(self.function, key, shape, mask, self.whole, self.start)
+
+    def skip(self, shape: Sizes, device: torch.device, mask: Sizes | None = None) -> None:
+        """Moves on as `place` would. That is allowed even where vmap forbids randomness."""
+        self.check_rows(self.rows_of(shape, mask))
+        mapped = not (private.transforming() and private.vmap_forbids_randomness())
+        self._next_key(self._whole_of(shape, mask), device, mapped)
+
+    def take_key(self, rows: Sizes, whole: Sizes, device: torch.device) -> Tensor:
+        """The key of a draw with these leading rows, and a position for each element of `whole`."""
+        self.check_rows(rows)
+        is_default = self.generator is None and self.key is None
+        return beside_draw(self._next_key(whole, device, True), device, is_default)
+
+    def _next_key(self, whole: Sizes, device: torch.device, mapped: bool) -> Tensor:
+        """Unless `mapped`, all the rows of a vmap get one key, whatever its randomness."""
+        warn_of_default_source(self.function)
+        return default_key(self.function, device, mapped)
+
+    def _refuse_freezing(self, device: torch.device, *held: torch.device) -> None:
+        if cuda.is_capturing(device) and any(each.type != "cuda" for each in held):
+            raise cuda.frozen_error(self.function)
 
 
-key_takers[torch.Generator] = _take_from_torch
+class _FromKey(Source):
+    key: Tensor
+
+    def batch(self) -> tuple[int, ...]:
+        return tuple(self.key.shape[:-1])
+
+    def check_rows(self, rows: Sizes) -> None:
+        check_key_batch(self.function, self.key.shape, rows)
+
+    def _next_key(self, whole: Sizes, device: torch.device, mapped: bool) -> Tensor:
+        self._refuse_freezing(device, self.key.device)
+        return self.key
 
 
-def check_generator(function: str, generator: object) -> None:
-    for each in generator if isinstance(generator, (list, tuple)) else [generator]:
-        if not isinstance(each, Generator | torch.Generator | Samples):
-            needs = "a torchrand.Generator, a torch.Generator or a list of them"
-            raise bad_type(function, "generator", needs, each)
-
-
-def _stack(keys: list[Tensor]) -> Tensor:
-    if not keys:
-        return torch.empty(0, 2, dtype=torch.int64, device="cpu")
-    device = ([each for each in keys if not each.is_cpu] or keys)[0].device
-    return torch.stack([cuda.moved("draw_key", each, device) for each in keys])
-
-
-def draw_key(generator: Source | None = None) -> Tensor:
-    """Draws a fresh key, which is good for a draw of any size.
-
-    Args:
-        generator: A `Generator`, which advances by 8, a `torch.Generator`, or a list of them. By
-            default the key follows `torch.manual_seed`.
-
-    Returns:
-        A key, or for a list a batch with one for each generator.
-
-    Example:
-        >>> key = tr.draw_key()
-        >>> torch.equal(tr.rand(5, key=key), tr.rand(5, key=key))
-        True
-    """
-    refuse_samples("draw_key", generator, None, "a key has no batch axis")
-    if generator is None:
-        warn_of_default_source("draw_key")
-        capturing = cuda.is_capturing(torch.device("cuda"))
-        return _from_torch(None, "cuda" if capturing else "cpu")
-    check_generator("draw_key", generator)
+def _reserve(generator: Generator | torch.Generator, shape: Sizes, mapped: bool) -> Tensor:
     if isinstance(generator, Generator):
-        return split(generator.reserve(8), 1)[0]
-    if isinstance(generator, torch.Generator):
-        return _from_torch(generator)
-    return _stack([draw_key(each) for each in generator])
+        return generator._reserve(math.prod(shape), mapped)
+    return key_from_torch(generator, mapped=mapped)
 
 
-def check_source(function: str, generator: Any, key: Any, rows: Sequence[int] | None) -> Any:
-    """Checks `generator` and `key` against the leading `rows`, if known. Returns the key."""
+class _FromGenerator(Source):
+    generator: Generator | torch.Generator
+
+    def _next_key(self, whole: Sizes, device: torch.device, mapped: bool) -> Tensor:
+        self._refuse_freezing(device, self.generator.device)
+        return _reserve(self.generator, whole, mapped)
+
+
+class _FromList(Source):
+    generator: Sequence[Generator | torch.Generator]
+
+    def batch(self) -> tuple[int, ...]:
+        return (len(self.generator),)
+
+    def check_rows(self, rows: Sizes) -> None:
+        if tuple(rows)[:1] != self.batch():
+            needs = f"list one generator for each row of the shape {tuple(rows)}"
+            fault = bad_value(self.function, "generator", needs, len(self.generator))
+            raise SourceMismatch(str(fault))
+
+    def _next_key(self, whole: Sizes, device: torch.device, mapped: bool) -> Tensor:
+        self._refuse_freezing(device, *[each.device for each in self.generator])
+        return stack_keys([_reserve(each, whole[1:], mapped) for each in self.generator])
+
+
+class _FromSamples(Source):
+    samples: Samples
+
+    def __init__(self, function: str, samples: Samples, window: Window | None) -> None:
+        super().__init__(function, samples, None, window)
+        self.samples = samples
+
+    def place(self, shape: Sizes, device: torch.device, mask: Sizes | None = None) -> Placement:
+        if self.window is not None:
+            raise refusal(self.function, "it has a window")
+        return self.samples.place(self.function, shape, device, mask)
+
+    def skip(self, shape: Sizes, device: torch.device, mask: Sizes | None = None) -> None:
+        draw_count.next_number()
+
+    def take_key(self, rows: Sizes, whole: Sizes, device: torch.device) -> Tensor:
+        raise refusal(self.function, "it is not elementwise, so give it a key")
+
+
+def parse_source(
+    function: str, generator: AnyGenerator, key: Tensor | None, window: Window | None = None
+) -> Source:
+    """Checks a draw's three keywords. It moves nothing."""
     if key is not None:
         if generator is not None:
             raise ValueError(f"torchrand.{function}: give generator or key, not both")
-        key = as_key(function, "key", key)
-        if rows is not None:
-            check_key_batch(function, key.shape, rows)
-    elif generator is not None:
-        check_generator(function, generator)
-        listed = isinstance(generator, (list, tuple)) and rows is not None
-        if listed and tuple(rows or ())[:1] != (len(generator),):
-            needs = f"list one generator for each row of the shape {tuple(rows or ())}"
-            raise SourceMismatch(str(bad_value(function, "generator", needs, len(generator))))
-    return key
-
-
-def batch_of(function: str, generator: Any, key: Any) -> tuple[int, ...]:
-    """The batch shape of a source, for draws that take it from there. It checks only a key."""
-    if key is not None:
-        return tuple(as_key(function, "key", key).shape[:-1])
-    return (len(generator),) if isinstance(generator, (list, tuple)) else ()
-
-
-def _reserve(generator: Generator | torch.Generator, shape: Sequence[int], mapped: bool) -> Tensor:
-    if isinstance(generator, Generator):
-        return generator._reserve(math.prod(shape), mapped)
-    return _from_torch(generator, mapped=mapped)
-
-
-def _default_key(function: str, device: torch.device, mapped: bool, capturing: bool) -> Tensor:
-    if capturing:  # only torch's CUDA generator moves on between the replays of a graph
-        return _from_torch(None, device, mapped)
-    if has_own_generator(device):
-        return key_from_gpu(function, device, mapped)
-    if not (torch.compiler.is_compiling() or private.dispatch_modes()):  # it may be a fake GPU
-        check_shared_generator(device)
-    return _from_torch(None, "cpu", mapped)
-
-
-def take_key(
-    function: str,
-    generator: Any,
-    key: Any,
-    rows: Sequence[int],
-    whole: Sequence[int],
-    device: torch.device,
-    is_used: bool = True,
-) -> Tensor:
-    """The key for a draw that covers the positions of `whole`, with batch dimensions from `rows`.
-
-    This moves a generator, so it is the last thing a function does before its operator. A key that
-    is not used only moves the source on, which is allowed even where vmap forbids randomness.
-    """
-    if samples_of(generator, key) is not None and not is_used:
-        return draw_count.next_number()
-    refuse_samples(function, generator, key, "it is not elementwise, so give it a key")
-    mapped = is_used or not (private.transforming() and private.vmap_forbids_randomness())
-    capturing = cuda.is_capturing(device)
-    if generator is None and key is None:
-        warn_of_default_source(function)
-        key = _default_key(function, device, mapped, capturing)
-        return beside_draw(key, device, True) if is_used else key
-    key = check_source(function, generator, key, rows)
-    if capturing:
-        sources = generator if isinstance(generator, (list, tuple)) else [generator or key]
-        if any(source.device.type != "cuda" for source in sources):
-            raise cuda.frozen_error(function)
-    if isinstance(generator, (list, tuple)):
-        key = _stack([_reserve(each, whole[1:], mapped) for each in generator])
-    elif key is None:
-        key = _reserve(generator, whole, mapped)
-    return beside_draw(key, device, False) if is_used else key
+        return _FromKey(function, None, as_key(function, "key", key), window)
+    samples = samples_of(generator)
+    if samples is not None:
+        return _FromSamples(function, samples, window)
+    if generator is None:
+        return Source(function, None, None, window)
+    check_generator(function, generator)
+    kind = _FromList if isinstance(generator, (list, tuple)) else _FromGenerator
+    return kind(function, generator, None, window)
