@@ -33,7 +33,8 @@ def keep_old_modules(public: Mapping[str, object]) -> None:
     """Makes each of those modules importable, with the public names and those of patches."""
     private_names = {"_stored_forward": _stored_forward, **{kind.__name__: kind for kind in _HOMES}}
     for kind, home in _HOMES.items():
+        sys.modules[f"torchrand.{home}"] = sys.modules[kind.__module__]
         kind.__module__ = f"torchrand.{home}"
-    for name in (*_MODULES, "_serving", *_HOMES.values()):
+    for name in (*_MODULES, "_serving"):
         module = sys.modules[f"torchrand.{name}"] = types.ModuleType(f"torchrand.{name}")
         vars(module).update(public, **private_names)

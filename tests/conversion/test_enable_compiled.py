@@ -339,3 +339,15 @@ def test_another_librarys_operator_in_a_graph_is_served():
     noise.register_fake(torch.empty_like)
     with enabled():
         assert_same(seeded(partial(whole(noise), X)), seeded(partial(tr.rand_like, X)))
+
+
+def test_a_draw_that_tracing_does_not_reach_is_served_in_both_passes():
+    """A decomposed exported program holds such functional forms."""
+
+    def region(x):
+        return x * x * torch.ops.aten.uniform(x.detach())
+
+    def function(x):
+        return checkpoint(region, x, use_reentrant=False)
+
+    assert_as_eager(function, X, X, wrap=partial(whole, backend="aot_eager"))

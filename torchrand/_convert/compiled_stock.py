@@ -19,9 +19,20 @@ from .fallback import call_stock
 
 # A node holds its function's name, which means the same to every process that shares a cache.
 _functions: dict[str, Callable[..., Any]] = {}
-# Which of these have been traced since `enable`: "stock", and "subclass" for a draw on one.
-traced: set[str] = set()
 _FACTORIES = {torch.rand, torch.randn, torch.randint, torch.randperm}
+
+
+class _Seen:
+    """What has happened since `enable`."""
+
+    stock_block = False  # a `stock` block has been traced
+    served_graph = False  # a draw of a compiled forward has been served as it ran
+
+    def forget(self) -> None:
+        self.stock_block = self.served_graph = False
+
+
+seen = _Seen()
 
 
 def _node(name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -31,7 +42,7 @@ def _node(name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 @private.at_trace_time
 def _name_of(function: Callable[..., Any]) -> str:
-    traced.add("stock")
+    seen.stock_block = True
     if not _functions:
         torch.compiler.allow_in_graph(_node)
     name = f"{getattr(function, '__module__', 'Tensor')}.{function.__name__}"
@@ -46,10 +57,16 @@ def trace(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> An
     return _node(_name_of(function), *args, **kwargs)
 
 
-def is_running() -> bool:
-    """Whether a compiled graph is making a draw that must stay stock's.
+def must_stay_stocks() -> bool:
+    """Whether a compiled graph is making a draw that must not be served.
 
-    The inner draws of a subclass are also aten's in a graph, but are served as it runs. The two
-    kinds cannot be told apart, so once there are such draws, only a `stock` block outranks them.
+    A graph can also hold aten's draws that tracing did not reach, such as a subclass's inner ones,
+    and those are served as it runs. Nothing tells the kinds apart, so what has been seen decides.
     """
-    return traced != {"subclass"} and compiler.runs_compiled_graph()
+    if not compiler.runs_compiled_graph():
+        return False
+    if seen.stock_block:
+        return True
+    if private.backward_id() == -1:
+        seen.served_graph = True
+    return not seen.served_graph  # then this backward's forward ran before `enable`

@@ -21,7 +21,6 @@ from .._record.listening import open_records
 from .._sources.overrides import marks
 from .._sources.tracing import KEY_RANGE
 from .._torch import frames, private
-from . import compiled_stock
 from .counts import of_multinomial
 from .drop_in import LEAST_SERVED
 from .fallback import thread
@@ -44,8 +43,7 @@ def _is_usual() -> bool:
     """Whether the kernel that asks need not ask the general one's questions. Each test is quick."""
     if thread.is_leaving or open_records or marks.in_stock or private.in_function_mode():
         return False
-    may_be_compiled = "stock" in compiled_stock.traced or frames.is_called_through_ops(2)
-    return not may_be_compiled and private.backward_id() == -1
+    return not frames.may_be_graph(2) and private.backward_id() == -1
 
 
 def offering(operator: str, otherwise: Kernel) -> Kernel:

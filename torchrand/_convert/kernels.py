@@ -55,7 +55,7 @@ def _reason_to_keep(call: Call, args: Any, kwargs: Any) -> str | None:
     if in_stock_block():
         return IN_STOCK
     reason = reason_to_keep(call, args, kwargs) if _settings.is_drop_in() else None
-    return reason or (_COMPILED if compiled_stock.is_running() else None)
+    return reason or (_COMPILED if compiled_stock.must_stay_stocks() else None)
 
 
 def serve_enabled(call: Call, name: str, stock: Kernel, args: Any, kwargs: Any) -> Any:
@@ -97,8 +97,6 @@ def at_top(call: Call, name: str, stock: Kernel) -> Kernel:
                     raise
             reason = "it must know a size that depends on the data"
             return leave(name, reason, stock, keys, *args, **kwargs)
-        if compiler.is_tracing() and not thread.is_leaving:
-            compiled_stock.traced.add("subclass")
         device = tensors[0].device if tensors else kwargs.get("device")
         if (
             call.kernels + call.wrappers
@@ -180,7 +178,7 @@ def unserved(name: str, stock: Kernel) -> Kernel:
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         is_meant = thread.is_leaving or in_stock_block()
-        if args[rate] == 0 or is_meant or compiled_stock.is_running():
+        if args[rate] == 0 or is_meant or compiler.runs_compiled_graph():
             return stock(keys, *args, **kwargs)
         return leave(name, IN_KERNEL, stock, keys, *args, **kwargs)
 

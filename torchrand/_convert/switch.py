@@ -28,7 +28,7 @@ def _publish(settings: Settings | None) -> None:
 def _switch_on(settings: Settings, undo: contextlib.ExitStack) -> None:
     python_patches.prepare_for_enable()
     undo.callback(compiler.forget_compiled_code)
-    compiled_stock.traced.clear()
+    compiled_stock.seen.forget()
     undo.callback(compiler.tag_caches(f"+torchrand {__version__}, {settings}"))
 
     random_ = registration.stock_kernel("random_.from", "CPU")

@@ -66,9 +66,12 @@ def _namespace_of(frame: FrameType) -> str:
     return getattr(frame.f_locals.get("self"), "namespace", "aten")
 
 
-def is_called_through_ops(depth: int) -> bool:
-    """Whether the frame `depth` calls above the caller's is that of an operator in torch.ops."""
+def may_be_graph(depth: int) -> bool:
+    """A quick test of whether a graph made the call whose frame is `depth` above the caller's.
+
+    A graph calls through torch.ops, or from a wrapper in C++ that inductor's own code runs.
+    """
     try:
-        return sys._getframe(depth + 1).f_globals.get("__name__") == _OPERATORS
+        return module_of(sys._getframe(depth + 1)).startswith((_OPERATORS, "torch._inductor"))
     except ValueError:  # as in a thread that C++ has started
         return False
