@@ -6,6 +6,7 @@ import graphlib
 import importlib.util
 import inspect
 import re
+import typing
 
 import pytest
 import torch
@@ -88,6 +89,12 @@ def test_a_docstring_gives_the_arguments_and_the_result(function):
     assert sorted(described) == sorted(inspect.signature(function).parameters)
     assert inspect.isclass(function) or "\nReturns:\n" in text
     assert not re.search(r"^ *{\w+}$", text, re.M)
+
+
+def test_only_a_function_that_passes_its_arguments_on_takes_any_type():
+    functions = [f for name in tr.__all__ if inspect.isfunction(f := getattr(tr, name))]
+    untyped = {f.__name__ for f in functions if typing.Any in typing.get_type_hints(f).values()}
+    assert untyped == {"checkpoint"}
 
 
 @pytest.mark.parametrize("function", [*public(), *METHODS])

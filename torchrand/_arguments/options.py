@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import TypedDict
 
 import torch
 
@@ -11,7 +12,23 @@ from .dtypes import COMPLEX, FLOATING, as_dtype
 from .errors import bad_type
 from .numbers import check_flag
 
-_NAMES = "layout", "requires_grad", "pin_memory"
+if sys.version_info >= (3, 11):
+    from typing import Unpack as Unpack
+else:  # torch brings this
+    from typing_extensions import Unpack as Unpack
+
+
+class Options(TypedDict, total=False):
+    layout: torch.layout | None
+    requires_grad: bool | None
+    pin_memory: bool | None
+
+
+class LikeOptions(Options, total=False):
+    memory_format: torch.memory_format | None
+
+
+_NAMES = tuple(Options.__annotations__)
 
 
 def refuse_keywords(function: str, names: Collection[str]) -> None:
@@ -20,7 +37,7 @@ def refuse_keywords(function: str, names: Collection[str]) -> None:
 
 
 def read_options(
-    function: str, options: Mapping[str, Any], dtype: torch.dtype
+    function: str, options: Mapping[str, object], dtype: torch.dtype
 ) -> tuple[bool, bool]:
     """Checks the options for a result of this dtype. Returns requires_grad and pin_memory."""
     refuse_keywords(function, [name for name in options if name not in _NAMES])

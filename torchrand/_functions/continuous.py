@@ -13,7 +13,7 @@ from .._arguments.docstrings import documented
 from .._arguments.dtypes import at_least, largest
 from .._arguments.errors import bad_value
 from .._arguments.numbers import FINITE, NON_NEGATIVE, NOT_NAN, RATE
-from .._arguments.options import refuse_keywords
+from .._arguments.options import Options, Unpack, refuse_keywords
 from .._arguments.shapes import Size
 from .._arguments.tensors import Device
 from .._arguments.window import Window
@@ -70,7 +70,7 @@ def uniform(
     generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Tensor:
     """Draws uniformly from [low, high). Equal bounds give `low`.
 
@@ -153,7 +153,7 @@ def normal(
     generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Tensor:
     """Draws from the normal distribution.
 
@@ -223,7 +223,7 @@ def log_normal(
     generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Tensor:
     """Draws from the log-normal distribution, which is the exponential of a normal one.
 
@@ -325,7 +325,7 @@ def trunc_normal(
     generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Tensor:
     """Draws from a normal distribution, given that the result lies in [a, b].
 
@@ -397,7 +397,7 @@ def exponential(
     generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Tensor:
     """Draws from the exponential distribution, whose density is rate exp(-rate x) for x > 0.
 
@@ -459,7 +459,7 @@ def cauchy(
     generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Tensor:
     """Draws from the Cauchy distribution, of density 1 / (1 + ((x - median) / sigma)^2), scaled.
 
@@ -522,7 +522,7 @@ def laplace(
     generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Tensor:
     """Draws from the Laplace distribution, of density exp(-|x - loc| / scale) / (2 scale).
 
@@ -585,7 +585,7 @@ def gumbel(
     generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Tensor:
     """Draws from the Gumbel distribution, for which P(X < x) is exp(-exp(-(x - loc) / scale)).
 

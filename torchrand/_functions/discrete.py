@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,6 +12,7 @@ from .._arguments.dtypes import FLOATING, INTEGER, REAL, largest
 from .._arguments.errors import bad_value
 from .._arguments.memory import is_recorded
 from .._arguments.numbers import PROBABILITY, Constraint
+from .._arguments.options import Options, Unpack
 from .._arguments.shapes import Size
 from .._arguments.tensors import Device
 from .._arguments.window import Window
@@ -33,7 +33,7 @@ def bits(
     generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Tensor:
     """Draws the raw stream: the first 32-bit word of each position.
 
@@ -91,7 +91,7 @@ def bernoulli(
     generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Tensor:
     """Draws 1 with exactly the given probability, and otherwise 0.
 
@@ -178,7 +178,7 @@ def binomial(
     generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Tensor:
     """Draws the number of successes in `count` trials, in a time that does not grow with it.
 
@@ -242,7 +242,7 @@ def poisson(
     generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Tensor:
     """Draws from the Poisson distribution, in a time that does not grow with the rate.
 
@@ -306,7 +306,7 @@ def geometric(
     generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Tensor:
     """Draws the number of trials up to and including the first success.
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._arguments.docstrings import documented
+from .._arguments.options import LikeOptions, Unpack
 from .._arguments.shapes import Size
 from .._arguments.tensors import Device
 from .._arguments.window import Window
@@ -17,6 +18,8 @@ from .._sources.source import Generators
 from .continuous import NORMAL, UNIFORM
 
 _STANDARD = 0.0, 1.0
+# These keywords include `size`, which a TypedDict may not name beside the parameter `*size`.
+_SizeOrOption = Size | torch.layout | bool | None
 
 
 def _size_of(function: str, given: tuple[Size, ...], options: dict[str, Any]) -> Any:
@@ -35,7 +38,7 @@ def rand(
     generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
-    **options: Any,
+    **options: _SizeOrOption,
 ) -> Tensor:
     """Draws uniformly from [0, 1), as `torch.rand` does. A complex dtype has two such parts.
 
@@ -67,7 +70,7 @@ def rand_like(
     generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
-    **options: Any,
+    **options: Unpack[LikeOptions],
 ) -> Tensor:
     """Draws uniformly from [0, 1), as `torch.rand_like` does.
 
@@ -96,7 +99,7 @@ def randn(
     generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
-    **options: Any,
+    **options: _SizeOrOption,
 ) -> Tensor:
     """Draws from the standard normal distribution, as `torch.randn` does.
 
@@ -130,7 +133,7 @@ def randn_like(
     generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
-    **options: Any,
+    **options: Unpack[LikeOptions],
 ) -> Tensor:
     """Draws from the standard normal distribution, as `torch.randn_like` does.
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,6 +15,7 @@ from torch import Tensor
 from .._arguments.docstrings import documented
 from .._arguments.dtypes import FLOATING, REAL, as_dtype
 from .._arguments.numbers import NOT_NAN, RATE, Constraint, as_number
+from .._arguments.options import Options, Unpack
 from .._arguments.shapes import Size, as_shape, check_broadcasts
 from .._arguments.tensors import Device, as_device, check_rows
 from .._arguments.window import Window
@@ -83,7 +83,7 @@ def gamma(
     generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Tensor:
     """Draws from the gamma distribution, of density x^(concentration - 1) exp(-rate x), scaled.
 
@@ -158,7 +158,7 @@ def beta(
     generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Tensor:
     """Draws from the beta distribution, which lies inside (0, 1).
 

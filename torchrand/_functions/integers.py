@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import torch
 from torch import Tensor
@@ -12,7 +12,8 @@ from .._arguments.docstrings import documented
 from .._arguments.dtypes import FLOATING, INTEGER, exact_range
 from .._arguments.errors import bad_value
 from .._arguments.numbers import Constraint, as_integer
-from .._arguments.options import refuse_keywords
+from .._arguments.options import LikeOptions, Options, Unpack, refuse_keywords
+from .._arguments.shapes import Size
 from .._arguments.tensors import Device
 from .._arguments.window import Window
 from .._elementwise.distribution import Distribution
@@ -62,7 +63,20 @@ RANDINT = _IntegerDistribution(
 )
 
 
-def _bounds(function: str, given: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, Any]:
+class _Bounds(TypedDict, total=False):
+    low: int | Tensor
+    high: int | Tensor
+
+
+class _RandintOptions(_Bounds, Options, total=False):
+    size: Size
+
+
+class _RandintLikeOptions(_Bounds, LikeOptions):
+    pass
+
+
+def _bounds(function: str, given: Sequence[Any], keywords: _Bounds) -> tuple[Any, Any]:
     """(low, high), from `high` or `low, high`, by position or taken out of the keywords."""
     if keywords:
         first = [keywords.pop("low")] if "low" in keywords else []
@@ -79,14 +93,14 @@ def _bounds(function: str, given: Sequence[Any], keywords: dict[str, Any]) -> tu
 
 @documented
 def randint(
-    *bounds_and_size: Any,
+    *bounds_and_size: Size,
     dtype: torch.dtype | None = None,
     device: Device | None = None,
     out: Tensor | None = None,
     generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
-    **options: Any,
+    **options: Unpack[_RandintOptions],
 ) -> Tensor:
     """Draws integers uniformly from [low, high), as `torch.randint` does.
 
@@ -118,7 +132,7 @@ def randint_(
     generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
-    **named_bounds: int | Tensor,
+    **named_bounds: Unpack[_Bounds],
 ) -> Tensor:
     """Fills a tensor with the values that `randint` gives for its shape and dtype.
 
@@ -149,7 +163,7 @@ def randint_like(
     generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
-    **options: Any,
+    **options: Unpack[_RandintLikeOptions],
 ) -> Tensor:
     """Draws integers uniformly from [low, high), as `torch.randint_like` does.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,7 +13,7 @@ from .._arguments.dtypes import FLOAT8, FLOATING, INTEGER, REAL, as_dtype, exact
 from .._arguments.errors import bad_value
 from .._arguments.memory import check_allocates, check_writable, is_recorded
 from .._arguments.numbers import as_count, check_flag
-from .._arguments.options import read_options
+from .._arguments.options import Options, Unpack, read_options
 from .._arguments.shapes import as_dim, check_broadcasts
 from .._arguments.tensors import (
     Device,
@@ -103,7 +102,7 @@ def randperm(
     generator: Generators | None = None,
     key: Tensor | None = None,
     window: Window | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Tensor:
     """Draws a permutation of 0 to n - 1, as `torch.randperm` does.
 
