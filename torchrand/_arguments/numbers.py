@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -56,7 +56,7 @@ RATE = Constraint(
 PROBABILITY = Constraint("be in [0, 1]", lambda x: 0 <= x <= 1)
 
 
-def as_number(function: str, name: str, value: Any) -> float:
+def as_number(function: str, name: str, value: object) -> float:
     if isinstance(value, Tensor) and value.dim() == 0 and not value.requires_grad:
         value = value.item()
     if not isinstance(value, int | float | torch.SymInt | torch.SymFloat | Real):
@@ -67,7 +67,7 @@ def as_number(function: str, name: str, value: Any) -> float:
         raise bad_value(function, name, "fit in a float", value) from None
 
 
-def as_integer(function: str, name: str, value: Any) -> int:
+def as_integer(function: str, name: str, value: object) -> int:
     if type(value) is int or isinstance(value, torch.SymInt):
         return value  # type: ignore[return-value]
     whole = value.dtype in INTEGER and value.dim() == 0 if isinstance(value, Tensor) else True

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .._torch.compiler import is_known
 from .errors import bad_type, bad_value
-from .shapes import Shape, as_index, as_shape, check_broadcasts
+from .shapes import Shape, Sizes, as_index, as_shape, check_broadcasts
 
 
 class Window(NamedTuple):
@@ -50,7 +50,11 @@ def check_inside(function: str, block: Sequence[int], shape: Any, start: Any) ->
 
 
 def mask_rows(
-    function: str, shape: Sequence[int], mask: Any, whole: Any, start: Any
+    function: str,
+    shape: Sequence[int],
+    mask: Sizes | None,
+    whole: Sizes | None,
+    start: Sizes | None,
 ) -> Sequence[int]:
     """Checks the window and the mask, and returns the shape of this block's part of the mask."""
     check_inside(function, shape, whole, start)

@@ -40,7 +40,9 @@ def with_overflows(mask: Tensor) -> Tensor:
     return torch.where(rounded.isinf(), rounded, mask)
 
 
-def check(q: Any, k: Any, v: Any, mask: Any, p: Any, is_causal: Any, gqa: Any) -> Shape:
+def check(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, p: float, is_causal: bool, gqa: bool
+) -> Shape:
     """Checks all that stock does, and returns the shape of the weights."""
     named = {"q": q, "k": k, "v": v}
     for name, x in (named if mask is None else {**named, "attn_mask": mask}).items():
@@ -87,7 +89,7 @@ def _check_mask(mask: Tensor, q: Tensor, shape: Shape, is_causal: bool) -> None:
     check_broadcasts(FUNCTION, "attn_mask", mask.shape, shape)
 
 
-def check_scale(scale: Any, q: Tensor) -> float | None:
+def check_scale(scale: float | None, q: Tensor) -> float | None:
     """A finite scale must be finite in the precision of the scores too."""
     if scale is None:
         return None

@@ -63,7 +63,7 @@ def _into(out: Tensor | None, result: Tensor) -> Tensor:
     return result if out is None else out.copy_(result)
 
 
-def _check_out(out: Any, dtype: torch.dtype | None, *inputs: Any) -> None:
+def _check_out(out: Tensor | None, dtype: torch.dtype | None, *inputs: Any) -> None:
     if out is not None:
         tensors = [x for x in (out, *inputs) if isinstance(x, Tensor)]
         as_stock_requires(dtype in (None, out.dtype))
@@ -75,7 +75,12 @@ def _check_out(out: Any, dtype: torch.dtype | None, *inputs: Any) -> None:
 
 
 def uniform_(
-    tensor: Tensor, low: Any = 0.0, high: Any = 1.0, *, generator: Generators | None, **named: Any
+    tensor: Tensor,
+    low: float = 0.0,
+    high: float = 1.0,
+    *,
+    generator: Generators | None,
+    **named: Any,
 ) -> Any:
     _check_written(tensor)
     low, high = named.get("from", low), named.get("to", high)
@@ -83,14 +88,14 @@ def uniform_(
 
 
 def normal_(
-    tensor: Tensor, mean: Any = 0.0, std: Any = 1.0, *, generator: Generators | None
+    tensor: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generators | None
 ) -> Tensor:
     _check_written(tensor)
     return continuous.normal_(tensor, mean, std, generator=generator)
 
 
 def log_normal_(
-    tensor: Tensor, mean: Any = 1.0, std: Any = 2.0, *, generator: Generators | None
+    tensor: Tensor, mean: float = 1.0, std: float = 2.0, *, generator: Generators | None
 ) -> Tensor:
     _check_written(tensor)
     as_stock_requires(std != 0)
@@ -98,14 +103,14 @@ def log_normal_(
 
 
 def cauchy_(
-    tensor: Tensor, median: Any = 0.0, sigma: Any = 1.0, *, generator: Generators | None
+    tensor: Tensor, median: float = 0.0, sigma: float = 1.0, *, generator: Generators | None
 ) -> Tensor:
     _check_written(tensor)
     as_stock_requires(sigma != 0)
     return continuous.cauchy_(tensor, median, sigma, generator=generator)
 
 
-def exponential_(tensor: Tensor, lambd: Any = 1.0, *, generator: Generators | None) -> Tensor:
+def exponential_(tensor: Tensor, lambd: float = 1.0, *, generator: Generators | None) -> Tensor:
     _check_written(tensor)
     return continuous.exponential_(tensor, lambd, generator=generator)
 
@@ -164,7 +169,11 @@ def normal(mean: Any, std: Any = 1.0, size: Any = None, *, out: Any = None, **re
 
 
 def bernoulli(
-    input: Tensor, p: Any = None, *, out: Any = None, generator: Generators | None
+    input: Tensor,
+    p: float | Tensor | None = None,
+    *,
+    out: Tensor | None = None,
+    generator: Generators | None,
 ) -> Tensor:
     as_stock_requires(p is not None or input.is_floating_point())
     _check_out(out, None, input)
@@ -208,7 +217,7 @@ def multinomial(
     num_samples: int,
     replacement: bool = False,
     *,
-    out: Any = None,
+    out: Tensor | None = None,
     generator: Generators | None,
 ) -> Tensor:
     as_stock_requires(input.dim() <= 2 and num_samples != 0)
@@ -218,7 +227,9 @@ def multinomial(
     return _into(out, categorical.multinomial(input, num_samples, replacement, generator=generator))
 
 
-def randperm(n: int, *, out: Any = None, generator: Generators | None, **rest: Any) -> Tensor:
+def randperm(
+    n: int, *, out: Tensor | None = None, generator: Generators | None, **rest: Any
+) -> Tensor:
     if isinstance(generator, (list, tuple)):
         raise SourceMismatch("torchrand: torch.randperm has no rows for a list of generators")
     if out is not None:
@@ -229,7 +240,7 @@ def randperm(n: int, *, out: Any = None, generator: Generators | None, **rest: A
 
 def relaxed_choice(
     logits: Tensor,
-    tau: Any = 1,
+    tau: float | Tensor = 1,
     hard: bool = False,
     eps: float = 1e-10,
     dim: int = -1,
@@ -341,7 +352,7 @@ def rrelu_with_noise(inplace: bool) -> Adapter:
         upper: float = 1 / 3,
         training: bool = False,
         *,
-        out: Any = None,
+        out: Tensor | None = None,
         generator: Generators | None,
     ) -> Tensor | None:
         if not training:
@@ -359,7 +370,7 @@ def pooling(stock: Adapter, dims: int) -> Adapter:
         input: Tensor,
         *args: Any,
         generator: Generators | None,
-        _random_samples: Any = None,
+        _random_samples: Tensor | None = None,
         **kwargs: Any,
     ) -> Any:
         if _random_samples is None:

@@ -39,7 +39,7 @@ def of_native_dropout(input: Tensor, p: float, train: bool | None) -> int:
 
 
 def of_rrelu(
-    input: Tensor, lower: Any = 0, upper: Any = 0, training: bool = False, *_: Any, **__: Any
+    input: Tensor, lower: float = 0, upper: float = 0, training: bool = False, *_: Any, **__: Any
 ) -> int:
     return input.numel() if training else 0
 
@@ -48,7 +48,7 @@ def of_rrelu_with_noise(input: Tensor, noise: Tensor, *args: Any, **kwargs: Any)
     return of_rrelu(input, *args, **kwargs)
 
 
-def of_pooling(input: Tensor, *_: Any, _random_samples: Any = None, **__: Any) -> int:
+def of_pooling(input: Tensor, *_: Any, _random_samples: Tensor | None = None, **__: Any) -> int:
     return input.numel() if _random_samples is None else 0
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .._arguments.tensors import PLAIN_TYPES
@@ -50,14 +51,14 @@ def offering(operator: str, otherwise: Kernel) -> Kernel:
     """The operator's kernel at a device's key. What the entry declines goes to `otherwise`."""
     draw, (sampler, defaults) = entry.run_kernel, _FILLS.get(operator, (PERMUTE, ()))
 
-    def fill(out: Tensor, *numbers: Any, generator: Any = None) -> Any:
+    def fill(out: Tensor, *numbers: Any, generator: torch.Generator | None = None) -> Any:
         if generator is None and numbers != KEY_RANGE and _is_usual():
             full = numbers + defaults[len(numbers) :]
             if draw(sampler, out, full, None, None, None) is out:
                 return out
         return otherwise(out, *numbers, generator=generator)
 
-    def permute(n: int, *, generator: Any, out: Tensor) -> Any:
+    def permute(n: int, *, generator: torch.Generator | None, out: Tensor) -> Any:
         is_plain = generator is None and out.shape == (n,) and _is_usual()
         if is_plain and draw(sampler, out, (n,), None, None, None) is out:
             return out

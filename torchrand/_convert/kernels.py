@@ -71,7 +71,9 @@ def serve_enabled(call: Call, name: str, stock: Kernel, args: Any, kwargs: Any) 
         return serve(call, name, stock, args, kwargs, None)
 
 
-def _serve(call: Call, name: str, stock: Kernel, keys: Any, args: Any, kwargs: Any) -> Any:
+def _serve(
+    call: Call, name: str, stock: Kernel, keys: torch.DispatchKeySet, args: Any, kwargs: Any
+) -> Any:
     return serve_enabled(call, name, functools.partial(stock, keys), args, kwargs)
 
 
@@ -83,7 +85,7 @@ def _draws_a_key(args: tuple[Any, ...]) -> bool:
 def at_top(call: Call, name: str, stock: Kernel) -> Kernel:
     """Serves what would be batched, sharded or compiled further down, and passes the rest on."""
 
-    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+    def kernel(keys: torch.DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
         tensors = _tensors(args, kwargs)
         if private.exporting() or _draws_a_key(args):  # an exported program keeps aten's operators
             return call_stock(stock, keys, *args, **kwargs)
@@ -113,7 +115,7 @@ def at_top(call: Call, name: str, stock: Kernel) -> Kernel:
 def above_autograd(call: Call, name: str, stock: Kernel) -> Kernel:
     """Serves a call so that its backward is torchrand's."""
 
-    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+    def kernel(keys: torch.DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
         if type(args[0]) not in PLAIN_TYPES and is_foreign(args[0]):
             return stock(keys, *args, **kwargs)
         return _serve(call, name, stock, keys, args, kwargs)
@@ -121,7 +123,7 @@ def above_autograd(call: Call, name: str, stock: Kernel) -> Kernel:
     return kernel
 
 
-def at_device(call: Call, name: str, stock: Kernel, keys: Any) -> Kernel:
+def at_device(call: Call, name: str, stock: Kernel, keys: torch.DispatchKeySet) -> Kernel:
     """Unlike the others it is given no key set, which would cost a small draw a tenth more."""
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
@@ -158,7 +160,7 @@ def attention_on_request(maker: Maker, is_requested: bool) -> Maker:
     def make(call: Call, name: str, stock: Kernel) -> Kernel:
         served = maker(call, name, stock)
 
-        def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        def kernel(keys: torch.DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
             if len(args) < 5 or args[4] == 0 or thread.is_leaving:
                 return stock(keys, *args, **kwargs)
             if is_requested or args[0].is_cpu:
@@ -176,7 +178,7 @@ def unserved(name: str, stock: Kernel) -> Kernel:
     """For an operator whose draws are out of reach."""
     rate = dispatcher.HIDDEN_KERNELS[name]
 
-    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+    def kernel(keys: torch.DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
         is_meant = thread.is_leaving or in_stock_block()
         if args[rate] == 0 or is_meant or compiler.runs_compiled_graph():
             return stock(keys, *args, **kwargs)

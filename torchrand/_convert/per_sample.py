@@ -33,7 +33,7 @@ class _Block:
         self._states.append(draw_count.begin())
         self._mode.__enter__()
 
-    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
         self._mode.__exit__(kind, error, traceback)
         (draw_count.end if kind is None else draw_count.abandon)(self._states.pop())
 

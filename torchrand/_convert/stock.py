@@ -42,7 +42,7 @@ class _Block:
         self._pauses.append(None if states is None else draw_count.Pause(states))
         self._mode.__enter__()
 
-    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
         self._mode.__exit__(kind, error, traceback)
         if (pause := self._pauses.pop()) is not None:
             pause.end()

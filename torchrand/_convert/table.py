@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -165,7 +166,9 @@ def named_generator(call: Call, args: Any, kwargs: dict[str, Any]) -> Any:
     return args[at] if at is not None and at < len(args) else kwargs.get("generator")
 
 
-def keep(call: Call, name: str, reason: str, stock: Any, args: Any, kwargs: Any) -> Any:
+def keep(
+    call: Call, name: str, reason: str, stock: Callable[..., Any], args: Any, kwargs: Any
+) -> Any:
     """Has stock make a call, as the user has asked, and so with no warning."""
     result = call_stock(stock, *args, **kwargs)
     if is_listening() and not call.is_idle(args, kwargs):

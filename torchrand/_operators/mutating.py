@@ -91,7 +91,7 @@ class MutatingOperator(Operator):
             for i, arg in enumerate(self.translate(*args))
         ]
 
-    def _vmap(self, info: Any, dims: tuple[Any, ...], *args: Any) -> tuple[Any, int | None]:
+    def _vmap(self, info: Any, dims: tuple[int | None, ...], *args: Any) -> tuple[Any, int | None]:
         if dims[0] is None:
             raise RuntimeError(
                 "torchrand: vmap cannot write different values into a tensor that is not batched: "

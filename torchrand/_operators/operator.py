@@ -153,7 +153,7 @@ class Operator:
         call = self.derivative, key, [*map(args.__getitem__, self.others)]
         return Recorded.apply(*map(args.__getitem__, self.inputs), (result, self.saves, call))
 
-    def _vmap(self, info: Any, dims: tuple[Any, ...], *args: Any) -> tuple[Any, int | None]:
+    def _vmap(self, info: Any, dims: tuple[int | None, ...], *args: Any) -> tuple[Any, int | None]:
         """One call, in which vmap's dimension is the first batch dimension of the key."""
         rows, named = info.batch_size, dict(zip(self.names, self._complete(args), strict=True))
         # Without a size, the first tensor has the shape of the draw.

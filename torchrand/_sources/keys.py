@@ -48,7 +48,7 @@ def as_signed(function: str, name: str, value: object) -> int:
     return number - 2**64 if number >= 2**63 else number
 
 
-def _nested(function: str, name: str, value: Any) -> Any:
+def _nested(function: str, name: str, value: object) -> Any:
     if not isinstance(value, int | list | tuple) and hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):

@@ -129,7 +129,7 @@ def tag_traced_calls(library: torch.library.Library, operator: Any, *, saved: bo
     key = "PythonTLSSnapshot"  # which only traced calls pass, before anything else
     onward = torch.library.get_kernel(operator, key).call_boxed
 
-    def kernel(keys: Any, *args: Any) -> Any:
+    def kernel(keys: torch.DispatchKeySet, *args: Any) -> Any:
         result, mode = onward(keys, *args), private.proxy_mode()
         if mode is not None:
             tags = _tags_of_last(operator)
