@@ -1,6 +1,6 @@
 """How many elements a stock call draws on, found from its arguments.
 
-Each function takes those of a call that torch has parsed, and gives 0 if the call draws nothing.
+Each count takes those of a call that torch has parsed, and gives 0 if the call draws nothing.
 """
 
 from __future__ import annotations
@@ -15,9 +15,13 @@ from torch import Tensor
 Count = Callable[..., int]
 
 
+def tensors_among(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
+    return [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
+
+
 def of_tensors(*args: Any, **kwargs: Any) -> int:
     """The elements to which its tensors broadcast. A factory has none, and counts as 1."""
-    shapes = [x.shape for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
+    shapes = [x.shape for x in tensors_among(args, kwargs)]
     shapes = [shape[::-1] for shape in shapes if 0 not in shape] or shapes  # `out` may be empty
     return math.prod(map(max, itertools.zip_longest(*shapes, fillvalue=1)))
 

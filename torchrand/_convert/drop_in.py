@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from torch import Tensor
-
 from .._torch import compiler, private
+from .counts import tensors_among
 from .table import NAMED, RANDPERM, Call, named_generator
 
 LEAST_SERVED = 1024  # elements of an eager draw on the CPU
@@ -25,7 +24,7 @@ def reason_to_keep(call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         return NAMED
     if call is RANDPERM:
         return _ORDER
-    tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
+    tensors = tensors_among(args, kwargs)
     device = kwargs.get("device") or (tensors[0].device if tensors else None)
     if device is not None and device.type == "meta":
         return _NO_VALUES

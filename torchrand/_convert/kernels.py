@@ -22,6 +22,7 @@ from .._sources.tracing import KEY_RANGE
 from .._torch import checkpoints, compiler, dispatcher, private
 from . import compiled_stock
 from .attention import FUSED
+from .counts import tensors_among
 from .drop_in import reason_to_keep
 from .fallback import IN_KERNEL, call_stock, leave, thread, warn_of_device
 from .table import IN_STOCK, Call, keep, named_generator, serve
@@ -35,10 +36,6 @@ _EARLY_FORWARD = (
     "torchrand: a checkpoint is recomputing a forward that ran before torchrand.enable, and so "
     "gets other random values, and wrong gradients. Call enable before the forward"
 )
-
-
-def _tensors(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
-    return [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
 
 
 def is_foreign(tensor: Tensor) -> bool:
@@ -86,7 +83,7 @@ def at_top(call: Call, name: str, stock: Kernel) -> Kernel:
     """Serves what would be batched, sharded or compiled further down, and passes the rest on."""
 
     def kernel(keys: torch.DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
-        tensors = _tensors(args, kwargs)
+        tensors = tensors_among(args, kwargs)
         if private.exporting() or _draws_a_key(args):  # an exported program keeps aten's operators
             return call_stock(stock, keys, *args, **kwargs)
         is_ours = private.transforming() or compiler.is_tracing()
@@ -146,7 +143,7 @@ def on_meta(served: Kernel, stock: Kernel, in_python: Kernel | None) -> Kernel:
     """
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
-        is_plain = all(map(private.has_no_handler, _tensors(args, kwargs)))
+        is_plain = all(map(private.has_no_handler, tensors_among(args, kwargs)))
         if private.dispatch_modes() or not is_plain:
             return (in_python or stock)(*args, **kwargs)
         return (stock if dispatcher.is_in_fake_kernel() else served)(*args, **kwargs)
