@@ -1,7 +1,5 @@
 """`python -m torchrand` reports on the installation, and exits with 1 if a device fails."""
 
-from __future__ import annotations
-
 import sys
 
 import torch

@@ -1,10 +1,7 @@
 """A few draws whose bits are known, with which an installation checks each device."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,7 +11,9 @@ import torchrand as tr
 _COUNT = 200_000  # long enough to meet rare words
 
 
-def _fill(function: Callable[..., Tensor], *params: float, dtype: torch.dtype) -> Any:
+def _fill(
+    function: Callable[..., Tensor], *params: float, dtype: torch.dtype
+) -> Callable[[str, Tensor], Tensor]:
     return lambda device, key: function(*params, _COUNT, dtype=dtype, device=device, key=key)
 
 

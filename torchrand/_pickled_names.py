@@ -4,8 +4,6 @@ A pickle names a function or class by its module, so the modules that a release'
 stay importable.
 """
 
-from __future__ import annotations
-
 import sys
 import types
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """The options of `torchrand.enable` that are in force."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 

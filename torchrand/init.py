@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._arguments.docstrings import documented
+from ._arguments.constraints import as_finite, as_probability, as_scale
+from ._arguments.docstrings import IN_PLACE, ON_ROWS, documented
 from ._arguments.dtypes import FLOATING
 from ._arguments.errors import bad_value
 from ._arguments.memory import check_writable
-from ._arguments.numbers import FINITE, NON_NEGATIVE, PROBABILITY
 from ._arguments.tensors import check_tensor
 from ._arguments.window import Window, unpack_window
 from ._elementwise import dtensor
@@ -63,7 +63,7 @@ def _fans(name: str, tensor: Tensor, window: object) -> dict[str, int]:
 
 
 def _xavier_std(name: str, tensor: Tensor, gain: float, window: object) -> float:
-    gain = NON_NEGATIVE.check(f"init.{name}", "gain", gain)
+    gain = as_scale(f"init.{name}", "gain", gain)
     return gain * math.sqrt(2 / sum(_fans(name, tensor, window).values()))
 
 
@@ -71,13 +71,13 @@ def _kaiming_std(
     name: str, tensor: Tensor, a: float, mode: str, nonlinearity: Any, window: object
 ) -> float:
     fans = _fans(name, tensor, window)
-    a = FINITE.check(f"init.{name}", "a", a)
+    a = as_finite(f"init.{name}", "a", a)
     if str(mode).lower() not in fans:
         raise bad_value(f"init.{name}", "mode", "be 'fan_in' or 'fan_out'", repr(mode))
     return torch.nn.init.calculate_gain(nonlinearity, a) / math.sqrt(fans[mode.lower()])
 
 
-@documented
+@documented(IN_PLACE)
 def uniform_(
     tensor: Tensor,
     a: float = 0.0,
@@ -90,13 +90,8 @@ def uniform_(
     """Fills a tensor uniformly from [a, b).
 
     Args:
-        tensor: The tensor to fill.
         a: The lower bound.
         b: The upper bound.
-        {source}
-
-    Returns:
-        The tensor.
 
     Example:
         >>> tr.init.uniform_(torch.empty(2, 2), -1, 1, key=tr.key(1))
@@ -106,7 +101,7 @@ def uniform_(
     return _fill("uniform_", UNIFORM, tensor, (a, b), generator, key, window)
 
 
-@documented
+@documented(IN_PLACE)
 def normal_(
     tensor: Tensor,
     mean: float = 0.0,
@@ -119,13 +114,8 @@ def normal_(
     """Fills a tensor from a normal distribution.
 
     Args:
-        tensor: The tensor to fill.
         mean: The mean.
         std: The standard deviation.
-        {source}
-
-    Returns:
-        The tensor.
 
     Example:
         >>> tr.init.normal_(torch.empty(2, 2), std=0.02, key=tr.key(1))
@@ -135,7 +125,7 @@ def normal_(
     return _fill("normal_", NORMAL, tensor, (mean, std), generator, key, window)
 
 
-@documented
+@documented(IN_PLACE)
 def trunc_normal_(
     tensor: Tensor,
     mean: float = 0.0,
@@ -150,15 +140,10 @@ def trunc_normal_(
     """Fills a tensor from a normal distribution, given that the result lies in [a, b].
 
     Args:
-        tensor: The tensor to fill.
         mean: The mean before truncation.
         std: The standard deviation before truncation.
         a: The least result.
         b: The greatest result.
-        {source}
-
-    Returns:
-        The tensor.
 
     Example:
         >>> tr.init.trunc_normal_(torch.empty(2, 2), key=tr.key(1))
@@ -168,7 +153,7 @@ def trunc_normal_(
     return _fill("trunc_normal_", TRUNC_NORMAL, tensor, (mean, std, a, b), generator, key, window)
 
 
-@documented
+@documented(IN_PLACE)
 def xavier_uniform_(
     tensor: Tensor,
     gain: float = 1.0,
@@ -182,10 +167,6 @@ def xavier_uniform_(
     Args:
         tensor: The tensor to fill, of two or more dimensions. With a window, fans are the whole's.
         gain: A factor for the standard deviation, as `torch.nn.init.calculate_gain` gives.
-        {source}
-
-    Returns:
-        The tensor.
 
     Example:
         >>> tr.init.xavier_uniform_(torch.empty(2, 2), key=tr.key(1))
@@ -196,7 +177,7 @@ def xavier_uniform_(
     return _fill("xavier_uniform_", UNIFORM, tensor, (-bound, bound), generator, key, window)
 
 
-@documented
+@documented(IN_PLACE)
 def xavier_normal_(
     tensor: Tensor,
     gain: float = 1.0,
@@ -210,10 +191,6 @@ def xavier_normal_(
     Args:
         tensor: The tensor to fill, of two or more dimensions. With a window, fans are the whole's.
         gain: A factor for the standard deviation, as `torch.nn.init.calculate_gain` gives.
-        {source}
-
-    Returns:
-        The tensor.
 
     Example:
         >>> tr.init.xavier_normal_(torch.empty(2, 2), key=tr.key(1))
@@ -224,7 +201,7 @@ def xavier_normal_(
     return _fill("xavier_normal_", NORMAL, tensor, (0.0, std), generator, key, window)
 
 
-@documented
+@documented(IN_PLACE)
 def kaiming_uniform_(
     tensor: Tensor,
     a: float = 0,
@@ -242,10 +219,6 @@ def kaiming_uniform_(
         a: The negative slope of the leaky ReLU that follows.
         mode: `'fan_in'` keeps the variance in forward, and `'fan_out'` in backward.
         nonlinearity: The name of the nonlinearity that follows, which sets the gain.
-        {source}
-
-    Returns:
-        The tensor.
 
     Example:
         >>> tr.init.kaiming_uniform_(torch.empty(2, 2), key=tr.key(1))
@@ -256,7 +229,7 @@ def kaiming_uniform_(
     return _fill("kaiming_uniform_", UNIFORM, tensor, (-bound, bound), generator, key, window)
 
 
-@documented
+@documented(IN_PLACE)
 def kaiming_normal_(
     tensor: Tensor,
     a: float = 0,
@@ -274,10 +247,6 @@ def kaiming_normal_(
         a: The negative slope of the leaky ReLU that follows.
         mode: `'fan_in'` keeps the variance in forward, and `'fan_out'` in backward.
         nonlinearity: The name of the nonlinearity that follows, which sets the gain.
-        {source}
-
-    Returns:
-        The tensor.
 
     Example:
         >>> tr.init.kaiming_normal_(torch.empty(2, 2), key=tr.key(1))
@@ -308,7 +277,7 @@ def _write(name: str, tensor: Tensor, key: Tensor, whole: Tensor) -> Tensor:
         return block.written()
 
 
-@documented
+@documented(ON_ROWS, IN_PLACE)
 def orthogonal_(
     tensor: Tensor,
     gain: float = 1,
@@ -324,20 +293,14 @@ def orthogonal_(
     Args:
         tensor: The tensor to fill. Its dimensions after the first count as one.
         gain: What the matrix is multiplied by.
-        {source_without_window}
-
-    Returns:
-        The tensor.
 
     Example:
         >>> q = tr.init.orthogonal_(torch.empty(3, 3))
         >>> torch.allclose(q @ q.T, torch.eye(3), atol=1e-5)
         True
     """
-    shape, gain = (
-        _shape("orthogonal_", tensor, None),
-        FINITE.check("init.orthogonal_", "gain", gain),
-    )
+    shape = _shape("orthogonal_", tensor, None)
+    gain = as_finite("init.orthogonal_", "gain", gain)
     key = _whole_key("orthogonal_", tensor, generator, key, window)
     rows, columns = shape[0], math.prod(shape[1:])
     dtype = torch.promote_types(tensor.dtype, torch.float32)
@@ -347,7 +310,7 @@ def orthogonal_(
     return _write("orthogonal_", tensor, key, (q.T if rows < columns else q).reshape(shape))
 
 
-@documented
+@documented(ON_ROWS, IN_PLACE)
 def sparse_(
     tensor: Tensor,
     sparsity: float,
@@ -363,10 +326,6 @@ def sparse_(
         tensor: The matrix to fill.
         sparsity: The share of each column, rounded up, that is 0.
         std: The standard deviation of the rest.
-        {source_without_window}
-
-    Returns:
-        The tensor.
 
     Example:
         >>> tr.init.sparse_(torch.empty(2, 2), 0.5, key=tr.key(1))
@@ -374,8 +333,8 @@ def sparse_(
                 [0.0000, 0.0056]])
     """
     rows, columns = _shape("sparse_", tensor, None, most=2)
-    zeros = math.ceil(PROBABILITY.check("init.sparse_", "sparsity", sparsity) * rows)
-    std = NON_NEGATIVE.check("init.sparse_", "std", std, tensor.dtype)
+    zeros = math.ceil(as_probability("init.sparse_", "sparsity", sparsity) * rows)
+    std = as_scale("init.sparse_", "std", std, tensor.dtype)
     key = _whole_key("sparse_", tensor, generator, key, window)
     values = NORMAL.call(None, key, (rows, columns), (0.0, std), tensor.dtype, tensor.device)
     with unlisted():

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from ._arguments.numbers import NON_NEGATIVE, PROBABILITY
+from ._arguments.constraints import as_probability, as_scale
+from ._arguments.docstrings import LAYER, documented
 from ._functions.dropout import alpha_dropout, dropout
-from ._functions.noise import BELOW_ONE, gaussian_dropout, gaussian_noise
+from ._functions.noise import as_rate_below_one, gaussian_dropout, gaussian_noise
 from ._functions.structured_dropout import (
     drop_path,
     dropout1d,
@@ -55,7 +56,7 @@ class _Drawing(torch.nn.Module):
     def _draw(self, input: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> _Drawing:
+    def __deepcopy__(self, memo: dict[int, object]) -> _Drawing:
         # The copy shares the generator, or cloned layers would all draw the same masks.
         twin = memo[id(self)] = type(self).__new__(type(self))
         state = {**self.__getstate__(), "generator": None}
@@ -72,7 +73,7 @@ class _Dropout(_Drawing):
     def __init__(
         self, p: float = 0.5, inplace: bool = False, *, generator: Generators | None = None
     ) -> None:
-        PROBABILITY.check(f"nn.{type(self).__name__}", "p", p)
+        as_probability(f"nn.{type(self).__name__}", "p", p)
         super().__init__(p, inplace)
         self._use(generator)
 
@@ -81,13 +82,12 @@ class _Dropout(_Drawing):
         return type(self)._function(input, self.p, self.training, inplace, generator=self.generator)
 
 
+@documented(LAYER)
 class Dropout(_Dropout, torch.nn.Dropout):
     """A layer that applies `torchrand.dropout` while training, and so stores no mask.
 
     Args:
         p: The probability of dropping an element.
-        inplace: Whether to write the result into the input.
-        generator: A `Generator` to draw from. By default the layer follows `torch.manual_seed`.
 
     Example:
         >>> tr.nn.Dropout(0.5, generator=tr.Generator(1))(torch.ones(6))
@@ -97,13 +97,12 @@ class Dropout(_Dropout, torch.nn.Dropout):
     _function = dropout
 
 
+@documented(LAYER)
 class Dropout1d(_Dropout, torch.nn.Dropout1d):
     """A layer that zeroes whole channels of (N, C, L) or (C, L) while training.
 
     Args:
         p: The probability of dropping a channel.
-        inplace: Whether to write the result into the input.
-        generator: A `Generator` to draw from. By default the layer follows `torch.manual_seed`.
 
     Example:
         >>> tr.nn.Dropout1d(0.5, generator=tr.Generator(1))(torch.ones(3, 2))
@@ -115,13 +114,12 @@ class Dropout1d(_Dropout, torch.nn.Dropout1d):
     _function = dropout1d
 
 
+@documented(LAYER)
 class Dropout2d(_Dropout, torch.nn.Dropout2d):
     """A layer that zeroes whole channels of (N, C, H, W) while training.
 
     Args:
         p: The probability of dropping a channel.
-        inplace: Whether to write the result into the input.
-        generator: A `Generator` to draw from. By default the layer follows `torch.manual_seed`.
 
     Example:
         >>> tr.nn.Dropout2d(0.5, generator=tr.Generator(1))(torch.ones(1, 3, 2, 2)).flatten(2)
@@ -133,13 +131,12 @@ class Dropout2d(_Dropout, torch.nn.Dropout2d):
     _function = dropout2d
 
 
+@documented(LAYER)
 class Dropout3d(_Dropout, torch.nn.Dropout3d):
     """A layer that zeroes whole channels of (N, C, D, H, W) or (C, D, H, W) while training.
 
     Args:
         p: The probability of dropping a channel.
-        inplace: Whether to write the result into the input.
-        generator: A `Generator` to draw from. By default the layer follows `torch.manual_seed`.
 
     Example:
         >>> tr.nn.Dropout3d(0.5, generator=tr.Generator(1))(torch.ones(1, 3, 2, 2, 2)).flatten(2)
@@ -151,13 +148,13 @@ class Dropout3d(_Dropout, torch.nn.Dropout3d):
     _function = dropout3d
 
 
+@documented(LAYER)
 class AlphaDropout(_Dropout, torch.nn.AlphaDropout):
     """A dropout layer that keeps the mean and variance of SELU activations.
 
     Args:
         p: The probability of dropping an element.
         inplace: Has no effect, as in torch.
-        generator: A `Generator` to draw from. By default the layer follows `torch.manual_seed`.
 
     Example:
         >>> tr.nn.AlphaDropout(0.5, generator=tr.Generator(1))(torch.ones(4))
@@ -168,13 +165,13 @@ class AlphaDropout(_Dropout, torch.nn.AlphaDropout):
     _heeds_inplace = False  # as in torch
 
 
+@documented(LAYER)
 class FeatureAlphaDropout(_Dropout, torch.nn.FeatureAlphaDropout):
     """A layer that applies alpha dropout to whole channels while training.
 
     Args:
         p: The probability of dropping a channel.
         inplace: Has no effect, as in torch.
-        generator: A `Generator` to draw from. By default the layer follows `torch.manual_seed`.
 
     Example:
         >>> tr.nn.FeatureAlphaDropout(0.5, generator=tr.Generator(1))(torch.ones(1, 3, 2))
@@ -187,12 +184,12 @@ class FeatureAlphaDropout(_Dropout, torch.nn.FeatureAlphaDropout):
     _heeds_inplace = False  # as in torch
 
 
+@documented(LAYER)
 class DropPath(_Drawing):
     """A layer that zeroes whole samples while training: stochastic depth.
 
     Args:
         p: The probability of dropping a sample.
-        generator: A `Generator` to draw from. By default the layer follows `torch.manual_seed`.
 
     Example:
         >>> tr.nn.DropPath(0.5, generator=tr.Generator(1))(torch.ones(3, 2))
@@ -203,7 +200,7 @@ class DropPath(_Drawing):
 
     def __init__(self, p: float = 0.5, *, generator: Generators | None = None) -> None:
         super().__init__()
-        self.p = PROBABILITY.check("nn.DropPath", "p", p)
+        self.p = as_probability("nn.DropPath", "p", p)
         self._use(generator)
 
     def _draw(self, input: Tensor) -> Tensor:
@@ -213,12 +210,12 @@ class DropPath(_Drawing):
         return f"p={self.p}"
 
 
+@documented(LAYER)
 class GaussianDropout(_Drawing):
     """A layer that multiplies by normal noise of mean 1 while training.
 
     Args:
         p: The probability, below 1, of the dropout that has this noise's variance.
-        generator: A `Generator` to draw from. By default the layer follows `torch.manual_seed`.
 
     Example:
         >>> tr.nn.GaussianDropout(0.5, generator=tr.Generator(1))(torch.ones(3))
@@ -227,7 +224,7 @@ class GaussianDropout(_Drawing):
 
     def __init__(self, p: float = 0.5, *, generator: Generators | None = None) -> None:
         super().__init__()
-        self.p = BELOW_ONE.check("nn.GaussianDropout", "p", p)
+        self.p = as_rate_below_one("nn.GaussianDropout", "p", p)
         self._use(generator)
 
     def _draw(self, input: Tensor) -> Tensor:
@@ -237,12 +234,12 @@ class GaussianDropout(_Drawing):
         return f"p={self.p}"
 
 
+@documented(LAYER)
 class GaussianNoise(_Drawing):
     """A layer that adds normal noise of mean 0 while training.
 
     Args:
         std: The noise's standard deviation.
-        generator: A `Generator` to draw from. By default the layer follows `torch.manual_seed`.
 
     Example:
         >>> tr.nn.GaussianNoise(0.5, generator=tr.Generator(1))(torch.ones(3))
@@ -251,7 +248,7 @@ class GaussianNoise(_Drawing):
 
     def __init__(self, std: float, *, generator: Generators | None = None) -> None:
         super().__init__()
-        self.std = NON_NEGATIVE.check("nn.GaussianNoise", "std", std)
+        self.std = as_scale("nn.GaussianNoise", "std", std)
         self._use(generator)
 
     def _draw(self, input: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 // What a driver expects of a sampler. Besides the members below, which it may hide, a sampler has:
 //
 //   kName                          what Python calls it
-//   static valid(format, params)   whether it can serve these parameters
 //   a constructor (format, params) which precomputes; it only sees valid parameters
 //   sample(column, inputs)         an element's value; an Attempt if it may reject
 //   finish(value), if it likes     the rest of a long computation, using no parameter. A CPU gives
@@ -10,7 +9,7 @@
 
 #include <utility>
 
-#include "core/format.h"
+#include "core/constraints.h"
 #include "core/unit.h"
 
 namespace torchrand::TR_TARGET {
@@ -30,6 +29,9 @@ struct Sampler {
   // What a driver computes ahead. A GPU thread shares it between its elements.
   static constexpr int kWords = kUnitWords<T>;
   static constexpr bool kFlips = false;
+
+  // Whether it can serve these parameters: see core/constraints.h.
+  TR_INLINE static Mask<double> valid(auto&) { return Mask<double>(true); }
 };
 
 // A sampler that flips a coin and needs no word.
@@ -46,32 +48,17 @@ struct Attempt {
   Mask<T> accepted;
 };
 
-TR_INLINE Mask<double> is_probability(Doubles p) { return p >= 0.0 && p <= 1.0; }
-
-// Whether a kernel of type T can hold the parameter, or the rate's reciprocal.
-template <class T>
-TR_INLINE Mask<double> is_finite(Doubles x) {
-  return abs(x) <= double(kLargest<T>);
-}
-template <class T>
-TR_INLINE Mask<double> is_scale(Doubles x) {
-  return x >= 0.0 && is_finite<T>(x);
-}
-template <class T>
-TR_INLINE Mask<double> is_rate(Doubles x) {
-  return x >= double(kSmallestNormal<T>) && x < kInfinity;
-}
-
 // The calls that drivers make, with the parameters and inputs in arrays.
 
 template <class S, size_t... I>
-TR_INLINE auto is_valid(const Format& format, const Lanes<typename S::Param>* params,
-                        std::index_sequence<I...>) {
-  return S::valid(format, params[I]...);
+TR_INLINE auto check_params(auto& check, const Lanes<typename S::Param>* params,
+                            std::index_sequence<I...>) {
+  return S::valid(check, params[I]...);
 }
 template <class S>
 TR_INLINE Mask<double> is_valid(const Format& format, const Lanes<typename S::Param>* params) {
-  return is_valid<S>(format, params, std::make_index_sequence<S::kParams>{});
+  const TestOnly check{format};
+  return check_params<S>(check, params, std::make_index_sequence<S::kParams>{});
 }
 
 template <class S, size_t... I>

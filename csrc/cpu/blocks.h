@@ -11,20 +11,27 @@ constexpr int kBatch = kGroups * kGroup;  // blocks in flight
 // Memory that the kernel will touch next. Asking for it while Philox keeps the core busy hides
 // most of its cost.
 struct Upcoming {
-  const char* stream[1 + kMaxInputs + kMaxParams];
-  int streams = 0, bytes = 0;
+  struct Range {
+    const char* start;
+    int bytes;
+  } ranges[1 + kMaxInputs + kMaxParams];
+  int count = 0;
   bool is_copied = false;  // whether any of it goes through a buffer
+
+  void clear() { count = 0, is_copied = false; }
 
   // What to call after each batch of this many blocks. It asks for the memory only once.
   TR_INLINE auto spread_over(int blocks) {
-    Upcoming ahead = *this;
-    if (blocks <= kBatch) ahead.streams = 0;  // a burst of requests would only stall
-    const int share = (bytes * kBatch / blocks + 63) / 64 * 64;
-    streams = 0;
-    return [ahead, share] TR_LAMBDA(int done) {
-      const int end = done / kBatch * share;
-      for (int s = 0; s < ahead.streams; ++s) {
-        for (int b = end - share; b < end; b += 64) __builtin_prefetch(ahead.stream[s] + b);
+    Upcoming shares = *this;
+    if (blocks <= kBatch) shares.count = 0;  // a burst of requests would only stall
+    for (int i = 0; i < shares.count; ++i)
+      shares.ranges[i].bytes = (ranges[i].bytes * kBatch / blocks + 63) / 64 * 64;
+    count = 0;
+    return [shares] TR_LAMBDA(int done) {
+      for (int i = 0; i < shares.count; ++i) {
+        const auto [start, share] = shares.ranges[i];
+        const int end = done / kBatch * share;
+        for (int b = end - share; b < end; b += 64) __builtin_prefetch(start + b);
       }
     };
   }

@@ -58,7 +58,7 @@ class Planes {
         plane_[kSlot] = buffer;
         const Place first = place(0, 0);
         const BlockRun run{first.seed, first.position / kPerBlock<W>, count / int(kPerBlock<W>)};
-        if (!upcoming.is_copied) upcoming.streams = 0;  // this loop's own accesses are as early
+        if (!upcoming.is_copied) upcoming.clear();  // this loop's own accesses are as early
         const auto after = [&, ask = upcoming.spread_over(run.size)] TR_LAMBDA(int blocks) {
           ask(blocks);
           TR_UNROLL

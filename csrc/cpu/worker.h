@@ -72,10 +72,10 @@ class Worker {
   // Of a dense operand. One that is read into a buffer is next needed a tile later.
   void expect(const Tile& tile, int operand, bool is_copied) {
     Upcoming& upcoming = planes_.upcoming;
-    upcoming.bytes = tile.size() * size_of(work_.dtype[operand]);
+    const int bytes = tile.size() * size_of(work_.dtype[operand]);
     upcoming.is_copied |= is_copied;
     const bool is_read = is_copied && operand != kOut;
-    upcoming.stream[upcoming.streams++] = address(tile, operand) + is_read * upcoming.bytes;
+    upcoming.ranges[upcoming.count++] = {address(tile, operand) + is_read * bytes, bytes};
   }
 
   void read_input(const Tile& tile, int i, DType type) {
@@ -105,7 +105,7 @@ class Worker {
 
     planes_.start(tile);
     const int rejected = kernel_.run(buffers_, planes_, tile.size());
-    planes_.upcoming.streams = 0;
+    planes_.upcoming.clear();
     if (rejected == 0) return;
     if (size_of(signature_.value) == 4) retry<uint32_t>(rejected);
     else retry<uint64_t>(rejected);
@@ -130,7 +130,7 @@ class Worker {
     read_input(tile, 0, DType::kFloat32);
     planes_.start(tile);
     Argmax best = kernel_.sift(buffers_, planes_, tile.size(), lead_);
-    planes_.upcoming.streams = 0;
+    planes_.upcoming.clear();
     const int64_t first = tile.at[kPosition] % work_.axis[0].size;
     best.index += double(first), lead_ = max(lead_, best.score);
     argmax_at(work_, tile.at[kOut])[first / kTile] = best;

@@ -10,7 +10,9 @@ struct Bernoulli : CoinSampler<float, 1> {
   static constexpr bool kSpeculative = true;
   Coin<double> coin;
 
-  TR_INLINE static Mask<double> valid(const Format&, Doubles p) { return is_probability(p); }
+  TR_INLINE static Mask<double> valid(auto& check, Doubles p) {
+    return is_probability(check, 0, p);
+  }
   TR_INLINE Bernoulli(const Format&, Doubles p) : coin(p) {}
 
   TR_INLINE Lanes<float> sample(auto& column) const {

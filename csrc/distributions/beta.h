@@ -24,8 +24,8 @@ struct Beta : GammaSampler<T, 2, 2> {
   GammaPair<T> pair;
   Support<T> support;
 
-  TR_INLINE static Mask<double> valid(const Format&, Doubles a, Doubles b) {
-    return is_concentration(a) && is_concentration(b);
+  TR_INLINE static Mask<double> valid(auto& check, Doubles a, Doubles b) {
+    return is_concentration(check, 0, a) && is_concentration(check, 1, b);
   }
 
   TR_INLINE Beta(const Format& format, Doubles a, Doubles b)
@@ -49,8 +49,8 @@ struct BetaPart : GammaSampler<T, 3, 2> {
   GammaPair<T> pair;
   Mask<T> first;
 
-  TR_INLINE static Mask<double> valid(const Format& format, Doubles a, Doubles b, Doubles) {
-    return Beta<T>::valid(format, a, b);
+  TR_INLINE static Mask<double> valid(auto& check, Doubles a, Doubles b, Doubles) {
+    return Beta<T>::valid(check, a, b);
   }
 
   TR_INLINE BetaPart(const Format&, Doubles a, Doubles b, Doubles part)

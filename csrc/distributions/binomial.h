@@ -36,9 +36,11 @@ struct Binomial : Sampler<double, 2> {
   MassFunction<double> exact;
   MassFunction<float> rough;
 
-  TR_INLINE static Mask<double> valid(const Format& format, Doubles count, Doubles prob) {
-    return count >= 0.0 && count <= min(format.largest, 0x1p53) && floor(count) == count &&
-           is_probability(prob);
+  TR_INLINE static Mask<double> valid(auto& check, Doubles count, Doubles prob) {
+    return check(0, "be a whole number from 0 to 2**53",
+                 count >= 0.0 && count <= 0x1p53 && floor(count) == count) &&
+           check(0, "be in the range of {dtype}", count <= check.format.largest) &&
+           is_probability(check, 1, prob);
   }
 
   TR_INLINE Binomial(const Format& format, Doubles count, Doubles prob)

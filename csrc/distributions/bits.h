@@ -8,7 +8,6 @@ namespace torchrand::TR_TARGET {
 struct Bits : Sampler<int32_t, 0> {
   static constexpr char kName[] = "bits";
 
-  TR_INLINE static Mask<double> valid(const Format&) { return Mask<double>(true); }
   TR_INLINE explicit Bits(const Format&) {}
 
   TR_INLINE Lanes<int32_t> sample(auto& column) const {

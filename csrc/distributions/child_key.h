@@ -14,8 +14,8 @@ struct ChildKey : Sampler<int64_t, 4> {
   Integers half;
 
   // `part` is twice the tag, plus 0 for the child's seed or 1 for its offset.
-  TR_INLINE static Mask<double> valid(const Format&, Integers, Integers, Integers, Integers part) {
-    return part >= 2 * kTagSplit && part <= 2 * kTagFoldIn + 1;
+  TR_INLINE static Mask<double> valid(auto& check, Integers, Integers, Integers, Integers part) {
+    return check(3, "name a tag and a half", part >= 2 * kTagSplit && part <= 2 * kTagFoldIn + 1);
   }
 
   TR_INLINE ChildKey(const Format&, Integers seed, Integers offset, Integers index, Integers part) {

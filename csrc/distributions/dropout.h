@@ -12,9 +12,10 @@ struct Dropout : CoinSampler<T, 4, 1> {
   Coin<double> coin;
   Lanes<T> scale, shift, dropped;
 
-  TR_INLINE static Mask<double> valid(const Format&, Doubles p, Doubles scale, Doubles shift,
+  TR_INLINE static Mask<double> valid(auto& check, Doubles p, Doubles scale, Doubles shift,
                                       Doubles dropped) {
-    return is_probability(p) && is_finite<T>(scale) && is_finite<T>(shift) && dropped == dropped;
+    return is_probability(check, 0, p) && is_finite<T>(check, 1, scale) &&
+           is_finite<T>(check, 2, shift) && check(3, "be a number", dropped == dropped);
   }
 
   TR_INLINE Dropout(const Format&, Doubles p, Doubles scale, Doubles shift, Doubles dropped)

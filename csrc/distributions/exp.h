@@ -9,7 +9,6 @@ struct Exp : Sampler<double, 0, 1> {
   static constexpr char kName[] = "exp";
   static constexpr int kWords = 0;
 
-  TR_INLINE static Mask<double> valid(const Format&) { return Mask<double>(true); }
   TR_INLINE explicit Exp(const Format&) {}
   TR_INLINE Doubles sample(auto&, Doubles x) const { return select(x == x, exp(x), x); }
 };

@@ -12,7 +12,9 @@ struct Exponential : Sampler<T, 1> {
   Lanes<T> factor;
   Support<T> support;
 
-  TR_INLINE static Mask<double> valid(const Format&, Doubles rate) { return is_rate<T>(rate); }
+  TR_INLINE static Mask<double> valid(auto& check, Doubles rate) {
+    return is_rate<T>(check, 0, rate);
+  }
 
   TR_INLINE Exponential(const Format& format, Doubles rate)
       : factor(convert<T>(-1.0 / rate)), support(Support<T>::positive(format)) {}

@@ -67,10 +67,11 @@ struct Filter : Sampler<T, 4, 1> {
   double coldness, top_k, top_p;
   double depth;  // how far below the highest logit min_p reaches
 
-  TR_INLINE static Mask<double> valid(const Format&, Doubles temperature, Doubles top_k,
+  TR_INLINE static Mask<double> valid(auto& check, Doubles temperature, Doubles top_k,
                                       Doubles top_p, Doubles min_p) {
-    return is_scale<float>(temperature) && top_k >= 0.0 && top_k == floor(top_k) &&
-           is_probability(top_p) && is_probability(min_p);
+    return is_scale<float>(check, 0, temperature) &&
+           check(1, "be a count", top_k >= 0.0 && top_k == floor(top_k)) &&
+           is_probability(check, 2, top_p) && is_probability(check, 3, min_p);
   }
 
   TR_INLINE Filter(const Format&, Doubles temperature, Doubles top_k, Doubles top_p, Doubles min_p)

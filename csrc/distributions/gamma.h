@@ -6,7 +6,9 @@
 
 namespace torchrand::TR_TARGET {
 
-TR_INLINE Mask<double> is_concentration(Doubles x) { return x >= 1e-30 && x <= 1e30; }
+TR_INLINE Mask<double> is_concentration(auto& check, int parameter, Doubles x) {
+  return check(parameter, "be in [1e-30, 1e30]", x >= 1e-30 && x <= 1e30);
+}
 
 // Small concentrations often give the least value, and the logarithm of a subnormal has no finite
 // derivative: the least is a normal number.
@@ -72,8 +74,8 @@ struct Gamma : GammaSampler<T, 2, 1> {
   Lanes<T> scale;
   Support<T> support;
 
-  TR_INLINE static Mask<double> valid(const Format&, Doubles concentration, Doubles rate) {
-    return is_concentration(concentration) && is_rate<T>(rate);
+  TR_INLINE static Mask<double> valid(auto& check, Doubles concentration, Doubles rate) {
+    return is_concentration(check, 0, concentration) && is_rate<T>(check, 1, rate);
   }
 
   TR_INLINE Gamma(const Format& format, Doubles concentration, Doubles rate)
@@ -94,7 +96,9 @@ struct LogGamma : GammaSampler<double, 1, 1> {
   static constexpr char kName[] = "_log_gamma";
   StandardGamma<double> standard;
 
-  TR_INLINE static Mask<double> valid(const Format&, Doubles a) { return is_concentration(a); }
+  TR_INLINE static Mask<double> valid(auto& check, Doubles a) {
+    return is_concentration(check, 0, a);
+  }
   TR_INLINE LogGamma(const Format&, Doubles concentration) : standard(concentration) {}
 
   TR_INLINE Attempt<double> sample(auto& column) const {

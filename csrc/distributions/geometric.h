@@ -10,7 +10,9 @@ struct Geometric : Sampler<double, 1> {
   static constexpr bool kSpeculative = true;
   Doubles factor, largest;
 
-  TR_INLINE static Mask<double> valid(const Format&, Doubles p) { return p >= 1e-300 && p <= 1.0; }
+  TR_INLINE static Mask<double> valid(auto& check, Doubles p) {
+    return check(0, "be in [1e-300, 1]", p >= 1e-300 && p <= 1.0);
+  }
 
   TR_INLINE Geometric(const Format& format, Doubles p)
       : factor(select(p < 1.0, 1.0 / log1p(-p), 0.0)), largest(format.largest) {}

@@ -27,8 +27,8 @@ struct LogitArgmax : ArgmaxSampler<1> {
   static constexpr char kName[] = "logit_argmax";
   Doubles temperature, floor_share;
 
-  TR_INLINE static Mask<double> valid(const Format&, Doubles temperature) {
-    return is_scale<float>(temperature);
+  TR_INLINE static Mask<double> valid(auto& check, Doubles temperature) {
+    return is_scale<float>(check, 0, temperature);
   }
 
   TR_INLINE LogitArgmax(const Format&, Doubles temperature)
@@ -75,7 +75,7 @@ TR_APART Doubles any_score(Doubles weight, Doubles noise) {
   const auto ratio = mantissa / noise;
   const auto sum = reinterpret<uint64_t>(select(subnormal, ratio * 0x1p-64, ratio)) + exponent;
   const auto score = select(weight == 0.0, Doubles(-kInfinity), reinterpret<double>(sum >> 1));
-  return select(is_scale<double>(weight), score, kInfinity);
+  return select(weight >= 0.0 && weight <= DBL_MAX, score, kInfinity);
 }
 
 // That score for exponential noise, which is shorter to reach where the quotient is a normal
@@ -94,7 +94,6 @@ TR_INLINE Doubles weight_score(auto& column, Doubles weight) {
 struct WeightArgmax : ArgmaxSampler<0> {
   static constexpr char kName[] = "weight_argmax";
 
-  TR_INLINE static Mask<double> valid(const Format&) { return Mask<double>(true); }
   TR_INLINE explicit WeightArgmax(const Format&) {}
   TR_INLINE Doubles sample(auto& column, Doubles weight) const {
     return weight_score<float>(column, weight);
@@ -124,7 +123,6 @@ struct WeightArgmax : ArgmaxSampler<0> {
 struct WeightScore : Sampler<double, 0, 1> {
   static constexpr char kName[] = "weight_score";
 
-  TR_INLINE static Mask<double> valid(const Format&) { return Mask<double>(true); }
   TR_INLINE explicit WeightScore(const Format&) {}
   TR_INLINE Doubles sample(auto& column, Doubles weight) const {
     return weight_score<double>(column, weight);

@@ -11,8 +11,8 @@ struct LocationScale : Sampler<T, 2> {
   Lanes<T> location, scale;
   Support<T> support;
 
-  TR_INLINE static Mask<double> valid(const Format&, Doubles location, Doubles scale) {
-    return is_finite<T>(location) && is_scale<T>(scale);
+  TR_INLINE static Mask<double> valid(auto& check, Doubles location, Doubles scale) {
+    return is_finite<T>(check, 0, location) && is_scale<T>(check, 1, scale);
   }
 
   TR_INLINE LocationScale(const Format& format, Doubles location, Doubles scale)

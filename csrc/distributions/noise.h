@@ -13,8 +13,8 @@ struct DropoutAdd : CoinSampler<T, 2, 2> {
   Coin<double> coin;
   Lanes<T> scale;
 
-  TR_INLINE static Mask<double> valid(const Format&, Doubles p, Doubles scale) {
-    return is_probability(p) && is_finite<T>(scale);
+  TR_INLINE static Mask<double> valid(auto& check, Doubles p, Doubles scale) {
+    return is_probability(check, 0, p) && is_finite<T>(check, 1, scale);
   }
   TR_INLINE DropoutAdd(const Format&, Doubles p, Doubles scale)
       : coin(p), scale(convert<T>(scale)) {}
@@ -31,7 +31,9 @@ struct Merge : CoinSampler<T, 1, 2> {
   static constexpr bool kSpeculative = true;
   Coin<double> coin;
 
-  TR_INLINE static Mask<double> valid(const Format&, Doubles p) { return is_probability(p); }
+  TR_INLINE static Mask<double> valid(auto& check, Doubles p) {
+    return is_probability(check, 0, p);
+  }
   TR_INLINE Merge(const Format&, Doubles p) : coin(p) {}
 
   TR_INLINE Lanes<T> sample(auto& column, Lanes<T> input, Lanes<T> other) const {
@@ -46,8 +48,8 @@ struct GaussianNoise : Sampler<T, 2, 1> {
   Lanes<T> std;
   Mask<T> multiplies;
 
-  TR_INLINE static Mask<double> valid(const Format&, Doubles std, Doubles) {
-    return is_scale<T>(std);
+  TR_INLINE static Mask<double> valid(auto& check, Doubles std, Doubles) {
+    return is_scale<T>(check, 0, std);
   }
   TR_INLINE GaussianNoise(const Format&, Doubles std, Doubles multiplies)
       : std(convert<T>(std)), multiplies(multiplies > 0.0) {}

@@ -15,7 +15,9 @@ struct Permutation : Sampler<double, 1, 1> {
   Doubles n, width, per_width;  // the width is a power of two, and the height 16 to 2^15
   Words mask, height;
 
-  TR_INLINE static Mask<double> valid(const Format&, Doubles n) { return n > 256.0 && n < 0x1p45; }
+  TR_INLINE static Mask<double> valid(auto& check, Doubles n) {
+    return check(0, "be above 256 and below 2**45", n > 256.0 && n < 0x1p45);
+  }
 
   TR_INLINE Permutation(const Format&, Doubles n) : n(n) {
     const auto least = reinterpret<uint64_t>(max(sqrt(n), n * 0x1p-14));

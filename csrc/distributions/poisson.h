@@ -18,8 +18,9 @@ struct Poisson : Sampler<int64_t, 1> {
   Hat hat;
   Doubles reciprocal, excess;
 
-  TR_INLINE static Mask<double> valid(const Format& format, Doubles rate) {
-    return rate >= 0.0 && rate <= min(format.largest, 1e16);
+  TR_INLINE static Mask<double> valid(auto& check, Doubles rate) {
+    return check(0, "be in [0, 1e16]", rate >= 0.0 && rate <= 1e16) &&
+           check(0, "be in the range of {dtype}", rate <= check.format.largest);
   }
 
   TR_INLINE Poisson(const Format& format, Doubles rate)

@@ -16,13 +16,16 @@ struct RandInt : Sampler<int64_t, 2> {
   Wide low, last;  // `last` is the range less 1, which fits even for the range 2^64
 
   // A `high` of -2^63 stands for 2^63.
-  TR_INLINE static Mask<double> valid(const Format& format, Lanes<int64_t> low,
-                                      Lanes<int64_t> high) {
+  TR_INLINE static Mask<double> valid(auto& check, Lanes<int64_t> low, Lanes<int64_t> high) {
+    const Format& format = check.format;
     const double exact = format.epsilon > 0 ? 2 / format.epsilon : kInfinity;
     const double most = min(format.largest, exact);
     const auto last = reinterpret<int64_t>(reinterpret<uint64_t>(high) - 1);
-    return low <= last && low >= int64_t(max(format.lowest, -exact)) &&
-           last <= (most > 1e18 ? INT64_MAX : int64_t(most));
+    return check(0, "be less than {1}", low <= last) &&
+           check(0, "be at least {least} for {dtype}",
+                 low >= int64_t(max(format.lowest, -exact))) &&
+           check(1, "be at most {greatest} + 1 for {dtype}",
+                 last <= (most > 1e18 ? INT64_MAX : int64_t(most)));
   }
 
   TR_INLINE RandInt(const Format&, Lanes<int64_t> low, Lanes<int64_t> high)

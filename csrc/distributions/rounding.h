@@ -19,8 +19,10 @@ struct StochasticRound : CoinSampler<T, 0, 1> {
   static constexpr char kName[] = "stochastic_round";
   Format format;
 
-  TR_INLINE static Mask<double> valid(const Format& format) {
-    return Mask<double>(format.epsilon > 0 && format.largest <= double(kLargest<T>));
+  TR_INLINE static Mask<double> valid(auto& check) {
+    return check(
+        0, "be a narrower floating dtype",
+        Mask<double>(check.format.epsilon > 0 && check.format.largest <= double(kLargest<T>)));
   }
   TR_INLINE explicit StochasticRound(const Format& format) : format(format) {}
 
@@ -35,8 +37,8 @@ struct StochasticAdd : CoinSampler<double, 1, 2> {
   Format format;
   Doubles alpha;
 
-  TR_INLINE static Mask<double> valid(const Format& format, Doubles alpha) {
-    return is_finite<double>(alpha) && Mask<double>(format.epsilon > 0);
+  TR_INLINE static Mask<double> valid(auto& check, Doubles alpha) {
+    return is_finite<double>(check, 0, alpha) && Mask<double>(check.format.epsilon > 0);
   }
   TR_INLINE StochasticAdd(const Format& format, Doubles alpha) : format(format), alpha(alpha) {}
 

@@ -21,10 +21,14 @@ struct TruncNormal : Sampler<T, 4> {
   Doubles gap, hazard;  // from the mean to that bound, in stds; and 1 / mills_ratio(gap)
   Doubles kept, cut;    // the shares of the tail past that bound that are inside and outside
 
-  TR_INLINE static Mask<double> valid(const Format& format, Doubles mean, Doubles std, Doubles a,
+  TR_INLINE static Mask<double> valid(auto& check, Doubles mean, Doubles std, Doubles a,
                                       Doubles b) {
-    return is_finite<T>(mean) && is_scale<T>(std) && a <= format.largest && b >= format.lowest &&
-           (a == b || format.at_least(a) <= b);
+    const Format& format = check.format;
+    return is_finite<T>(check, 0, mean) && is_scale<T>(check, 1, std) &&
+           check(2, "be a number", a == a) && check(3, "be a number", b == b) &&
+           check(2, "not exceed {3}", a <= b) &&
+           check(2, "lie so that it and {3} have a {dtype} value between them",
+                 a <= format.largest && b >= format.lowest && (a == b || format.at_least(a) <= b));
   }
 
   TR_INLINE TruncNormal(const Format& format, Doubles mean, Doubles std, Doubles a, Doubles b)

@@ -12,8 +12,13 @@ struct Uniform : Sampler<T, 2> {
   Lanes<T> start, radius;  // unlike high - low, the radius cannot overflow
   Bounds<T> support;
 
-  TR_INLINE static Mask<double> valid(const Format& format, Doubles low, Doubles high) {
-    return format.holds(low) && format.holds(high) && (low == high || format.at_least(low) < high);
+  TR_INLINE static Mask<double> valid(auto& check, Doubles low, Doubles high) {
+    const Format& format = check.format;
+    return check(0, "be finite, and in the range of {dtype}", format.holds(low)) &&
+           check(1, "be finite, and in the range of {dtype}", format.holds(high)) &&
+           check(0, "not exceed {1}", low <= high) &&
+           check(0, "lie so that it and {1} have a {dtype} value between them",
+                 low == high || format.at_least(low) < high);
   }
 
   TR_INLINE Uniform(const Format& format, Doubles low, Doubles high)

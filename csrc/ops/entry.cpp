@@ -2,7 +2,7 @@
 // torchrand/_kernels/_entry.pyi describes its functions.
 #include "ops/draw_call.h"
 // Python's header and the target come first.
-#include "distributions/child_key.h"
+#include "ops/faults.h"
 
 namespace torchrand::python {
 namespace {
@@ -97,6 +97,22 @@ PyObject* find_invalid(Arguments arguments) {
     found = cpu::first_invalid(request);
   }
   return PyLong_FromLongLong(found);
+}
+
+PyObject* find_fault(Arguments arguments) {
+  require(arguments.size() == 3 && PyTuple_Check(arguments[2]), "find_fault takes 3 arguments");
+  const Sampler sampler = unpack_sampler(arguments[0]);
+  const DType dtype = dtype_of(arguments[1]);
+  uint64_t bits[kMaxParams] = {};
+  require(sampler.kind == Kind::kElementwise && PyTuple_Size(arguments[2]) == sampler.params,
+          "wrong number of parameters");
+  for (int i = 0; i < sampler.params; ++i) {
+    require(read_number(PyTuple_GetItem(arguments[2], i), sampler.param, bits[i]),
+            "a parameter is not a number of the sampler's type");
+  }
+  const int index = sampler.index_for(dtype == DType::kFloat64);
+  const auto fault = portable::Samplers::kTable<portable::FaultFinder>[index].find(dtype, bits);
+  return fault.needs ? Py_BuildValue("is", fault.parameter, fault.needs) : Py_NewRef(Py_None);
 }
 
 PyObject* can_read(Arguments arguments) {
@@ -203,6 +219,7 @@ PyMethodDef methods[] = {
     method<is_watched>("is_watched"),
     method<set_recording>("set_recording"),
     method<find_invalid>("find_invalid"),
+    method<find_fault>("find_fault"),
     method<sampler>("sampler"),
     method<use_torch>("use_torch"),
     method<use_key_kernel>("use_key_kernel"),

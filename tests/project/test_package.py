@@ -19,6 +19,7 @@ import torchrand as tr
 # Each imports only from itself and from those before it, as docs/architecture.md says.
 LAYERS = [
     "_version",
+    "_types",
     "_settings",
     "_torch",
     "_kernels",

@@ -1,8 +1,5 @@
 """The families of dtypes, and the values that each can hold."""
 
-from __future__ import annotations
-
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +14,7 @@ INTEGER = (
 )
 FLOAT8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz)
 REAL = (*FLOATING, *INTEGER, torch.bool)
-# Each, with the dtype of its parts.
+# Each complex dtype, with the dtype of its real and imaginary parts.
 COMPLEX = {
     torch.complex64: torch.float32,
     torch.complex128: torch.float64,
@@ -39,21 +36,6 @@ def as_dtype(function: str, name: str, dtype: Any, allowed: Sequence[torch.dtype
         names = ", ".join([str(each).removeprefix("torch.") for each in allowed])
         raise bad_type(function, name, f"one of {names}", dtype)
     return dtype
-
-
-def largest(dtype: torch.dtype) -> float:
-    """The largest number that a kernel stores in `dtype`, as csrc/core/format.h has it."""
-    if dtype.is_floating_point:
-        return torch.finfo(dtype).max
-    return 1 if dtype is torch.bool else min(torch.iinfo(dtype).max, 2**63 - 1024)
-
-
-def at_least(x: float, dtype: torch.dtype) -> float:
-    """The least value of a floating dtype that is not below x, for x up to its largest."""
-    limits = torch.finfo(dtype)
-    x = max(x, limits.min)
-    step = max(math.ldexp(1, math.frexp(x)[1] - 1), limits.smallest_normal) * limits.eps
-    return max(math.ceil(x / step) * step, x) if step else x
 
 
 def exact_range(dtype: torch.dtype) -> tuple[int, int]:

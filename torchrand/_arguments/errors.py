@@ -1,7 +1,5 @@
 """The wording of refusals. In every check, `function` is the public name that an error carries."""
 
-from __future__ import annotations
-
 import torch
 
 

@@ -1,7 +1,5 @@
 """Memory: whether it is there, whether torch lets it be written, and whether it overlaps."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Sequence
@@ -28,14 +26,14 @@ def as_initialiser(target: Tensor | None) -> contextlib.AbstractContextManager[o
 
 
 def is_recorded(values: Sequence[object]) -> bool:
-    """Whether autograd would record an operation on these."""
+    """Whether autograd would record an operation on these values."""
     return torch.is_grad_enabled() and any(
         [isinstance(x, Tensor) and x.requires_grad for x in values]
     )
 
 
 def is_concrete(tensor: Tensor) -> bool:
-    """Whether its values and address are there to look at."""
+    """Whether the tensor has real memory, as a traced, batched or subclassed one may not."""
     return not (
         torch.compiler.is_compiling() or private.is_special(tensor) or private.transforming()
     )
@@ -119,13 +117,13 @@ def _axes(tensor: Tensor) -> list[tuple[int, int]]:
 
 
 def _span(tensor: Tensor, period: int = 2**64) -> int:
-    """How many bytes it reaches over, leaving out whole periods."""
+    """The bytes from the first element to the last, ignoring strides that `period` divides."""
     reach = sum(stride * (size - 1) for stride, size in _axes(tensor) if stride % period)
     return reach + tensor.element_size()
 
 
 def _addresses(tensor: Tensor) -> Tensor:
-    """Every element's address, sorted. Only layouts that no stride argument settles pay for it."""
+    """Every element's address, sorted. It is slow, and used only if the strides settle nothing."""
     addresses = torch.tensor([tensor.data_ptr()], device="cpu")
     for stride, size in _axes(tensor):
         steps = torch.arange(size if stride else 1, device="cpu") * stride

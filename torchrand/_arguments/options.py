@@ -1,7 +1,5 @@
 """The keywords that torch's factory functions take, besides dtype, device and out."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Collection, Mapping
 from typing import TypedDict

@@ -1,10 +1,7 @@
 """Sizes, dimensions and broadcasting."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from torch import Tensor
 
@@ -19,7 +16,7 @@ Sizes = Sequence[int]
 Size = int | Sequence[int] | Tensor
 
 
-def as_index(function: str, name: str, size: Any) -> Shape:
+def as_index(function: str, name: str, size: object) -> Shape:
     """An int, a sequence or a 1-D integer tensor, as a tuple."""
     if not isinstance(size, tuple | list):
         if isinstance(size, Tensor):
@@ -56,7 +53,7 @@ def _conflicts(own: int, size: int) -> bool:
 
 
 def check_broadcasts(function: str, name: str, own: Sequence[int], shape: Sequence[int]) -> None:
-    """That `own` broadcasts to `shape` without enlarging it."""
+    """Checks that `own` broadcasts to `shape` without enlarging it."""
     extra = len(shape) - len(own)
     if extra < 0 or any([_conflicts(n, shape[extra + i]) for i, n in enumerate(own)]):
         raise bad_value(function, name, f"broadcast to {tuple(shape)}", f"shape {tuple(own)}")

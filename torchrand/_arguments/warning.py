@@ -1,7 +1,5 @@
 """Warnings that point at the user's own line, however deep in torch or torchrand they arise."""
 
-from __future__ import annotations
-
 import warnings
 
 from .._torch import frames, private

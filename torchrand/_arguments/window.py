@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._torch.compiler import is_known
 from .errors import bad_type, bad_value
@@ -40,11 +40,17 @@ def unpack_window(function: str, window: object) -> tuple[Shape, Shape] | tuple[
     )
 
 
-def check_inside(function: str, block: Sequence[int], shape: Any, start: Any) -> None:
+def check_inside(
+    function: str, block: Sequence[int], shape: Sizes | None, start: Sizes | None
+) -> None:
     if shape is None and start is None:
         return
-    fits = shape is not None and start is not None and len(shape) == len(start) == len(block)
-    if not fits or any([s < 0 or s + block[i] > shape[i] for i, s in enumerate(start)]):
+    if (
+        shape is None
+        or start is None
+        or not len(shape) == len(start) == len(block)
+        or any([s < 0 or s + block[i] > shape[i] for i, s in enumerate(start)])
+    ):
         needs = f"hold a block of shape {tuple(block)}"
         raise bad_value(function, "window", needs, f"shape {shape} and start {start}")
 

@@ -4,8 +4,6 @@ Stock's attention with dropout keeps only its own temporaries there, so programs
 operands afterwards, as in `x += attention(x, ...)`. Its kernels for a GPU keep the operands.
 """
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Callable
 
@@ -26,7 +24,7 @@ def _unexpanded(x: Tensor) -> Tensor:
 
 
 def _copy_of_mask(mask: Tensor) -> Tensor:
-    """It grows with the square of the length, so the layers that are given equal ones share one."""
+    """A mask grows with the square of the length, so layers with equal masks share one copy."""
     global _last_mask
     if mask.requires_grad or not is_concrete(mask) or private.in_forward_mode():
         return mask.clone()
@@ -40,16 +38,12 @@ def _copy_of_mask(mask: Tensor) -> Tensor:
 def private_copies(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
-    """Gives the operands themselves where no copy is needed."""
+    """Copies the operands for backward, or returns them if no copy is needed."""
     if not (q.is_cpu and is_recorded([q, k, v, mask])):
         return q, k, v, mask
-    if torch.compiler.is_compiling() or compiler.is_tracing():  # inductor drops needless copies
+    if compiler.is_compiling():  # inductor drops needless copies
         return q.clone(), k.clone(), v.clone(), mask if mask is None else mask.clone()
     copies = {id(x): x for x in (q, k, v)}
     copies = {name: _unexpanded(x).clone().expand(x.shape) for name, x in copies.items()}
-    return (
-        copies[id(q)],
-        copies[id(k)],
-        copies[id(v)],
-        mask if mask is None else _copy_of_mask(mask),
-    )
+    mask = mask if mask is None else _copy_of_mask(mask)
+    return copies[id(q)], copies[id(k)], copies[id(v)], mask

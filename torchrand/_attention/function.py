@@ -39,8 +39,10 @@ from .operators import attend, in_steps
 from .problem import Problem
 from .unfused import unfused
 
+_Operands = tuple[Tensor, Tensor, Tensor, Tensor | None]  # q, k, v and the mask
 
-@documented
+
+@documented()
 def scaled_dot_product_attention(
     q: Tensor,
     k: Tensor,
@@ -72,7 +74,6 @@ def scaled_dot_product_attention(
         is_causal: Whether query i sees only the keys up to i.
         scale: What the scores are multiplied by. By default it is 1 / sqrt(E).
         enable_gqa: Whether `k` and `v` may have fewer heads, each of which serves a group.
-        {source}
 
     Returns:
         The result, of shape `(*batch, heads, L, Ev)`.
@@ -85,8 +86,9 @@ def scaled_dot_product_attention(
     """
 
     def stock() -> Tensor:
-        options: Any = {"scale": scale, "enable_gqa": enable_gqa}
-        return F.scaled_dot_product_attention(q, k, v, attn_mask, 0.0, is_causal, **options)
+        return F.scaled_dot_product_attention(
+            q, k, v, attn_mask, 0.0, is_causal, scale=scale, enable_gqa=enable_gqa
+        )
 
     p = as_number(FUNCTION, "dropout_p", dropout_p)
     source = parse_source(FUNCTION, generator, key, window)
@@ -123,24 +125,31 @@ def scaled_dot_product_attention(
 
 def _aligned(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, shape: Sequence[int]
-) -> list[Any]:
+) -> _Operands:
     """The operands of weights of this shape, with its batch. They broadcast to that."""
     k, v = with_rank(k, len(shape)), with_rank(v, len(shape))
     groups = (*shape[:-3], max(k.shape[-3], v.shape[-3])) if len(shape) > 2 else ()
     mask = None if mask is None else with_rank(mask, len(shape))
-    return [expanded(q, shape[:-2]), expanded(k, groups), expanded(v, groups), mask]
+    return expanded(q, shape[:-2]), expanded(k, groups), expanded(v, groups), mask
 
 
-def _attend(operands: list[Any], numbers: Any, key: Tensor, whole: Sizes, start: Sizes) -> Tensor:
-    if operands[0].dim() == 2:  # they have no heads
-        with_heads = [x if x is None else x[None] for x in operands]
+def _attend(
+    operands: _Operands,
+    numbers: tuple[float, bool, float | None],
+    key: Tensor,
+    whole: Sizes,
+    start: Sizes,
+) -> Tensor:
+    q, k, v, mask = operands
+    if q.dim() == 2:  # they have no heads
+        with_heads = q[None], k[None], v[None], mask if mask is None else mask[None]
         return _attend(with_heads, numbers, key[None], (1, *whole), (0, *start))[0]
-    args: Any = *operands, key, *numbers, whole, start
+    args = *operands, key, *numbers, whole, start
     with unlisted():
         return in_steps(Problem(*args)) if private.in_forward_mode() else attend(*args)[0]
 
 
-def _placed(source: Source, shape: Shape, operands: list[Any]) -> tuple[Placement, list[Any]]:
+def _placed(source: Source, shape: Shape, operands: _Operands) -> tuple[Placement, _Operands]:
     """Takes the key. Inside `per_sample` the batch axis is the first, whatever the model's."""
     q, k, v, mask = operands
     if source.samples is None:
@@ -153,25 +162,13 @@ def _placed(source: Source, shape: Shape, operands: list[Any]) -> tuple[Placemen
     if k.shape[0] not in (1, shape[0]):  # the heads are the batch axis, and are grouped
         k, v = [x.repeat_interleave(shape[0] // x.shape[0], 0) for x in (k, v)]
     k, v = [x.expand(shape[0], *x.shape[1:]) for x in (k, v)]
-    return placed, [placed.view(x) for x in (q, k, v, mask)]
+    return placed, (placed.view(q), placed.view(k), placed.view(v), placed.view(mask))
 
 
-def _operator(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    key: Tensor,
-    attn_mask: Tensor | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-    window_shape: Any = None,
-    window_start: Any = None,
-) -> Tensor:
-    window = None if window_shape is window_start is None else Window(window_shape, window_start)
-    options: Any = {"scale": scale, "enable_gqa": enable_gqa, "key": key, "window": window}
-    return scaled_dot_product_attention(q, k, v, attn_mask, dropout_p, is_causal, **options)
+def _operator(q: Tensor, k: Tensor, v: Tensor, **named: Any) -> Tensor:
+    whole, start = named.pop("window_shape", None), named.pop("window_start", None)
+    window = None if whole is start is None else Window(whole, start)
+    return scaled_dot_product_attention(q, k, v, **named, window=window)
 
 
 define_composite(

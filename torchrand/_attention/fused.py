@@ -3,12 +3,10 @@
 Each pass first draws its mask as packed bits, for as many heads as a fixed amount of memory holds.
 """
 
-from __future__ import annotations
-
 import functools
 import importlib
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,6 +14,7 @@ from torch import Tensor
 from .._functions.dropout import DROPOUT
 from .._functions.packed_mask import draw_packed_mask
 from .._torch import compiler
+from .._types import Function
 from .problem import Index, Problem, part_of
 
 STATISTICS = 2  # for each query: its highest score, and the logarithm of its weights' sum
@@ -100,7 +99,7 @@ class _Slab:
         self.counts = q.shape[:-2].numel(), k.shape[:-2].numel()
         self.tilings = {name: both[max(width, value_width) > 64] for name, both in TILINGS.items()}
 
-    def launch(self, name: str, *tensors: Any) -> None:
+    def launch(self, name: str, *tensors: object) -> None:
         tiling, (length, keys) = self.tilings[name], self.sizes[2:]
         if name == "by_keys":
             programs = self.counts[1] * -(-keys // tiling.keys)
@@ -120,7 +119,7 @@ class _Slab:
         )
 
 
-def kernel(name: str) -> Any:
+def kernel(name: str) -> Mapping[tuple[int], Function]:
     """Triton is imported only now, since a build of torch for the CPU does not have it."""
     return getattr(importlib.import_module(".triton_kernels", __package__), name)
 

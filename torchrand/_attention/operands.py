@@ -1,7 +1,5 @@
 """What torch's attention takes, and how that becomes the operands of a Problem."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._arguments.constraints import as_probability
 from .._arguments.dtypes import FLOATING
 from .._arguments.errors import bad_value
-from .._arguments.numbers import PROBABILITY, as_number, check_flag
+from .._arguments.numbers import as_number, check_flag
 from .._arguments.shapes import Shape, broadcast, check_broadcasts
 from .._arguments.tensors import check_on, check_tensor
 from .._torch.compiler import is_known
@@ -50,7 +49,7 @@ def check(
     check_flag(FUNCTION, "is_causal", is_causal)
     check_flag(FUNCTION, "enable_gqa", gqa)
     try:
-        PROBABILITY.check(FUNCTION, "dropout_p", p)
+        as_probability(FUNCTION, "dropout_p", p)
         shape = _weights_shape(named, gqa)
         if mask is not None:
             _check_mask(mask, q, shape, is_causal)
@@ -100,7 +99,7 @@ def check_scale(scale: float | None, q: Tensor) -> float | None:
     return number
 
 
-def causal_as_given(mask: Any, is_causal: bool, q: Any) -> tuple[Any, bool]:
+def causal_as_given(mask: Any, is_causal: bool, q: Tensor) -> tuple[Tensor | None, bool]:
     """attn_mask and is_causal, without a bias of torch.nn.attention.bias."""
     if type(mask).__name__ != "CausalBias" or is_causal:
         return mask, is_causal
@@ -115,7 +114,7 @@ def scale_of(q: Tensor, scale: float | None) -> float:
 
 
 def factors_of(scale: float) -> tuple[float, float]:
-    """For the queries and the keys. Scaling their product could overflow where stock's does not."""
+    """Splits the scale between queries and keys, as stock does. Their product could overflow."""
     root = math.sqrt(abs(scale))
     return -root if scale < 0 else root, root
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,6 +15,7 @@ from .._operators.library import define_opaque, library
 from .._operators.saved import keep, restore
 from .._record.listening import list_operator
 from .._torch import compiler, graphs, private
+from .._types import Args, Dims, Function, VmapInfo
 from . import blockwise, fused
 from .operands import FUNCTION
 from .problem import Problem
@@ -29,7 +29,7 @@ _OPERANDS, _ARGUMENTS = 4, len(Problem._fields)  # the operands are the tensors 
 
 
 def _like(x: Tensor) -> Tensor:
-    """In the layout of a model's projection, which then needs no copy to go back through it."""
+    """An empty tensor in x's layout, which a model's projection then takes without a copy."""
     return torch.empty_like(x) if x.dim() <= 4 else x.new_empty(x.shape)
 
 
@@ -61,12 +61,8 @@ def _forward(*args: Any) -> tuple[Tensor, Tensor]:
 
 def _allocate_gradients(*args: Any) -> tuple[Tensor, ...]:
     (q, k, v, mask), wants_mask = args[:_OPERANDS], args[-1]
-    return (
-        _like(q),
-        _like(k),
-        _like(v),
-        mask.new_empty(mask.shape) if wants_mask else q.new_empty(0),
-    )
+    dmask = mask.new_empty(mask.shape) if wants_mask else q.new_empty(0)
+    return _like(q), _like(k), _like(v), dmask
 
 
 def _backward(*args: Any) -> tuple[Tensor, ...]:
@@ -103,13 +99,13 @@ def in_steps(problem: Problem) -> Tensor:
     return unfused(*operands, problem.is_causal, problem.scale, drop)
 
 
-def _gradients_in_steps(problem: Problem, grad: Tensor, *operands: Any) -> tuple[Tensor, ...]:
+def _gradients_in_steps(problem: Problem, grad: Tensor, *operands: object) -> tuple[Tensor, ...]:
     """The gradients of the first operands, as a differentiable function of them."""
     rest = problem[len(operands) :]
     return torch.func.vjp(lambda *xs: in_steps(Problem(*xs, *rest)), *operands)[1](grad)
 
 
-def _below(operator: Any, args: tuple[Any, ...]) -> Any:
+def _below(operator: Function, args: Args) -> Any:
     # A Function turns both modes off, but the levels of torch.func further in need them.
     further_in = private.transforming()
     with torch.set_grad_enabled(further_in), private.forward_grad(further_in):  # noqa: SIM117
@@ -117,12 +113,12 @@ def _below(operator: Any, args: tuple[Any, ...]) -> Any:
             return operator(*args)
 
 
-def _save(ctx: Any, args: tuple[Any, ...], *others: Tensor | None) -> None:
+def _save(ctx: Any, args: Args, *others: Tensor | None) -> None:
     ctx.save_for_backward(*[x if x is None else savable(x) for x in (*args[:_OPERANDS], *others)])
     ctx.key, ctx.numbers = keep(args[_OPERANDS]), args[_OPERANDS + 1 : _ARGUMENTS]
 
 
-def _saved(ctx: Any, grad: Tensor) -> tuple[Problem, tuple[Any, ...]]:
+def _saved(ctx: Any, grad: Tensor) -> tuple[Problem, Args]:
     saved, key = ctx.saved_tensors, key_tensor(restore(ctx.key, grad))
     return Problem(*saved[:_OPERANDS], key, *ctx.numbers), saved[_OPERANDS:]  # type: ignore[call-arg]
 
@@ -166,8 +162,8 @@ class _Backward(private.SingleLevelFunction):
         return *_padded(tuple(found), _ARGUMENTS), by_grad, None, None, None
 
 
-def _recording(operator: Any, function: Any) -> Callable[..., Any]:
-    def kernel(*args: Any) -> Any:
+def _recording(operator: Function, function: type[private.SingleLevelFunction]) -> Function:
+    def kernel(*args: object) -> object:
         if not (torch.is_grad_enabled() and any(getattr(x, "requires_grad", 0) for x in args)):
             with private.below_autograd():
                 return operator(*args)
@@ -177,14 +173,14 @@ def _recording(operator: Any, function: Any) -> Callable[..., Any]:
     return kernel
 
 
-def _mapping(operator: Any) -> Callable[..., Any]:
+def _mapping(operator: Function) -> Function:
     """One call, in which vmap's dimension is the first of the batch, the key's too."""
 
-    def rule(info: Any, dims: tuple[Any, ...], *args: Any) -> Any:
+    def rule(info: VmapInfo, dims: Dims, *args: Any) -> object:
         rows, mapped = info.batch_size, list(args)
-        for i, x in enumerate(args):
+        for i, (x, dim) in enumerate(zip(args, dims, strict=True)):
             if isinstance(x, Tensor):
-                mapped[i] = x.expand(rows, *x.shape) if dims[i] is None else x.movedim(dims[i], 0)
+                mapped[i] = x.expand(rows, *x.shape) if dim is None else x.movedim(dim, 0)
         whole, start = args[_ARGUMENTS - 2 : _ARGUMENTS]
         mapped[_ARGUMENTS - 2 : _ARGUMENTS] = [rows, *whole], [0, *start]
         results = operator(*mapped)

@@ -1,7 +1,5 @@
 """One call of attention as its kernels see it, and the blocks in which they take it."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

@@ -77,7 +77,7 @@ def _scores(
     PADDING: tl.constexpr,
     RAGGED: tl.constexpr,
 ) -> tl.tensor:
-    """They are in units of log 2, unless a mask is added, whose least value would overflow."""
+    """Scores, in units of log 2 unless a mask is added, whose least value would overflow."""
     scores = products * (scale if ADDITIVE else scale * LOG2_E)
     if mask is not None:
         places, row_stride, key_stride = _head(mask, batch, head)

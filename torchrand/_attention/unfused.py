@@ -3,8 +3,6 @@
 It serves what the kernels cannot: forward mode, second derivatives and DTensors.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import torch

@@ -1,7 +1,5 @@
 """Takes a graph's default keys in one call, where each would otherwise cost a call of its own."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import operator
@@ -16,7 +14,7 @@ from .._torch import graphs
 
 
 def _run_of(node: Node) -> object:
-    """Neighbours that have equal results here can be merged."""
+    """A label that is equal for neighbouring nodes whose keys one call can take."""
     is_single = node.target in key_operators and node.meta["val"].dim() == 1
     is_internal = all(user.op != "output" for user in node.users)  # a result must not be a view
     return (node.target, *node.args[1:]) if is_single and is_internal else node
@@ -37,10 +35,14 @@ def _merge(run: list[Node]) -> None:
         graphs.replace(node, operator.itemgetter(i), keys)
 
 
-def draw_keys_together(graph: Graph) -> None:
-    """The keys and their order stay as they were."""
+def ordered_nodes(graph: Graph) -> list[Node]:
+    """The calls that move torch's generator, directly or through an operator that wraps them."""
     ordered = set(map(id, in_order))
-    draws = [node for node in graph.nodes if ordered & set(map(id, (node.target, *node.args)))]
-    for run in [list(run) for _, run in itertools.groupby(draws, _run_of)]:
+    return [node for node in graph.nodes if ordered & set(map(id, (node.target, *node.args)))]
+
+
+def draw_keys_together(graph: Graph) -> None:
+    """Merges each run of neighbouring keys. The keys and their order stay as they were."""
+    for run in [list(run) for _, run in itertools.groupby(ordered_nodes(graph), _run_of)]:
         if len(run) > 1:
             _merge(run)

@@ -2,8 +2,6 @@
 neighbours. Backward draws the mask again.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,19 +9,27 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._arguments.shapes import Sizes
 from .._functions.dropout import DROPOUT
 from .._functions.noise import DROPOUT_ADD
 from .._functions.packed_mask import BITS, packed_mask
 from .._torch import private
 
 
-def _dropped(input: Tensor, key: Tensor, p: float, mask: Any, whole: Any, start: Any) -> Tensor:
+def _dropped(
+    input: Tensor,
+    key: Tensor,
+    p: float,
+    mask: Sizes | None,
+    whole: Sizes | None,
+    start: Sizes | None,
+) -> Tensor:
     """Where the elements are dropped, in a shape that broadcasts to the input's."""
     shape, batch = list(input.shape), key.dim() - 1
     if mask is not None:
         missing = len(shape) - len(mask)
         shape = [1 if own == 1 else size for own, size in zip(mask, shape[missing:], strict=True)]
-        if whole is not None:
+        if start is not None:
             pairs = zip(mask, start[missing:], strict=True)
             whole, start = mask, [0 if own == 1 else at for own, at in pairs]
     size = shape
@@ -36,7 +42,9 @@ def _dropped(input: Tensor, key: Tensor, p: float, mask: Any, whole: Any, start:
     return ((word >> (index % BITS).int()) & 1).bool().view(shape)
 
 
-def _scaled(input: Tensor, dtype: torch.dtype, key: Tensor, p: float, *geometry: Any) -> Tensor:
+def _scaled(
+    input: Tensor, dtype: torch.dtype, key: Tensor, p: float, *geometry: Sizes | None
+) -> Tensor:
     """The dropout, in the precision in which the kernels compute a result of this dtype."""
     scaled = input.to(torch.promote_types(dtype, torch.float32)) * DROPOUT.constants(p)[1]
     return torch.where(_dropped(input, key, p, *geometry), 0.0, scaled)
@@ -58,7 +66,7 @@ def _dropout_add(input: Tensor, residual: Tensor, *rest: Any) -> Tensor:
 
 # Each operator with what computes the same bits from all its arguments. The other dropouts need a
 # fused multiply-add, which torch cannot be relied on to give.
-EXPANSIONS: dict[Any, Callable[..., Tensor]] = {
+EXPANSIONS: dict[object, Callable[..., Tensor]] = {
     DROPOUT.pure.overload: _dropout,
     DROPOUT_ADD.pure.overload: _dropout_add,
 }

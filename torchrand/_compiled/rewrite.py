@@ -3,8 +3,6 @@
 By then it is settled what backward keeps and what it recomputes, so nothing here can change that.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -14,9 +12,8 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from .._operators.library import ops
-from .._sources.tracing import in_order
 from .._torch import compiler, graphs
-from .keys import draw_keys_together
+from .keys import draw_keys_together, ordered_nodes
 from .masks import EXPANSIONS
 
 
@@ -79,9 +76,7 @@ def _merge(graph: Graph, device: torch.device, copies: list[Node]) -> None:
         [x for copy in copies for x in graphs.all_arguments(copy)[i]] for i in (0, 2)
     )
     # Every default key goes first, and not only these, or their order would change.
-    ordered = set(map(id, in_order))
-    draws = [node for node in graph.nodes if ordered & set(map(id, (node.target, *node.args)))]
-    early = _with_ancestors([*keys, *draws])
+    early = _with_ancestors([*keys, *ordered_nodes(graph)])
     rest = next(node for node in graph.nodes if node not in early and node.op != "placeholder")
     for node in [node for node in graph.nodes if node in early and node > rest]:
         rest.prepend(node)

@@ -9,27 +9,27 @@ stock's own function is called instead.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import init
+from .._arguments.constraints import as_probability
 from .._arguments.dtypes import exact_range
 from .._arguments.errors import SourceMismatch
 from .._arguments.memory import is_parameter, is_recorded
-from .._arguments.numbers import PROBABILITY
+from .._arguments.shapes import Size
+from .._elementwise.fill_operators import Param
 from .._functions import categorical, continuous, discrete, gumbel_softmax, permutations
 from .._functions.choosing import can_look
 from .._functions.dropout import dropout
-from .._functions.gamma import dirichlet, gamma
 from .._functions.integers import RANDINT
 from .._sources.source import Generators, parse_source
 from .._torch import private
+from .._types import Function
+from .counts import argument
 from .fallback import call_stock
-
-Adapter = Callable[..., Any]
 
 
 def as_stock_requires(holds: object) -> None:
@@ -44,10 +44,10 @@ def _check_written(tensor: Tensor) -> None:
         as_stock_requires(not is_parameter(tensor))
 
 
-def real_only(adapter: Adapter) -> Adapter:
+def real_only(adapter: Function) -> Function:
     """Stock's complex draws were released with stock's values, and keep them."""
 
-    def checked(*args: Any, **kwargs: Any) -> Any:
+    def checked(*args: object, **kwargs: object) -> object:
         given = [*args[:1], *[kwargs.get(name) for name in ("tensor", "input", "out", "dtype")]]
         dtypes = [x.dtype if isinstance(x, Tensor) else x for x in given]
         if any([x is complex or (isinstance(x, torch.dtype) and x.is_complex) for x in dtypes]):
@@ -63,7 +63,7 @@ def _into(out: Tensor | None, result: Tensor) -> Tensor:
     return result if out is None else out.copy_(result)
 
 
-def _check_out(out: Tensor | None, dtype: torch.dtype | None, *inputs: Any) -> None:
+def _check_out(out: Tensor | None, dtype: torch.dtype | None, *inputs: object) -> None:
     if out is not None:
         tensors = [x for x in (out, *inputs) if isinstance(x, Tensor)]
         as_stock_requires(dtype in (None, out.dtype))
@@ -74,54 +74,20 @@ def _check_out(out: Tensor | None, dtype: torch.dtype | None, *inputs: Any) -> N
 # Fills in place.
 
 
-def uniform_(
-    tensor: Tensor,
-    low: float = 0.0,
-    high: float = 1.0,
-    *,
-    generator: Generators | None,
-    **named: Any,
-) -> Any:
-    _check_written(tensor)
-    low, high = named.get("from", low), named.get("to", high)
-    return continuous.UNIFORM.fill((low, high), tensor, generator, None, None)
+def filling(ours: Function, stock_refuses: tuple[int, str, float] | None = None) -> Function:
+    """Tensor.normal_ and its kin. Stock may refuse a number at one place, name and value."""
+
+    def adapter(tensor: Tensor, *numbers: object, **named: object) -> Tensor:
+        _check_written(tensor)
+        if stock_refuses is not None:
+            place, name, value = stock_refuses
+            as_stock_requires(argument(numbers, named, place, name) != value)
+        return ours(tensor, *numbers, **named)
+
+    return adapter
 
 
-def normal_(
-    tensor: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generators | None
-) -> Tensor:
-    _check_written(tensor)
-    return continuous.normal_(tensor, mean, std, generator=generator)
-
-
-def log_normal_(
-    tensor: Tensor, mean: float = 1.0, std: float = 2.0, *, generator: Generators | None
-) -> Tensor:
-    _check_written(tensor)
-    as_stock_requires(std != 0)
-    return continuous.log_normal_(tensor, mean, std, generator=generator)
-
-
-def cauchy_(
-    tensor: Tensor, median: float = 0.0, sigma: float = 1.0, *, generator: Generators | None
-) -> Tensor:
-    _check_written(tensor)
-    as_stock_requires(sigma != 0)
-    return continuous.cauchy_(tensor, median, sigma, generator=generator)
-
-
-def exponential_(tensor: Tensor, lambd: float = 1.0, *, generator: Generators | None) -> Tensor:
-    _check_written(tensor)
-    return continuous.exponential_(tensor, lambd, generator=generator)
-
-
-def geometric_(tensor: Tensor, p: Any, *, generator: Generators | None) -> Tensor:
-    _check_written(tensor)
-    as_stock_requires(p != 1)
-    return discrete.geometric_(tensor, p, generator=generator)
-
-
-def bernoulli_(tensor: Tensor, p: Any = 0.5, *, generator: Generators | None) -> Tensor:
+def bernoulli_(tensor: Tensor, p: float | Tensor = 0.5, *, generator: Generators | None) -> Tensor:
     _check_written(tensor)
     if isinstance(p, Tensor):
         as_stock_requires(p.is_floating_point())
@@ -129,19 +95,21 @@ def bernoulli_(tensor: Tensor, p: Any = 0.5, *, generator: Generators | None) ->
     return discrete.bernoulli_(tensor, p, generator=generator)
 
 
-def random_(tensor: Tensor, *bounds: Any, generator: Generators | None, **named: Any) -> Tensor:
+def random_(
+    tensor: Tensor, *bounds: int | None, generator: Generators | None, **named: int | None
+) -> Tensor:
     given = [named["from"]] if "from" in named else []
     given += [*bounds, named["to"]] if "to" in named else bounds
     low, high = [0, *(given or [None])][-2:]
     _check_written(tensor)
     high = exact_range(tensor.dtype)[1] + 1 if high is None else high
-    return RANDINT.fill((low, high), tensor, generator, None, None)
+    return RANDINT.fill((low or 0, high), tensor, generator, None, None)
 
 
 # New tensors.
 
 
-def factory(ours: Adapter) -> Adapter:
+def factory(ours: Function) -> Function:
     """torch.rand and its kin."""
 
     def adapter(*args: Any, **kwargs: Any) -> Tensor:
@@ -151,15 +119,22 @@ def factory(ours: Adapter) -> Adapter:
     return adapter
 
 
-def normal(mean: Any, std: Any = 1.0, size: Any = None, *, out: Any = None, **rest: Any) -> Tensor:
+def normal(
+    mean: Param,
+    std: Param = 1.0,
+    size: Size | None = None,
+    *,
+    out: Tensor | None = None,
+    **rest: Any,
+) -> Tensor:
     _check_out(out, None, mean, std)
     if size is not None:
         if isinstance(mean, Tensor) or isinstance(std, Tensor):
             mean, std = float(mean), float(std)
         return continuous.normal(mean, std, size, out=out, **rest)
     tensors = [x for x in (mean, std) if isinstance(x, Tensor)]
-    params = [x.detach() if isinstance(x, Tensor) else x for x in (mean, std)]
-    result = continuous.normal(*params, dtype=tensors[0].dtype, **rest)
+    mean, std = [x.detach() if isinstance(x, Tensor) else x for x in (mean, std)]
+    result = continuous.normal(mean, std, dtype=tensors[0].dtype, **rest)
     if out is not None:
         return torch.mul(result, 1, out=out)  # which, like stock, warns if it resizes
     for tensor in tensors:  # stock's derivative is zero, not reparameterised
@@ -180,24 +155,19 @@ def bernoulli(
     return _into(out, discrete.bernoulli(input, p=p, generator=generator))
 
 
-def poisson(input: Tensor, *, generator: Generators | None) -> Tensor:
-    as_stock_requires(input.is_floating_point())
-    return discrete.poisson(input, generator=generator)
+def of_floats(ours: Function) -> Function:
+    """torch.poisson and its kin, which take only a floating tensor."""
+
+    def adapter(input: Tensor, *, generator: Generators | None) -> Tensor:
+        as_stock_requires(input.is_floating_point())
+        return ours(input, generator=generator)
+
+    return adapter
 
 
 def binomial(count: Tensor, prob: Tensor, *, generator: Generators | None) -> Tensor:
     as_stock_requires(count.is_floating_point() and count.dtype is prob.dtype)
     return discrete.binomial(count, prob, generator=generator)
-
-
-def standard_gamma(input: Tensor, *, generator: Generators | None) -> Tensor:
-    as_stock_requires(input.is_floating_point())
-    return gamma(input, generator=generator)
-
-
-def sample_dirichlet(input: Tensor, *, generator: Generators | None) -> Tensor:
-    as_stock_requires(input.is_floating_point())
-    return dirichlet(input, generator=generator)
 
 
 def _with_enough_weights(weights: Tensor, picks: int) -> Tensor:
@@ -244,14 +214,15 @@ def relaxed_choice(
     hard: bool = False,
     eps: float = 1e-10,
     dim: int = -1,
-    **source: Any,
+    *,
+    generator: Generators | None,
 ) -> Tensor:
     """F.gumbel_softmax."""
     if not logits.is_cpu:  # where autocast may have stock's softmax give float32
         logits = logits.to(torch.softmax(logits.new_empty(0), 0).dtype)
     if eps != 1e-10:  # for stock's warning
         call_stock(torch.nn.functional.gumbel_softmax, torch.empty(0), eps=eps)
-    return gumbel_softmax.gumbel_softmax(logits, tau, hard, dim=dim, **source)
+    return gumbel_softmax.gumbel_softmax(logits, tau, hard, dim=dim, generator=generator)
 
 
 # Layers.
@@ -264,7 +235,7 @@ def _is_stocks(input: Tensor, p: float) -> bool:
     return p == 0 and not input.is_floating_point()
 
 
-def dropping(ours: Adapter, inplace: bool = False, channels: bool = False) -> Adapter:
+def dropping(ours: Function, inplace: bool = False, channels: bool = False) -> Function:
     """torch.dropout and its kin."""
 
     def adapter(
@@ -283,7 +254,7 @@ def dropping(ours: Adapter, inplace: bool = False, channels: bool = False) -> Ad
     return adapter
 
 
-def functional_dropout(ours: Adapter, stock: Adapter, by_default: bool) -> Adapter:
+def functional_dropout(ours: Function, stock: Function, by_default: bool) -> Function:
     """F.dropout and its kin. Those of channels check, and warn of, the number of dimensions."""
     has_ranks = ours.__name__.endswith("d")
 
@@ -292,7 +263,7 @@ def functional_dropout(ours: Adapter, stock: Adapter, by_default: bool) -> Adapt
         p: float = 0.5,
         training: bool = by_default,
         inplace: bool = False,
-        **source: Any,
+        **source: object,
     ) -> Tensor | None:
         if not training or _is_stocks(input, p):
             return None
@@ -306,12 +277,12 @@ def functional_dropout(ours: Adapter, stock: Adapter, by_default: bool) -> Adapt
 
 def native_dropout(
     input: Tensor, p: float, train: bool | None, *, generator: Generators | None
-) -> Any:
+) -> tuple[Tensor, Tensor] | None:
     """Dropout that returns its mask too."""
     if train is False:
         return None
     as_stock_requires(input.is_floating_point())
-    PROBABILITY.check("native_dropout", "p", p)
+    as_probability("native_dropout", "p", p)
     source = parse_source("native_dropout", generator, None)
     source.refuse_samples("it returns its mask, so use dropout")
     dropped = torch.empty_like(input, dtype=torch.bool)
@@ -342,7 +313,7 @@ def rrelu(
     return input.mul_(slopes) if inplace else (input * slopes).contiguous()
 
 
-def rrelu_with_noise(inplace: bool) -> Adapter:
+def rrelu_with_noise(inplace: bool) -> Function:
     """The kernel behind rrelu, which also writes the slopes that stock's backward reads."""
 
     def adapter(
@@ -365,14 +336,14 @@ def rrelu_with_noise(inplace: bool) -> Adapter:
     return adapter
 
 
-def pooling(stock: Adapter, dims: int) -> Adapter:
+def pooling(stock: Function, dims: int) -> Function:
     def adapter(
         input: Tensor,
-        *args: Any,
+        *args: object,
         generator: Generators | None,
         _random_samples: Tensor | None = None,
-        **kwargs: Any,
-    ) -> Any:
+        **kwargs: object,
+    ) -> object:
         if _random_samples is None:
             as_stock_requires(input.dim() in (dims + 1, dims + 2))
             shape = math.prod(input.shape[: -dims - 1]), input.shape[-dims - 1], dims

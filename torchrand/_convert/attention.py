@@ -1,16 +1,25 @@
 """Stock's scaled_dot_product_attention, done by torchrand's."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from torch import Tensor
 
 from .._arguments.shapes import is_empty
 from .._attention.function import scaled_dot_product_attention
+from .._types import Args, Kwargs
+from .counts import argument
 
 # Why attention off the CPU is left to stock, unless it is asked for.
 FUSED = "attention=True serves them, with torchrand's kernel in place of stock's"
+
+
+def drops(args: Args, kwargs: Kwargs) -> bool:
+    return argument(args, kwargs, 4, "dropout_p", 0) != 0
+
+
+def stays_fused(is_requested: bool, args: Args, kwargs: Kwargs) -> bool:
+    """Off the CPU, serving a call replaces stock's fused kernel, so the user must ask for it."""
+    return drops(args, kwargs) and not (is_requested or argument(args, kwargs, 0, "query").is_cpu)
 
 
 def attention(

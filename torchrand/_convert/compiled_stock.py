@@ -6,19 +6,15 @@ calls are served. The compiled graph then holds aten's operators, as does one fr
 and those reach our kernels whenever it runs, in backward too.
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable
-from typing import Any
-
 import torch
 
 from .._sources.overrides import marking_stock
 from .._torch import compiler, private
+from .._types import Args, Function, Kwargs
 from .fallback import call_stock
 
 # A node holds its function's name, which means the same to every process that shares a cache.
-_functions: dict[str, Callable[..., Any]] = {}
+_functions: dict[str, Function] = {}
 _FACTORIES = {torch.rand, torch.randn, torch.randint, torch.randperm}
 
 
@@ -35,13 +31,13 @@ class _Seen:
 seen = _Seen()
 
 
-def _node(name: str, /, *args: Any, **kwargs: Any) -> Any:
+def _node(name: str, /, *args: object, **kwargs: object) -> object:
     with marking_stock(True):  # for the modes that are in force when Dynamo's own graph is run
         return call_stock(_functions[name], *args, **kwargs)
 
 
 @private.at_trace_time
-def _name_of(function: Callable[..., Any]) -> str:
+def _name_of(function: Function) -> str:
     seen.stock_block = True
     if not _functions:
         torch.compiler.allow_in_graph(_node)
@@ -50,7 +46,7 @@ def _name_of(function: Callable[..., Any]) -> str:
     return name
 
 
-def trace(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+def trace(function: Function, args: Args, kwargs: Kwargs) -> object:
     """The node hides the call from the modes further out, such as that of the default device."""
     if function in _FACTORIES and kwargs.get("device") is None and kwargs.get("out") is None:
         kwargs = {**kwargs, "device": torch.empty(0).device}

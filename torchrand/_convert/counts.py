@@ -3,30 +3,37 @@
 Each count takes those of a call that torch has parsed, and gives 0 if the call draws nothing.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch import Tensor
 
+from .._types import Args, Kwargs
+
 Count = Callable[..., int]
 
 
-def tensors_among(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
+def argument(
+    args: Args, kwargs: Mapping[str, object], place: int, name: str, default: object = None
+) -> Any:
+    """One that may be given by position or by name."""
+    return args[place] if place < len(args) else kwargs.get(name, default)
+
+
+def tensors_among(args: Args, kwargs: Kwargs) -> list[Tensor]:
     return [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
 
 
-def of_tensors(*args: Any, **kwargs: Any) -> int:
+def of_tensors(*args: object, **kwargs: object) -> int:
     """The elements to which its tensors broadcast. A factory has none, and counts as 1."""
     shapes = [x.shape for x in tensors_among(args, kwargs)]
     shapes = [shape[::-1] for shape in shapes if 0 not in shape] or shapes  # `out` may be empty
     return math.prod(map(max, itertools.zip_longest(*shapes, fillvalue=1)))
 
 
-def of_multinomial(input: Tensor, num_samples: int, *_: Any, **__: Any) -> int:
+def of_multinomial(input: Tensor, num_samples: int, *_: object, **__: object) -> int:
     return max(input.numel(), math.prod(input.shape[:-1]) * num_samples)
 
 
@@ -34,7 +41,7 @@ def of_dropout(input: Tensor, p: float, train: bool) -> int:
     return input.numel() if train and p != 0 and p != 1 else 0
 
 
-def of_functional_dropout(input: Tensor, p: float, training: bool, **_: Any) -> int:
+def of_functional_dropout(input: Tensor, p: float, training: bool, **_: object) -> int:
     return of_dropout(input, p, training)
 
 
@@ -43,7 +50,12 @@ def of_native_dropout(input: Tensor, p: float, train: bool | None) -> int:
 
 
 def of_rrelu(
-    input: Tensor, lower: float = 0, upper: float = 0, training: bool = False, *_: Any, **__: Any
+    input: Tensor,
+    lower: float = 0,
+    upper: float = 0,
+    training: bool = False,
+    *_: object,
+    **__: object,
 ) -> int:
     return input.numel() if training else 0
 
@@ -52,7 +64,9 @@ def of_rrelu_with_noise(input: Tensor, noise: Tensor, *args: Any, **kwargs: Any)
     return of_rrelu(input, *args, **kwargs)
 
 
-def of_pooling(input: Tensor, *_: Any, _random_samples: Tensor | None = None, **__: Any) -> int:
+def of_pooling(
+    input: Tensor, *_: object, _random_samples: Tensor | None = None, **__: object
+) -> int:
     return input.numel() if _random_samples is None else 0
 
 
@@ -62,10 +76,10 @@ def of_attention(
     value: Tensor,
     attn_mask: Tensor | None = None,
     dropout_p: float = 0.0,
-    *_: Any,
-    **__: Any,
+    *_: object,
+    **__: object,
 ) -> int:
-    """Its weights."""
+    """The number of attention weights."""
     if dropout_p == 0:
         return 0
     if query.is_nested or key.is_nested or min(query.dim(), key.dim()) < 2:

@@ -1,12 +1,9 @@
 """The stock calls that `enable(drop_in=True)` keeps as stock's, with no warning."""
 
-from __future__ import annotations
-
-from typing import Any
-
 from .._torch import compiler, private
+from .._types import Args, Kwargs
 from .counts import tensors_among
-from .table import NAMED, RANDPERM, Call, named_generator
+from .table import RANDPERM, Call
 
 LEAST_SERVED = 1024  # elements of an eager draw on the CPU
 
@@ -15,13 +12,11 @@ _SMALL = f"it has fewer than {LEAST_SERVED:,} elements"
 _NO_VALUES = "it draws nothing"
 
 
-def reason_to_keep(call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
-    """Why this call stays stock's, or None if it is served.
+def reason_to_keep(call: Call, args: Args, kwargs: Kwargs) -> str | None:
+    """Why a call that names no generator stays stock's, or None if it is served.
 
     A checkpoint's recomputation must get the same answer, so no mode and no gradient plays a part.
     """
-    if named_generator(call, args, kwargs) is not None:
-        return NAMED
     if call is RANDPERM:
         return _ORDER
     tensors = tensors_among(args, kwargs)
@@ -31,5 +26,5 @@ def reason_to_keep(call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     is_eager = not (compiler.is_tracing() or private.transforming())
     is_plain = is_eager and len(tensors) > 0 and all(map(private.has_no_handler, tensors))
     if is_plain and tensors[0].is_cpu and not tensors[0].is_nested:
-        return _SMALL if call.elements(*args, **kwargs) < LEAST_SERVED else None
+        return _SMALL if call.elements(args, kwargs) < LEAST_SERVED else None
     return _NO_VALUES if call.is_idle(args, kwargs) else None

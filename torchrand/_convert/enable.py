@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .. import _settings
 from .._arguments.numbers import check_flag
 from .._settings import Settings
@@ -16,7 +14,7 @@ from .written_attention import recognise_attention
 class _Inherited:
     """Enables torchrand in the spawned process that unpickles it. A forked one needs nothing."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _inherit, (_settings.current,)
 
 

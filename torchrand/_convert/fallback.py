@@ -1,10 +1,6 @@
 """Falling back to stock PyTorch for a call, and telling the user."""
 
-from __future__ import annotations
-
 import threading
-from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,6 +9,7 @@ from .._arguments.errors import SourceMismatch, Unavailable
 from .._arguments.tensors import has_kernels
 from .._arguments.warning import warn_once
 from .._record.listening import list_stock
+from .._types import Function
 
 # What an adapter raises for a call that is stock's to make, or to refuse.
 REFUSALS = TypeError, ValueError, Unavailable
@@ -26,8 +23,8 @@ class _Thread(threading.local):
 thread = _Thread()
 
 
-def call_stock(stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Makes a call in which `enable` serves none of the steps."""
+def call_stock(stock: Function, /, *args: object, **kwargs: object) -> object:
+    """Calls stock, and keeps `enable` from serving any draw that the call makes inside."""
     if torch.compiler.is_dynamo_compiling():
         return stock(*args, **kwargs)
     before, thread.is_leaving = thread.is_leaving, True
@@ -62,7 +59,7 @@ def list_as_left(name: str, reason: str, result: object) -> None:
         list_stock(name, first, reason)
 
 
-def leave(name: str, reason: str, stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def leave(name: str, reason: str, stock: Function, /, *args: object, **kwargs: object) -> object:
     """Has stock make a draw, and warns of it. A call that is bad raises stock's own error."""
     result = call_stock(stock, *args, **kwargs)
     list_as_left(name, reason, result)

@@ -6,7 +6,6 @@ a call goes straight to the native entry, as those of our own functions do, or s
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -22,12 +21,11 @@ from .._record.listening import open_records
 from .._sources.overrides import marks
 from .._sources.tracing import KEY_RANGE
 from .._torch import frames, private
+from .._types import Function
 from .counts import of_multinomial
 from .drop_in import LEAST_SERVED
 from .fallback import thread
 from .table import RANDPERM
-
-Kernel = Callable[..., Any]
 
 # The fills whose sampler takes stock's numbers as they are.
 # The dispatcher leaves out the last numbers if they equal these defaults.
@@ -41,24 +39,24 @@ _FILLS = {
 
 
 def _is_usual() -> bool:
-    """Whether the kernel that asks need not ask the general one's questions. Each test is quick."""
+    """Whether no record, mode, graph or backward is active, so the general kernel is not needed."""
     if thread.is_leaving or open_records or marks.in_stock or private.in_function_mode():
         return False
     return not frames.may_be_graph(2) and private.backward_id() == -1
 
 
-def offering(operator: str, otherwise: Kernel) -> Kernel:
+def offering(operator: str, otherwise: Function) -> Function:
     """The operator's kernel at a device's key. What the entry declines goes to `otherwise`."""
     draw, (sampler, defaults) = entry.run_kernel, _FILLS.get(operator, (PERMUTE, ()))
 
-    def fill(out: Tensor, *numbers: Any, generator: torch.Generator | None = None) -> Any:
+    def fill(out: Tensor, *numbers: float, generator: torch.Generator | None = None) -> object:
         if generator is None and numbers != KEY_RANGE and _is_usual():
             full = numbers + defaults[len(numbers) :]
             if draw(sampler, out, full, None, None, None) is out:
                 return out
         return otherwise(out, *numbers, generator=generator)
 
-    def permute(n: int, *, generator: torch.Generator | None, out: Tensor) -> Any:
+    def permute(n: int, *, generator: torch.Generator | None, out: Tensor) -> object:
         is_plain = generator is None and out.shape == (n,) and _is_usual()
         if is_plain and draw(sampler, out, (n,), None, None, None) is out:
             return out
@@ -69,7 +67,7 @@ def offering(operator: str, otherwise: Kernel) -> Kernel:
     return permute if operator == RANDPERM.kernels else otherwise
 
 
-def forwarding(operator: str, is_cpu: bool, stock: Kernel, otherwise: Kernel) -> Kernel:
+def forwarding(operator: str, is_cpu: bool, stock: Function, otherwise: Function) -> Function:
     """For `drop_in`, a kernel that hands stock the small calls and those that name a generator.
 
     Nothing marks them as left, since any draw that stock makes inside is kept for the same reason.
@@ -77,12 +75,12 @@ def forwarding(operator: str, is_cpu: bool, stock: Kernel, otherwise: Kernel) ->
     """
     least = LEAST_SERVED if is_cpu else 0
 
-    def fill(*args: Any, **generator: Any) -> Any:
+    def fill(*args: Any, **generator: Any) -> object:
         if (generator or args[0].numel() < least) and not open_records:
             return stock(*args, **generator) if generator else stock(*args)
         return otherwise(*args, **generator)
 
-    def choose(*args: Any, **generator: Any) -> Any:
+    def choose(*args: Any, **generator: Any) -> object:
         is_kept = (generator or of_multinomial(*args) < least) and not open_records
         return (stock if is_kept else otherwise)(*args, **generator)
 
@@ -91,10 +89,10 @@ def forwarding(operator: str, is_cpu: bool, stock: Kernel, otherwise: Kernel) ->
     return choose if operator == "multinomial" else otherwise
 
 
-def skipping_idle(drop_in: bool, otherwise: Kernel) -> Kernel:
+def skipping_idle(drop_in: bool, otherwise: Function) -> Function:
     """A dropout's kernel, which returns the input at once where stock would."""
 
-    def kernel(input: Tensor, p: float, train: bool) -> Any:
+    def kernel(input: Tensor, p: float, train: bool) -> object:
         if (not train or (drop_in and p == 0)) and 0 <= p <= 1 and type(input) in PLAIN_TYPES:
             return input
         return otherwise(input, p, train)

@@ -20,16 +20,16 @@ from .._sources.overrides import in_stock_block
 from .._sources.replay import trusting
 from .._sources.tracing import KEY_RANGE
 from .._torch import checkpoints, compiler, dispatcher, private
+from .._types import Args, Function, Kwargs
 from . import compiled_stock
-from .attention import FUSED
+from .attention import FUSED, drops, stays_fused
 from .counts import tensors_among
 from .drop_in import reason_to_keep
 from .fallback import IN_KERNEL, call_stock, leave, thread, warn_of_device
-from .table import IN_STOCK, Call, keep, named_generator, serve
+from .table import Call, adapt, keep, named_generator, reason_for_stock
 
-Kernel = Callable[..., Any]
 # maker(call, name, stock) makes a kernel. That and `stock` take the dispatcher's key set first.
-Maker = Callable[[Call, str, Kernel], Kernel]
+Maker = Callable[[Call, str, Function], Function]
 _NOTHING = contextlib.nullcontext()
 _COMPILED = "it was compiled as stock's"
 _EARLY_FORWARD = (
@@ -47,15 +47,15 @@ def is_foreign(tensor: Tensor) -> bool:
     return not is_jagged(tensor) or compiler.is_tracing()  # torch cannot trace making a jagged one
 
 
-def _reason_to_keep(call: Call, args: Any, kwargs: Any) -> str | None:
+def _reason_to_keep(call: Call, args: Args, kwargs: Kwargs) -> str | None:
     """Why this call is meant to be stock's, if it is."""
-    if in_stock_block():
-        return IN_STOCK
-    reason = reason_to_keep(call, args, kwargs) if _settings.is_drop_in() else None
+    reason = reason_for_stock(named_generator(call, args, kwargs), None)
+    if reason is None and _settings.is_drop_in():
+        reason = reason_to_keep(call, args, kwargs)
     return reason or (_COMPILED if compiled_stock.must_stay_stocks() else None)
 
 
-def serve_enabled(call: Call, name: str, stock: Kernel, args: Any, kwargs: Any) -> Any:
+def serve_enabled(call: Call, name: str, stock: Function, args: Args, kwargs: Kwargs) -> Any:
     """Makes a stock call as `enable`'s settings say."""
     if thread.is_leaving:
         return stock(*args, **kwargs)
@@ -65,24 +65,24 @@ def serve_enabled(call: Call, name: str, stock: Kernel, args: Any, kwargs: Any) 
         warn_once("an early forward", _EARLY_FORWARD, False)
     named = named_generator(call, args, kwargs)
     with _NOTHING if named is None else trusting(named):
-        return serve(call, name, stock, args, kwargs, None)
+        return adapt(call, name, stock, args, kwargs, named)
 
 
 def _serve(
-    call: Call, name: str, stock: Kernel, keys: torch.DispatchKeySet, args: Any, kwargs: Any
-) -> Any:
+    call: Call, name: str, stock: Function, keys: torch.DispatchKeySet, args: Args, kwargs: Kwargs
+) -> object:
     return serve_enabled(call, name, functools.partial(stock, keys), args, kwargs)
 
 
-def _draws_a_key(args: tuple[Any, ...]) -> bool:
+def _draws_a_key(args: Args) -> bool:
     """Whether it is torchrand's own call of randint or random_."""
     return tuple([arg for arg in args if type(arg) is int]) == KEY_RANGE
 
 
-def at_top(call: Call, name: str, stock: Kernel) -> Kernel:
+def at_top(call: Call, name: str, stock: Function) -> Function:
     """Serves what would be batched, sharded or compiled further down, and passes the rest on."""
 
-    def kernel(keys: torch.DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
+    def kernel(keys: torch.DispatchKeySet, *args: Any, **kwargs: Any) -> object:
         tensors = tensors_among(args, kwargs)
         if private.exporting() or _draws_a_key(args):  # an exported program keeps aten's operators
             return call_stock(stock, keys, *args, **kwargs)
@@ -109,10 +109,10 @@ def at_top(call: Call, name: str, stock: Kernel) -> Kernel:
     return kernel
 
 
-def above_autograd(call: Call, name: str, stock: Kernel) -> Kernel:
+def above_autograd(call: Call, name: str, stock: Function) -> Function:
     """Serves a call so that its backward is torchrand's."""
 
-    def kernel(keys: torch.DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
+    def kernel(keys: torch.DispatchKeySet, *args: Any, **kwargs: Any) -> object:
         if type(args[0]) not in PLAIN_TYPES and is_foreign(args[0]):
             return stock(keys, *args, **kwargs)
         return _serve(call, name, stock, keys, args, kwargs)
@@ -120,10 +120,10 @@ def above_autograd(call: Call, name: str, stock: Kernel) -> Kernel:
     return kernel
 
 
-def at_device(call: Call, name: str, stock: Kernel, keys: torch.DispatchKeySet) -> Kernel:
-    """Unlike the others it is given no key set, which would cost a small draw a tenth more."""
+def at_device(call: Call, name: str, stock: Function, keys: torch.DispatchKeySet) -> Function:
+    """Serves a call at the device's key. It takes no key set, which would cost a tenth more."""
 
-    def kernel(*args: Any, **kwargs: Any) -> Any:
+    def kernel(*args: object, **kwargs: object) -> object:
         if thread.is_leaving or _draws_a_key(args):
             return stock(keys, *args, **kwargs)
         if not (private.in_forward_mode() or is_recorded(args)):
@@ -135,14 +135,14 @@ def at_device(call: Call, name: str, stock: Kernel, keys: torch.DispatchKeySet) 
     return kernel
 
 
-def on_meta(served: Kernel, stock: Kernel, in_python: Kernel | None) -> Kernel:
+def on_meta(served: Function, stock: Function, in_python: Function | None) -> Function:
     """A meta tensor moves the generator, so that later draws do not depend on where it was.
 
     Under a mode or for a subclass, torch runs the Python kernel that was last registered for a key,
     whichever was called and even after `disable`. So there stock's own is called directly.
     """
 
-    def kernel(*args: Any, **kwargs: Any) -> Any:
+    def kernel(*args: object, **kwargs: object) -> object:
         is_plain = all(map(private.has_no_handler, tensors_among(args, kwargs)))
         if private.dispatch_modes() or not is_plain:
             return (in_python or stock)(*args, **kwargs)
@@ -152,15 +152,13 @@ def on_meta(served: Kernel, stock: Kernel, in_python: Kernel | None) -> Kernel:
 
 
 def attention_on_request(maker: Maker, is_requested: bool) -> Maker:
-    """Off the CPU, serving attention replaces stock's fused kernel."""
-
-    def make(call: Call, name: str, stock: Kernel) -> Kernel:
+    def make(call: Call, name: str, stock: Function) -> Function:
         served = maker(call, name, stock)
 
-        def kernel(keys: torch.DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
-            if len(args) < 5 or args[4] == 0 or thread.is_leaving:
+        def kernel(keys: torch.DispatchKeySet, *args: object, **kwargs: object) -> object:
+            if not drops(args, kwargs) or thread.is_leaving:
                 return stock(keys, *args, **kwargs)
-            if is_requested or args[0].is_cpu:
+            if not stays_fused(is_requested, args, kwargs):
                 return served(keys, *args, **kwargs)
             if reason := _reason_to_keep(call, args, kwargs):
                 return keep(call, name, reason, functools.partial(stock, keys), args, kwargs)
@@ -171,11 +169,11 @@ def attention_on_request(maker: Maker, is_requested: bool) -> Maker:
     return make
 
 
-def unserved(name: str, stock: Kernel) -> Kernel:
-    """For an operator whose draws are out of reach."""
+def unserved(name: str, stock: Function) -> Function:
+    """Warns of an operator that draws inside its own kernel, where it cannot be served."""
     rate = dispatcher.HIDDEN_KERNELS[name]
 
-    def kernel(keys: torch.DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
+    def kernel(keys: torch.DispatchKeySet, *args: object, **kwargs: object) -> object:
         is_meant = thread.is_leaving or in_stock_block()
         if args[rate] == 0 or is_meant or compiler.runs_compiled_graph():
             return stock(keys, *args, **kwargs)

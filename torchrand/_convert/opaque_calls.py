@@ -1,7 +1,5 @@
 """The calls whose draws a function mode cannot reach, since they are made inside a kernel."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +7,8 @@ from typing import Any
 import torch
 
 from .._torch import dispatcher
+from .._types import Function
+from .counts import argument
 
 
 def _recurrent_drops(*args: Any) -> bool:
@@ -17,13 +17,13 @@ def _recurrent_drops(*args: Any) -> bool:
     return layers > 1 and p > 0 and train
 
 
-def _is_on(place: int, name: str, default: object, *args: Any, **kwargs: Any) -> bool:
+def _is_on(place: int, name: str, default: object, *args: object, **kwargs: object) -> bool:
     """Whether the argument at this place, or of this name, is anything but 0 or False."""
-    return (args[place] if place < len(args) else kwargs.get(name, default)) != 0
+    return argument(args, kwargs, place, name, default) != 0
 
 
-# Each, with what says from its arguments whether it draws.
-HIDDEN: dict[Any, Callable[..., bool]] = {
+# Each such function, with a test of whether a call with given arguments draws.
+HIDDEN: dict[Function, Callable[..., bool]] = {
     **dict.fromkeys([torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu], _recurrent_drops),
     **dict.fromkeys([torch.rrelu, torch.rrelu_], functools.partial(_is_on, 3, "training", False)),
     torch.native_dropout: functools.partial(_is_on, 2, "train", True),

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -18,7 +17,8 @@ from .._sources.overrides import Override, active_override, in_stock_block, is_m
 from .._sources.samples import Samples, refuse_samples, samples_of
 from .._torch import checkpoints, compiler, private
 from .._torch.dispatcher import hidden_from_dynamo, is_eager_aten_call
-from .attention import FUSED
+from .._types import Args, Function, Kwargs
+from .attention import FUSED, stays_fused
 from .fallback import IN_KERNEL, call_stock, leave, list_as_left
 from .opaque_calls import HIDDEN
 from .python_patches import prepare_for_override
@@ -26,7 +26,7 @@ from .recomputation import follow_checkpoints
 from .table import IN_STOCK, SERVED, serve
 
 
-def _opened(function: Any) -> Any:
+def _opened(function: Function) -> Function:
     """A copy of one of torch's Python functions that runs its body instead of asking the mode."""
     never = dict.fromkeys(
         [name for name in function.__globals__ if name.startswith("has_torch_function")], _never
@@ -44,7 +44,7 @@ def _never(*_: object) -> bool:
 _OPENED = {F.multi_head_attention_forward: _opened(F.multi_head_attention_forward)}
 
 
-def may_draw(function: Any) -> bool:
+def may_draw(function: Function) -> bool:
     """Whether a call that reaches a mode may be random, once any that can be opened is."""
     return function in SERVED or function in HIDDEN or compiler.is_random_aten_call(function)
 
@@ -54,7 +54,9 @@ class Serving(Override):
         super().__init__()
         self.generator, self.attention = generator, attention
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, func: Function, types: Sequence[type], args: Args = (), kwargs: Kwargs | None = None
+    ) -> object:
         kwargs = kwargs or {}
         if func in SERVED or func in _OPENED:
             is_plain = all([kind in (torch.Tensor, torch.nn.Parameter) for kind in types])
@@ -70,10 +72,12 @@ class Serving(Override):
         if torch.compiler.is_dynamo_compiling() and compiler.is_traced_region(func):
             with self:  # Dynamo lets a region change the modes only if that was done outside too
                 pass
-            args = [
-                self.around(arg) if callable(arg) and not isinstance(arg, torch.Tensor) else arg
-                for arg in args
-            ]
+            args = tuple(
+                [
+                    self.around(arg) if callable(arg) and not isinstance(arg, torch.Tensor) else arg
+                    for arg in args
+                ]
+            )
         if torch.compiler.is_dynamo_compiling() and func is torch.Tensor.unflatten:
             func = torch.unflatten  # Dynamo cannot trace the method's Python body
         if func in HIDDEN and HIDDEN[func](*args, **kwargs):
@@ -88,7 +92,7 @@ class Serving(Override):
         is_own = isinstance(self.generator, Samples) and not is_marked_stock()
         return samples_of(self.generator if is_own else None)
 
-    def _leave_hidden(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _leave_hidden(self, func: Function, args: Args, kwargs: Kwargs) -> object:
         name, samples = func.__name__.removesuffix(".default"), self._samples()
         refuse_samples(name, samples, "its draws are inside its kernel")
         if not in_stock_block():
@@ -97,23 +101,21 @@ class Serving(Override):
         list_as_left(name, IN_STOCK, result)
         return result
 
-    def _serve(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _serve(self, func: Function, args: Args, kwargs: Kwargs) -> object:
         name, samples = func.__name__, self._samples()
         if samples is not None:
             return serve(SERVED[func], name, func, args, kwargs, samples)
         if in_stock_block():
             return serve(SERVED[func], name, func, args, kwargs, None)
-        if func is F.scaled_dot_product_attention:
-            drops = (args[4] if len(args) > 4 else kwargs.get("dropout_p", 0)) != 0
-            if drops and not (self.attention or (args[0] if args else kwargs["query"]).is_cpu):
-                return leave(name, FUSED, func, *args, **kwargs)
+        if func is F.scaled_dot_product_attention and stays_fused(self.attention, args, kwargs):
+            return leave(name, FUSED, func, *args, **kwargs)
         if self.generator is None and active_override() is not None:
             with Override():  # or the draw would be warned of, for ignoring the outer one
                 return serve(SERVED[func], name, func, args, kwargs, None)
         return serve(SERVED[func], name, func, args, kwargs, self.generator)
 
-    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def within(*args: Any, **kwargs: Any) -> Any:
+    def around(self, function: Function) -> Function:
+        def within(*args: object, **kwargs: object) -> object:
             with self:
                 return function(*args, **kwargs)
 
@@ -136,7 +138,7 @@ def _extend_reach() -> None:
     checkpoints.prove_wrapping()
     compiler.show_modes_under_dynamo(frozenset(SERVED))
     # Dynamo may trace into a mode. Compiled on its own, one would confuse tensors' attributes.
-    for mode in (Override, Serving):
+    for mode in (Override, Serving, *Serving.__subclasses__()):
         hidden_from_dynamo(mode.__torch_function__)
     prepare_for_override()
 

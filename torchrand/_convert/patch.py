@@ -5,12 +5,14 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import types
 from typing import Any
 
 import torch
 
 from .._arguments.errors import bad_type
 from .._sources.source import Generators
+from .._types import Function
 from .override import Serving, serving
 
 
@@ -20,30 +22,28 @@ class PatchedForward:
     A hook would do less: torch.compile does not notice one being added.
     """
 
-    def __init__(self, module: torch.nn.Module, mode: Serving | None, own: Any) -> None:
+    def __init__(self, module: torch.nn.Module, mode: Serving | None, own: Function | None) -> None:
         # `own` is an instance's own forward. `mode` is None once the patch has been undone.
         self.module, self.mode, self.own = module, mode, own
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> object:
         forward = self._original()
         if self.mode is None or self.mode.is_innermost():
             return forward(*args, **kwargs)
         with self.mode:
             return forward(*args, **kwargs)
 
-    def _original(self) -> Any:
-        return (
-            self.own
-            if self.own is not None
-            else functools.partial(type(self.module).forward, self.module)
-        )
+    def _original(self) -> Function:
+        if self.own is not None:
+            return self.own
+        return functools.partial(type(self.module).forward, self.module)
 
     @property
     def __signature__(self) -> inspect.Signature:
         return inspect.signature(self._original())
 
     @property
-    def __code__(self) -> Any:  # torch.export reads it
+    def __code__(self) -> types.CodeType:  # torch.export reads it
         return type(self.module).forward.__code__
 
     def __deepcopy__(self, memo: dict[int, Any]) -> PatchedForward:
@@ -51,7 +51,7 @@ class PatchedForward:
         module, own = copy.deepcopy((self.module, self.own), memo)
         return memo.get(id(self)) or PatchedForward(module, self.mode, own)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # The module comes afterwards, as state, since it refers back to this.
         state = {"module": self.module, "own": self.own}
         if self.mode is None:

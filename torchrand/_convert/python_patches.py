@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -23,11 +22,10 @@ from .._torch import private
 from .._torch.dispatcher import hidden_from_dynamo
 from .._torch.patches import Patch, applies
 from .._torch.redirects import redirect, redirect_dirichlet, redirect_dtensor_factories
+from .._types import Function
 from .fallback import thread
 from .kernels import is_foreign, serve_enabled
 from .table import DIRICHLET, SERVED, serve
-
-Function = Callable[..., Any]
 
 
 def _is_enabled_for(tensor: object) -> bool:
@@ -38,7 +36,7 @@ def _is_enabled_for(tensor: object) -> bool:
     return not (thread.is_leaving or private.jit_tracing() or is_foreign(tensor))
 
 
-def _with_our_gradient(stock: Any) -> Any:
+def _with_our_gradient(stock: type[torch.autograd.Function]) -> types.SimpleNamespace:
     """Stock's backward for a Dirichlet is not finite at large concentrations."""
 
     def apply(concentration: Tensor) -> Tensor:
@@ -56,7 +54,7 @@ def _with_our_gradient(stock: Any) -> Any:
 def _by_filling(stock: Function) -> Function:
     """Stock draws each shard as a plain tensor, which from the default source would repeat."""
 
-    def make(factory: Function, *args: Any, requires_grad: bool, **kwargs: Any) -> Tensor:
+    def make(factory: Function, *args: object, requires_grad: bool, **kwargs: object) -> Tensor:
         if in_stock_block() or (_settings.current is None and active_override() is None):
             return stock(factory, *args, requires_grad=requires_grad, **kwargs)
         result = stock(torch.empty, *args, requires_grad=False, **kwargs)
@@ -74,7 +72,9 @@ def _asking(has_torch_function: Function) -> Function:
 
 
 def _answering(handle_torch_function: Function) -> Function:
-    def answer(function: Function, tensors: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def answer(
+        function: Function, tensors: Sequence[Tensor | None], /, *args: object, **kwargs: object
+    ) -> object:
         if torch.overrides.has_torch_function(tensors):
             return handle_torch_function(function, tensors, *args, **kwargs)
         return serve_enabled(SERVED[function], function.__name__, function, args, kwargs)
@@ -83,7 +83,7 @@ def _answering(handle_torch_function: Function) -> Function:
 
 
 def _apart_from_overrides(has_torch_function: Function) -> Function:
-    def asks(tensors: Any) -> bool:
+    def asks(tensors: Sequence[Tensor | None]) -> bool:
         if is_dynamo_compiling() or not has_torch_function(tensors):
             return has_torch_function(tensors)
         modes = private.function_modes()
@@ -109,7 +109,7 @@ _FEATURE = "converting stock's calls"
 
 @applies(Patch.WRAPPED_INITIALISERS)
 def _keep_own_names() -> None:
-    """Each names itself to a mode by its global name, which may by then be another function's."""
+    """An initialiser names itself to a mode by a global, which another library may replace."""
     for function in _ASKERS:
         if function.__name__ in function.__code__.co_names:
             redirect(_FEATURE, function, function.__name__, functools.partial(_first, function))

@@ -7,22 +7,21 @@ would otherwise get other masks than forward did.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
-from typing import Any
 
 from .. import _settings
 from .._sources import draw_count
 from .._sources.overrides import marking_stock, overrides
 from .._sources.samples import states_outside
 from .._torch import checkpoints
+from .._types import Function
 from .switch import switched
 
 
-def _as_now(function: Callable[..., Any]) -> Callable[..., Any]:
+def _as_now(function: Function) -> Function:
     settings, modes, states = _settings.current, overrides(), states_outside()
     outside = draw_count.replaying(states) if states else None
 
-    def recompute(*args: Any, **kwargs: Any) -> Any:
+    def recompute(*args: object, **kwargs: object) -> object:
         with switched(settings), marking_stock(False), contextlib.ExitStack() as stack:
             for context in modes if outside is None else [outside(), *modes]:
                 stack.enter_context(context)

@@ -8,22 +8,19 @@ The dispatcher tries its keys from the top, and a call is served at the first of
 3. The device's key. By then stock has parsed the call, allocated its result and recorded it.
 """
 
-from __future__ import annotations
-
 import contextlib
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 import torch
 
 from .._record.listening import before_recording
 from .._settings import Settings
 from .._torch import dispatcher
+from .._types import Function
 from . import counts, kernels
 from .fast_path import forwarding, offering, skipping_idle
-from .kernels import Kernel
 from .table import ATTENTION, RANDPERM, TABLE, Call
 
 
@@ -43,11 +40,11 @@ def _differentiable_keys() -> list[str]:
     return [*_with_autograd(*_device_keys()), "AutogradMeta"]
 
 
-def _places(attention: bool) -> Iterator[tuple[str, list[str], Callable[..., Kernel]]]:
-    """Each operator, with dispatch keys and what makes its kernel there of its name and stock's."""
+def _places(attention: bool) -> Iterator[tuple[str, list[str], Callable[..., Function]]]:
+    """Each operator, its dispatch keys, and a function that makes our kernel from stock's."""
     top, devices = ["FuncTorchDynamicLayerFrontMode", "PythonTLSSnapshot"], _device_keys()
     for call in TABLE:
-        if call.elements is not counts.of_dropout:
+        if call.own_count is not counts.of_dropout:
             for operator in call.differentiable.split():
                 yield operator, _differentiable_keys(), partial(kernels.above_autograd, call)
         for operator in call.operators():
@@ -61,28 +58,31 @@ def _places(attention: bool) -> Iterator[tuple[str, list[str], Callable[..., Ker
         yield operator, ["CUDA"], kernels.unserved
 
 
-def key_set(key: str) -> Any:
+def key_set(key: str) -> torch.DispatchKeySet:
     return torch.DispatchKeySet(getattr(torch.DispatchKey, key))
 
 
-def stock_kernel(operator: str, key: str) -> Kernel:
+def stock_kernel(operator: str, key: str) -> Function:
     """The kernel that is now at this key. It takes a key set, and then the arguments."""
     return torch.library.get_kernel(f"aten::{operator}", key).call_boxed
 
 
 def _can_replace(operator: str, key: str) -> bool:
     """torch wants no meta kernel for a composite, whose steps have theirs."""
-    exists = dispatcher.has_kernel(operator, key)
-    return exists and not (key == "Meta" and dispatcher.is_composite(operator))
+    try:
+        stock_kernel(operator, key)
+    except RuntimeError:  # this torch has no such operator, or no kernel for it there
+        return False
+    return not (key == "Meta" and dispatcher.is_composite(operator))
 
 
-def _of_dropout(call: Call, operator: str, key: str, drop_in: bool) -> Kernel:
+def _of_dropout(call: Call, operator: str, key: str, drop_in: bool) -> Function:
     """Stock's dropouts are composites, which need no key set. Taking it would slow `eval` down."""
     kernel = kernels.above_autograd(call, operator, stock_kernel(operator, key))
     return skipping_idle(drop_in, partial(kernel, key_set(key)))
 
 
-def _at_device(call: Call, operator: str, key: str, drop_in: bool) -> Kernel:
+def _at_device(call: Call, operator: str, key: str, drop_in: bool) -> Function:
     stock, keys = stock_kernel(operator, key), key_set(key)
     kernel = kernels.at_device(call, operator.partition(".")[0], stock, keys)
     if key == "Meta":
@@ -93,7 +93,7 @@ def _at_device(call: Call, operator: str, key: str, drop_in: bool) -> Kernel:
     return offering(operator, kernel)
 
 
-def _kernels(settings: Settings) -> Iterator[tuple[str, str, Kernel, bool]]:
+def _kernels(settings: Settings) -> Iterator[tuple[str, str, Function, bool]]:
     """Each operator and key, with our kernel, and whether that takes the key set."""
     for operator, keys, make in _places(settings.attention):
         for key in filter(partial(_can_replace, operator), keys):
@@ -104,13 +104,13 @@ def _kernels(settings: Settings) -> Iterator[tuple[str, str, Kernel, bool]]:
             keys += _device_keys() if operator in call.kernels.split() else []
             for key in filter(partial(_can_replace, operator), keys):
                 yield operator, key, _at_device(call, operator, key, settings.drop_in), False
-            keys = _differentiable_keys() if call.elements is counts.of_dropout else []
+            keys = _differentiable_keys() if call.own_count is counts.of_dropout else []
             for key in filter(partial(_can_replace, operator), keys):
                 yield operator, key, _of_dropout(call, operator, key, settings.drop_in), False
 
 
-def _place(library: torch.library.Library, pending: list[tuple[str, str, Kernel, bool]]) -> None:
-    """Registers these, and empties the list."""
+def _place(library: torch.library.Library, pending: list[tuple[str, str, Function, bool]]) -> None:
+    """Registers the pending kernels, and empties the list."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         while pending:

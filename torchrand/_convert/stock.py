@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-from typing import Any
+from collections.abc import Sequence
 
 from torch.compiler import is_dynamo_compiling
 
 from .._sources import draw_count
 from .._sources.overrides import StockMode, marking_stock
 from .._sources.samples import states_outside
-from .._torch import private
-from .._torch.dispatcher import hidden_from_dynamo
+from .._types import Args, Function, Kwargs
 from . import compiled_stock
 from .override import Serving, may_draw, prepare_torch
 
@@ -23,7 +21,9 @@ class _Mode(StockMode, Serving):
     def __init__(self) -> None:
         super().__init__(None, True)
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, func: Function, types: Sequence[type], args: Args = (), kwargs: Kwargs | None = None
+    ) -> object:
         if not is_dynamo_compiling():
             with marking_stock(True):
                 return Serving.__torch_function__(self, func, types, args, kwargs)
@@ -35,7 +35,7 @@ class _Mode(StockMode, Serving):
 class _Block:
     def __init__(self) -> None:
         self._mode = _Mode()
-        self._pauses: list[Any] = []
+        self._pauses: list[draw_count.Pause | None] = []
 
     def __enter__(self) -> None:
         states = states_outside()
@@ -46,16 +46,6 @@ class _Block:
         self._mode.__exit__(kind, error, traceback)
         if (pause := self._pauses.pop()) is not None:
             pause.end()
-
-
-@functools.cache
-def _hide_mode() -> None:
-    hidden_from_dynamo(_Mode.__torch_function__)
-
-
-@private.at_trace_time
-def _prepare() -> None:
-    _hide_mode()
 
 
 def stock() -> contextlib.AbstractContextManager[None]:
@@ -76,5 +66,4 @@ def stock() -> contextlib.AbstractContextManager[None]:
         True
     """
     prepare_torch()
-    _prepare()
     return _Block()

@@ -1,7 +1,5 @@
 """Puts `enable`'s settings in force, and takes them out again."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import threading

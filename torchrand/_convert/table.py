@@ -1,8 +1,5 @@
 """The one table of stock's random calls, behind `enable`, `override` and `patch`."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -10,16 +7,19 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .. import _settings, init
-from .._functions import structured_dropout
+from .._functions import continuous, discrete, structured_dropout
 from .._functions.dropout import alpha_dropout, dropout
 from .._functions.factories import rand, rand_like, randn, randn_like
+from .._functions.gamma import dirichlet, gamma
 from .._functions.integers import randint, randint_like
 from .._record.listening import is_listening, listed_as
 from .._sources.overrides import in_stock_block
 from .._sources.samples import Samples, refuse_samples
+from .._sources.source import AnyGenerator
 from .._torch import dispatcher
+from .._types import Args, Function, Kwargs
 from . import adapters, counts
-from .adapters import factory, real_only
+from .adapters import factory, filling, of_floats, real_only
 from .attention import attention
 from .fallback import REFUSALS, call_stock, leave, list_as_left, reason_for
 
@@ -32,20 +32,23 @@ class Call(NamedTuple):
     ones are served above autograd, so that their backward is torchrand's.
     """
 
-    adapter: adapters.Adapter
-    functions: tuple[Any, ...] = ()
+    adapter: Function
+    functions: tuple[Function, ...] = ()
     kernels: str = ""
     wrappers: str = ""
     differentiable: str = ""
     generator_at: int | None = None  # where it takes a torch.Generator by position
-    elements: counts.Count = counts.of_tensors
+    own_count: counts.Count | None = None  # if it draws on other elements than all its tensors'
 
     def operators(self) -> list[str]:
         return f"{self.kernels} {self.wrappers} {self.differentiable}".split()
 
-    def is_idle(self, args: Any, kwargs: dict[str, Any]) -> bool:
+    def elements(self, args: Args, kwargs: Kwargs) -> int:
+        return (self.own_count or counts.of_tensors)(*args, **kwargs)
+
+    def is_idle(self, args: Args, kwargs: Kwargs) -> bool:
         """Whether the call's options turn its draw off, as `eval` does a dropout's."""
-        count = 1 if self.elements is counts.of_tensors else self.elements(*args, **kwargs)
+        count = None if self.own_count is None else self.own_count(*args, **kwargs)
         return type(count) is int and count == 0
 
 
@@ -53,10 +56,10 @@ def _overloads(name: str, overloads: str) -> str:
     return " ".join(f"{name}.{each}".removesuffix(".default") for each in overloads.split())
 
 
-IN_STOCK, NAMED = "it is inside torchrand.stock", "it names a generator"
+IN_STOCK = "it is inside torchrand.stock"
 _FACTORY = "default generator out generator_out"
 _NORMALS = "Tensor_float float_Tensor Tensor_Tensor"
-ATTENTION = Call(attention, (F.scaled_dot_product_attention,), elements=counts.of_attention)
+ATTENTION = Call(attention, (F.scaled_dot_product_attention,), own_count=counts.of_attention)
 RANDPERM = Call(
     adapters.randperm,
     (torch.randperm,),
@@ -64,16 +67,16 @@ RANDPERM = Call(
     "randperm randperm.generator randperm.out",
 )
 DIRICHLET = Call(
-    adapters.sample_dirichlet, (dispatcher.sample_dirichlet,), "_sample_dirichlet", generator_at=1
+    of_floats(dirichlet), (dispatcher.sample_dirichlet,), "_sample_dirichlet", generator_at=1
 )
 
 TABLE = [
-    Call(real_only(adapters.uniform_), (Tensor.uniform_,), "uniform_"),
-    Call(real_only(adapters.normal_), (Tensor.normal_,), "normal_"),
-    Call(adapters.log_normal_, (Tensor.log_normal_,), "log_normal_"),
-    Call(adapters.cauchy_, (Tensor.cauchy_,), "cauchy_"),
-    Call(adapters.exponential_, (Tensor.exponential_,), "exponential_"),
-    Call(adapters.geometric_, (Tensor.geometric_,), "geometric_"),
+    Call(real_only(filling(continuous.uniform_)), (Tensor.uniform_,), "uniform_"),
+    Call(real_only(filling(continuous.normal_)), (Tensor.normal_,), "normal_"),
+    Call(filling(continuous.log_normal_, (1, "std", 0)), (Tensor.log_normal_,), "log_normal_"),
+    Call(filling(continuous.cauchy_, (1, "sigma", 0)), (Tensor.cauchy_,), "cauchy_"),
+    Call(filling(continuous.exponential_), (Tensor.exponential_,), "exponential_"),
+    Call(filling(discrete.geometric_, (0, "p", 1)), (Tensor.geometric_,), "geometric_"),
     Call(adapters.bernoulli_, (Tensor.bernoulli_,), "bernoulli_.float bernoulli_.Tensor"),
     Call(adapters.random_, (Tensor.random_,), "random_ random_.to random_.from"),
     Call(real_only(factory(rand)), (torch.rand,), wrappers=_overloads("rand", _FACTORY)),
@@ -106,16 +109,16 @@ TABLE = [
         "bernoulli.out",
         "bernoulli bernoulli.p bernoulli.Tensor",
     ),
-    Call(adapters.poisson, (torch.poisson,), "poisson", generator_at=1),
+    Call(of_floats(discrete.poisson), (torch.poisson,), "poisson", generator_at=1),
     Call(adapters.binomial, (torch.binomial,), "binomial", generator_at=2),
     Call(
         adapters.multinomial,
         (torch.multinomial, Tensor.multinomial),
         "multinomial multinomial.out",
-        elements=counts.of_multinomial,
+        own_count=counts.of_multinomial,
     ),
     Call(
-        adapters.standard_gamma,
+        of_floats(gamma),
         (dispatcher.standard_gamma,),
         differentiable="_standard_gamma",
         generator_at=1,
@@ -123,13 +126,13 @@ TABLE = [
     DIRICHLET,
     ATTENTION,
     Call(adapters.relaxed_choice, (F.gumbel_softmax,)),
-    Call(adapters.native_dropout, kernels="native_dropout", elements=counts.of_native_dropout),
-    Call(adapters.rrelu, (F.rrelu,), elements=counts.of_rrelu),
+    Call(adapters.native_dropout, kernels="native_dropout", own_count=counts.of_native_dropout),
+    Call(adapters.rrelu, (F.rrelu,), own_count=counts.of_rrelu),
 ]
 for _name in ("rrelu_with_noise rrelu_with_noise.out", "rrelu_with_noise_"):
     _adapter = adapters.rrelu_with_noise(inplace=_name.endswith("_"))
-    TABLE.append(Call(_adapter, (), _name, generator_at=5, elements=counts.of_rrelu_with_noise))
-_ours: adapters.Adapter
+    TABLE.append(Call(_adapter, (), _name, generator_at=5, own_count=counts.of_rrelu_with_noise))
+_ours: Function
 for _ours in (dropout, alpha_dropout):
     for _prefix in ("", "feature_"):
         for _suffix in ("", "_"):
@@ -137,7 +140,7 @@ for _ours in (dropout, alpha_dropout):
             _adapter = adapters.dropping(_ours, bool(_suffix), bool(_prefix))
             _stock = getattr(torch, _name)
             TABLE.append(
-                Call(_adapter, (_stock,), differentiable=_name, elements=counts.of_dropout)
+                Call(_adapter, (_stock,), differentiable=_name, own_count=counts.of_dropout)
             )
 
 # The rest are Python functions around those operators. A mode is off inside the call that it
@@ -148,11 +151,11 @@ for _ours in (
 ):
     _stock = getattr(F, _ours.__name__)
     _adapter = adapters.functional_dropout(_ours, _stock, "alpha" not in _ours.__name__)
-    TABLE.append(Call(_adapter, (_stock,), elements=counts.of_functional_dropout))
+    TABLE.append(Call(_adapter, (_stock,), own_count=counts.of_functional_dropout))
 for _dims in (2, 3):
     for _suffix in ("", "_with_indices"):
         _stock = getattr(F, f"fractional_max_pool{_dims}d{_suffix}")
-        TABLE.append(Call(adapters.pooling(_stock, _dims), (_stock,), elements=counts.of_pooling))
+        TABLE.append(Call(adapters.pooling(_stock, _dims), (_stock,), own_count=counts.of_pooling))
 for _name in init.__all__:  # most never reach a mode, which sees the calls inside them instead
     _adapter = adapters.kaiming_uniform_ if _name == "kaiming_uniform_" else getattr(init, _name)
     TABLE.append(Call(real_only(_adapter), (getattr(torch.nn.init, _name),)))
@@ -160,15 +163,13 @@ for _name in init.__all__:  # most never reach a mode, which sees the calls insi
 SERVED = {function: call for call in TABLE for function in call.functions}
 
 
-def named_generator(call: Call, args: Any, kwargs: dict[str, Any]) -> Any:
+def named_generator(call: Call, args: Args, kwargs: Kwargs) -> torch.Generator | None:
     """The torch.Generator that a stock call names, or None."""
     at = call.generator_at
     return args[at] if at is not None and at < len(args) else kwargs.get("generator")
 
 
-def keep(
-    call: Call, name: str, reason: str, stock: Callable[..., Any], args: Any, kwargs: Any
-) -> Any:
+def keep(call: Call, name: str, reason: str, stock: Function, args: Args, kwargs: Kwargs) -> object:
     """Has stock make a call, as the user has asked, and so with no warning."""
     result = call_stock(stock, *args, **kwargs)
     if is_listening() and not call.is_idle(args, kwargs):
@@ -176,33 +177,42 @@ def keep(
     return result
 
 
-def _has_own_kernels(generator: object) -> bool:
-    """Dynamo breaks its graph at a torch.Generator, and the call then comes here again."""
-    is_eager = isinstance(generator, torch.Generator) and not torch.compiler.is_dynamo_compiling()
-    return is_eager and call_stock(dispatcher.has_own_kernels, generator)
-
-
-def serve(call: Call, name: str, stock: Any, args: Any, kwargs: Any, generator: Any) -> Any:
-    """Makes a stock call with its adapter, or else with the function `stock`.
-
-    It draws from the generator that the call names, or else from `generator`.
-    """
+def reason_for_stock(named: torch.Generator | None, generator: AnyGenerator) -> str | None:
+    """Why `enable` and the modes alike keep a call that names this generator as stock's, if so."""
     if not isinstance(generator, Samples) and in_stock_block():
-        return keep(call, name, IN_STOCK, stock, args, kwargs)
+        return IN_STOCK
+    if not isinstance(named, torch.Generator):
+        return None
+    if _settings.is_drop_in():
+        return "it names a generator"
+    # Dynamo breaks its graph at a torch.Generator, and the call then comes here again.
+    if not torch.compiler.is_dynamo_compiling() and call_stock(dispatcher.has_own_kernels, named):
+        return "its generator has kernels of its own"
+    return None
+
+
+def serve(
+    call: Call, name: str, stock: Function, args: Args, kwargs: Kwargs, generator: AnyGenerator
+) -> Any:
+    """Makes a stock call for a mode, from the generator that it names or else from `generator`."""
     named = named_generator(call, args, kwargs)
     if named is torch.default_generator and isinstance(generator, Samples):
         named = None
-    if isinstance(named, torch.Generator) and _settings.is_drop_in():
-        return keep(call, name, NAMED, stock, args, kwargs)
-    if _has_own_kernels(named):
-        return keep(call, name, "its generator has kernels of its own", stock, args, kwargs)
-    keywords = {**kwargs, "generator": generator if named is None else named}
+    if reason := reason_for_stock(named, generator):
+        return keep(call, name, reason, stock, args, kwargs)
+    return adapt(call, name, stock, args, kwargs, generator if named is None else named)
+
+
+def adapt(
+    call: Call, name: str, stock: Function, args: Args, kwargs: Kwargs, generator: AnyGenerator
+) -> object:
+    """Makes a stock call with its adapter, or with the function `stock` if that refuses."""
     try:
         with listed_as(function=name):
-            result = call.adapter(*args[: call.generator_at], **keywords)
+            result = call.adapter(*args[: call.generator_at], **{**kwargs, "generator": generator})
     except REFUSALS as refusal:
         reason = reason_for(refusal)
     else:
         return call_stock(stock, *args, **kwargs) if result is None else result
-    refuse_samples(name, keywords["generator"], reason)
+    refuse_samples(name, generator, reason)
     return leave(name, reason, stock, *args, **kwargs)

@@ -21,6 +21,7 @@ from .._arguments.tensors import has_kernels
 from .._attention.function import scaled_dot_product_attention
 from .._attention.unfused import without_autocast
 from .._torch import compiler, dispatcher, graphs
+from .counts import argument
 
 _PRODUCTS = "matmul", "bmm"
 _CASTS = "to", "type", "type_as", "float", "half", "bfloat16"
@@ -52,8 +53,8 @@ def _value(node: object) -> Any:
     return node.meta.get("example_value") if isinstance(node, Node) else node
 
 
-def _argument(node: Node, place: int, name: str, default: Any = None) -> Any:
-    return node.args[place] if place < len(node.args) else node.kwargs.get(name, default)
+def _argument(node: Node, place: int, name: str, default: object = None) -> Any:
+    return argument(node.args, node.kwargs, place, name, default)
 
 
 def _backwards(last: Node) -> Iterator[Node]:
@@ -101,7 +102,7 @@ def _match(last: Node) -> _Attention | None:
     """The attention that ends in this product, if there is one."""
     chain, steps, scale, mask = _backwards(last), [last], 1.0, None
 
-    def step() -> Any:
+    def step() -> Node:
         for node in chain:
             steps.append(node)
             if not _is_cast(node):
@@ -141,7 +142,13 @@ def _can_replace(found: _Attention) -> bool:
 
 
 def _attend(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, p: float, scale: float, *dtypes: Any
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    p: float,
+    scale: float,
+    *dtypes: torch.dtype,
 ) -> Tensor:
     """`k` is transposed. The dtypes are the two products', and the wider one serves both."""
     dtype = torch.promote_types(*dtypes)

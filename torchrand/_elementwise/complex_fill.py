@@ -1,7 +1,5 @@
 """A complex fill, which is a real one with one more axis, as in `torch.view_as_real`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import torch
@@ -19,7 +17,7 @@ OfParts = Callable[..., Sequence[Param]]
 
 
 def _keywords_of_parts(source: Source, shape: Shape, device: torch.device) -> Keywords:
-    """They must not take the axis of the two parts for a batch's."""
+    """The source of the real draw, arranged so that its extra axis is not taken for a batch."""
     source.check_rows(source.rows_of(shape))
     (generator, key, window), samples = source.keywords(), source.samples
     if samples is not None and not shape:

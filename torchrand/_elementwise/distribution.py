@@ -73,7 +73,7 @@ class Distribution(FillOperators):
         key: Tensor | None,
         window: Window | None,
         out: Tensor | None = None,
-        options: Mapping[str, Any] | None = None,
+        options: Mapping[str, object] | None = None,
         function: str | None = None,
     ) -> Tensor:
         """Draws a new tensor, or into `out`, with the keywords of torch's factory functions."""
@@ -169,7 +169,7 @@ class Distribution(FillOperators):
         shapes = [param.shape for param in params if isinstance(param, Tensor)]
         if len(shapes) == 1 or (len(shapes) == 2 and shapes[0] == shapes[1]):
             return shapes[0]
-        pairs = zip(self.constraints, params, strict=True)
+        pairs = zip(self.names, params, strict=True)
         return broadcast(function, {name: p.shape for name, p in pairs if isinstance(p, Tensor)})
 
     def _draw_with_keywords(
@@ -247,10 +247,8 @@ class Distribution(FillOperators):
         if sharded is not None:
             if sharded.shape != shape:
                 raise bad_value(function, "size", "be a DTensor parameter's shape", shape)
-            block, local = (
-                dtensor.Block(function, sharded),
-                self._locally(function, dtype, sharded.device),
-            )
+            block = dtensor.Block(function, sharded)
+            local = self._locally(function, dtype, sharded.device)
             with as_initialiser(target):
                 return block.draw(source, shape, self._named(params), target, local)
 
@@ -274,7 +272,7 @@ class Distribution(FillOperators):
         return placed.listed(target)
 
     def _named(self, params: Sequence[Param]) -> dict[str, Param]:
-        return dict(zip(self.constraints, params, strict=True))
+        return dict(zip(self.names, params, strict=True))
 
     def _locally(
         self, function: str, dtype: torch.dtype | None, device: Device | None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import torch
 from torch import Tensor
@@ -18,8 +18,11 @@ from .._sources.source import Keywords, Source
 from .._torch import private
 from .local import LocalDraw
 
+if TYPE_CHECKING:
+    from torch.distributed.tensor import DTensor
 
-def is_dtensor(value: object) -> bool:
+
+def is_dtensor(value: object) -> TypeGuard[DTensor]:
     # Importing torch's module is slow, and there is no DTensor until someone has.
     if type(value) is Tensor or not isinstance(value, Tensor):
         return False
@@ -50,7 +53,7 @@ def _sharded_dims(function: str, tensor: Any) -> list[int | None]:
 class Block:
     """The part of a DTensor that this rank holds."""
 
-    def __init__(self, function: str, tensor: Any) -> None:
+    def __init__(self, function: str, tensor: DTensor) -> None:
         self.function, self.tensor, self.mesh = function, tensor, tensor.device_mesh
         self.dims = _sharded_dims(function, tensor)
         self.start, self.size = [0] * tensor.dim(), list(tensor.shape)
@@ -111,7 +114,7 @@ class Block:
         result = self.wrap(draw(own, keywords, None, self.size))
         return result if target is None else target.copy_(result)
 
-    def local(self, name: str, operand: Any) -> Any:
+    def local(self, name: str, operand: object) -> Any:
         """The part of an operand, which broadcasts to the DTensor, that this block needs."""
         if not isinstance(operand, Tensor):
             return operand
@@ -123,16 +126,12 @@ class Block:
         elif operand.requires_grad and torch.is_grad_enabled():
             raise bad_type(self.function, name, "a DTensor too, to get its whole gradient", operand)
         for dim, size in enumerate(shape):
-            if (
-                size == self.tensor.shape[first + dim]
-                and operand.shape[dim] != self.size[first + dim]
-            ):
-                operand = operand.narrow(
-                    dim, self.start[first + dim] - held[dim], self.size[first + dim]
-                )
+            at = first + dim
+            if size == self.tensor.shape[at] and operand.shape[dim] != self.size[at]:
+                operand = operand.narrow(dim, self.start[at] - held[dim], self.size[at])
         return operand
 
-    def _unwrap(self, name: str, operand: Any, first: int) -> tuple[Tensor, list[int]]:
+    def _unwrap(self, name: str, operand: DTensor, first: int) -> tuple[Tensor, list[int]]:
         own, gradient = Block(self.function, operand), list(operand.placements)
         fits = own.mesh == self.mesh
         for i, dim in enumerate(own.dims if fits else []):
@@ -161,11 +160,11 @@ class Block:
 
     def written(self) -> Tensor:
         """The DTensor, after its local tensor was changed."""
-        private.increment_version((self.tensor,))
+        torch.autograd.graph.increment_version(self.tensor)
         return self.tensor
 
 
-def placed_like(function: str, target: Tensor | None, operands: Sequence[Any]) -> Any:
+def placed_like(function: str, target: Tensor | None, operands: Sequence[object]) -> DTensor | None:
     """The DTensor that a result is placed as, if any: the target, else the largest operand."""
     found = None
     for operand in operands:

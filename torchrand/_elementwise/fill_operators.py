@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._arguments.constraints import Reader, check_parameters
 from .._arguments.dtypes import FLOATING, REAL, as_dtype
 from .._arguments.memory import is_concrete
-from .._arguments.numbers import Constraint
-from .._arguments.shapes import as_shape, check_broadcasts
+from .._arguments.numbers import as_number
+from .._arguments.shapes import Sizes, as_shape, check_broadcasts
 from .._arguments.tensors import CPU, as_device, check_on, check_tensor
 from .._arguments.window import check_inside
 from .._kernels import cuda
@@ -21,6 +22,7 @@ from .._operators.library import WINDOW
 from .._operators.mutating import MutatingOperator
 from .._operators.operator import Operator
 from .._sources.keys import as_key, check_key_batch
+from .._types import Args
 
 Param = float | Tensor
 
@@ -31,11 +33,7 @@ ParamDerivative = Callable[..., Tensor | float]
 
 
 class FillOperators:
-    """Registers the operators of the C++ sampler `name`, and says what its parameters must be.
-
-    `constraints` names the parameters, in order. `check(function, dtype, *numbers)` is for what
-    involves several, or the dtype. Together they must refuse exactly what the sampler refuses.
-    """
+    """Registers the operators of the C++ sampler `name`, whose parameters have these `names`."""
 
     number_type, param_dtype = "float", torch.float64  # of a number, in schemas and as a tensor
     param_dtypes: Sequence[torch.dtype] = REAL
@@ -43,22 +41,21 @@ class FillOperators:
     def __init__(
         self,
         name: str,
-        constraints: dict[str, Constraint],
-        *,
-        check: Callable[..., None] | None = None,
+        *names: str,
+        read: Reader = as_number,
         derivative: ParamDerivative | None = None,
         dtypes: Sequence[torch.dtype] = FLOATING,
         default_dtype: torch.dtype | None = None,
     ) -> None:
-        self.name, self.constraints, self.check_together = name, constraints, check
+        self.name, self.names, self.read = name, names, read
         self.derivative, self.dtypes, self.default_dtype = derivative, dtypes, default_dtype
         self.sampler = Sampler(name, dtypes, self.param_dtypes, default_dtype)
-        if constraints:  # first, or torch.ops would take one-element tensors for numbers
+        if names:  # first, or torch.ops would take one-element tensors for numbers
             self.from_tensors = self._define(".tensor", "Tensor")
         self.from_numbers = self._define("", self.number_type)
 
     def _define(self, overload: str, kind: str) -> tuple[Operator, MutatingOperator]:
-        params = "".join(f"{kind} {name}, " for name in self.constraints)
+        params = "".join(f"{kind} {name}, " for name in self.names)
         pure = Operator(
             self.name + overload,
             f"Tensor key, SymInt[] size, {params}ScalarType? dtype=None, Device? device=None, "
@@ -70,7 +67,7 @@ class FillOperators:
             saves=True,
         )
 
-        def translate(tensor: Tensor, key: Key, *rest: Any) -> tuple[Any, ...]:
+        def translate(tensor: Tensor, key: Key, *rest: object) -> Args:
             return key, tensor.shape, *rest[:-2], tensor.dtype, tensor.device, *rest[-2:]
 
         def check(tensor: Tensor, *rest: Any) -> None:
@@ -88,7 +85,7 @@ class FillOperators:
 
     # After `size` come the parameters, dtype, device, window_shape and window_start.
 
-    def _allocate(self, key: Any, size: Sequence[int], *rest: Any) -> Tensor:
+    def _allocate(self, key: Tensor, size: Sequence[int], *rest: Any) -> Tensor:
         *params, dtype, device, _, _ = rest
         if dtype is None or device is None:
             tensors = [param for param in params if isinstance(param, Tensor)]
@@ -112,7 +109,9 @@ class FillOperators:
         if device.type != "meta":
             self.check_values(self.name, params, dtype)
 
-    def _times_derivative(self, i: int, v: Tensor, key: Key, params: Any, others: Any) -> Tensor:
+    def _times_derivative(
+        self, i: int, v: Tensor, key: Key, params: Sequence[Tensor], others: Args
+    ) -> Tensor:
         if self.derivative is None:
             return torch.zeros_like(v)
         _, drawn, _, whole, start = others
@@ -122,7 +121,7 @@ class FillOperators:
         def draw(other: FillOperators, *values: Param, dtype: torch.dtype = dtype) -> Tensor:
             return other.call(None, key, v.shape, values, dtype, v.device, (whole, start))
 
-        return v.to(dtype) * self.derivative(draw, list(self.constraints)[i], *params)
+        return v.to(dtype) * self.derivative(draw, self.names[i], *params)
 
     def call(
         self,
@@ -132,7 +131,7 @@ class FillOperators:
         params: Sequence[Param],
         dtype: torch.dtype,
         device: torch.device,
-        window: tuple[Any, Any] = (None, None),
+        window: Sequence[Sizes | None] = (None, None),
     ) -> Tensor:
         """Calls the right operator, with arguments that need no checks."""
         pure, mutating = self.from_numbers
@@ -149,13 +148,17 @@ class FillOperators:
         mutating(target, key, *params, *window)
         return target
 
+    def as_known(self, param: Param, dtype: torch.dtype) -> float | None:
+        """The number that the sampler will be given, or None if that is not known yet."""
+        return None if isinstance(param, Tensor) else param
+
     def as_tensors(self, params: Sequence[Param]) -> list[Tensor]:
         return [
             p if isinstance(p, Tensor) else torch.full((), p, dtype=self.param_dtype, device="cpu")
             for p in params
         ]
 
-    def dtype_of(self, params: Sequence[Any]) -> torch.dtype:
+    def dtype_of(self, params: Sequence[Param]) -> torch.dtype:
         """torch's promotion of the floating tensors, or else the default."""
         if self.default_dtype is not None:
             return self.default_dtype
@@ -168,30 +171,30 @@ class FillOperators:
                     dtype = torch.promote_types(dtype, param.dtype)
         return dtype or torch.get_default_dtype()
 
-    def check_tensors(self, function: str, params: Sequence[Any]) -> dict[str, Tensor]:
+    def check_tensors(self, function: str, params: Sequence[Param]) -> dict[str, Tensor]:
         """Checks the parameters that are tensors, and returns them by name."""
-        pairs = zip(self.constraints, params, strict=True)
+        pairs = zip(self.names, params, strict=True)
         named = {name: param for name, param in pairs if isinstance(param, Tensor)}
         for name, tensor in named.items():
             check_tensor(function, name, tensor, self.param_dtypes)
         return named
 
     def check_values(
-        self, function: str, params: Sequence[Any], dtype: torch.dtype, are_used: bool = True
-    ) -> list[Any]:
+        self, function: str, params: Sequence[Param], dtype: torch.dtype, are_used: bool = True
+    ) -> list[Param]:
         """Raises for a bad number, or a bad value in CPU tensors that a result will use.
 
         It returns the parameters, with numbers as floats.
         """
         checked = [
-            param if isinstance(param, Tensor) else constraint.check(function, name, param, dtype)
-            for (name, constraint), param in zip(self.constraints.items(), params, strict=True)
+            param if isinstance(param, Tensor) else self.read(function, name, param)
+            for name, param in zip(self.names, params, strict=True)
         ]
+        if not torch.compiler.is_dynamo_compiling():
+            numbers = [self.as_known(param, dtype) for param in checked]
+            check_parameters(function, self.sampler, dtype, numbers, self.names, params)
         tensors = [param for param in params if isinstance(param, Tensor)]
-        if not tensors:
-            if self.check_together and not torch.compiler.is_dynamo_compiling():
-                self.check_together(function, dtype, *checked)
-        elif are_used and all([tensor.is_cpu and is_concrete(tensor) for tensor in tensors]):
+        if tensors and are_used and all([x.is_cpu and is_concrete(x) for x in tensors]):
             tensors = [tensor.resolve_neg() for tensor in self.as_tensors(checked)]
             index = entry.find_invalid(self.sampler, dtype, tuple(tensors))
             if index >= 0:
@@ -202,7 +205,7 @@ class FillOperators:
 
 
 def device_of(tensors: Sequence[Tensor]) -> torch.device:
-    """As in torch's arithmetic, a CPU tensor gives way."""
+    """The first device that is not the CPU, as in torch's arithmetic, or else the CPU."""
     for tensor in tensors:
         if not tensor.is_cpu:
             return tensor.device

@@ -1,9 +1,7 @@
 """Draws on a jagged tensor, which are the draws on its `values()`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor
@@ -16,11 +14,11 @@ from .._torch import private
 from .local import LocalDraw
 
 
-def is_jagged(value: object) -> bool:
+def is_jagged(value: object) -> TypeGuard[Tensor]:
     return type(value) is not Tensor and isinstance(value, Tensor) and value.layout is torch.jagged
 
 
-def first_jagged(values: Sequence[object]) -> Any:
+def first_jagged(values: Sequence[object]) -> Tensor | None:
     for value in values:
         if is_jagged(value):
             return value

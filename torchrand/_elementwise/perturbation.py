@@ -4,8 +4,6 @@ A call is first offered to the entry. What that declines is being traced, is spe
 way, or is wrong: Python's checks then say what is wrong, or else call the operator.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +21,7 @@ from .._kernels.native import entry
 from .._operators.derivatives import Recorded
 from .._operators.launch import Key
 from .._sources.source import AnyGenerator, Source, parse_source
+from .._types import Args
 from . import dtensor
 from .jagged import draw_jagged, first_jagged, is_jagged
 from .local import LocalDraw
@@ -35,7 +34,7 @@ class Perturbation(PerturbationOperators):
     def apply(
         self,
         inputs: tuple[Tensor, ...],
-        numbers: Sequence[Any],
+        numbers: Args,
         generator: AnyGenerator,
         key: Tensor | None,
         window: Window | None,
@@ -87,7 +86,7 @@ class Perturbation(PerturbationOperators):
         return self._apply_checked(source, inputs, numbers, training, target, mask_shape)
 
     def _dtype_for_entry(
-        self, inputs: Sequence[Tensor], numbers: Sequence[Any], target: Tensor | None
+        self, inputs: Sequence[Tensor], numbers: Args, target: Tensor | None
     ) -> torch.dtype | None:
         """The result's dtype, or None if the entry should not be offered the call."""
         recorded = False
@@ -110,7 +109,7 @@ class Perturbation(PerturbationOperators):
         self,
         source: Source,
         inputs: Sequence[Tensor],
-        numbers: Sequence[Any],
+        numbers: Args,
         training: bool,
         target: Tensor | None,
         mask_shape: Size | None,
@@ -147,7 +146,7 @@ class Perturbation(PerturbationOperators):
         self._call(views[0] if target is input else placed.view(_resized(target, input)), *args)
         return placed.listed(target)
 
-    def _call(self, out: Tensor | None, *args: Any) -> Tensor:
+    def _call(self, out: Tensor | None, *args: object) -> Tensor:
         if out is None:
             return self.pure(*args)
         if out is args[0]:
@@ -161,7 +160,7 @@ class Perturbation(PerturbationOperators):
         source: Source,
         jagged: Tensor,
         inputs: Sequence[Tensor],
-        numbers: Sequence[Any],
+        numbers: Args,
         training: bool,
         target: Tensor | None,
         mask: Size | None,
@@ -183,7 +182,7 @@ class Perturbation(PerturbationOperators):
         return dict(zip(self.inputs, inputs, strict=True))
 
     def _locally(
-        self, function: str, numbers: Sequence[Any], mask: Size | None, training: bool = True
+        self, function: str, numbers: Args, mask: Size | None, training: bool = True
     ) -> LocalDraw:
         return lambda inputs, keywords, out, _: self.apply(
             inputs, numbers, *keywords, training, False, out, mask, function

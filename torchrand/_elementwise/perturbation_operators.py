@@ -1,7 +1,5 @@
 """The operators of an elementwise random change to a tensor: new, in place and with `out`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from .._arguments.constraints import Reader, check_parameters
 from .._arguments.dtypes import FLOATING
-from .._arguments.numbers import Constraint
+from .._arguments.numbers import as_number
 from .._arguments.shapes import check_broadcasts
 from .._arguments.tensors import check_on, check_out, check_tensor
 from .._arguments.window import mask_rows
@@ -21,15 +20,17 @@ from .._operators.library import WINDOW
 from .._operators.mutating import MutatingOperator
 from .._operators.operator import Operator
 from .._sources.keys import as_key, check_key_batch
+from .._types import Args
 
 
 class PerturbationOperators:
     """Registers the operators `name`, `name_` and `name_out`, and says what they take.
 
-    `constraints` names the numbers, with any defaults, as a schema does. `constants` turns them
-    into the parameters of the C++ `sampler`, which must refuse those of any floats that break their
-    constraints. With `vanishes`, a first number of 0 leaves the input as it is. Without a
-    `derivative`, it is linear in its one input, and so is its own.
+    `numbers` names the arguments that are numbers, with any defaults, as a schema does. `constants`
+    turns them into the parameters of the C++ `sampler`, whose first ones stand for them in order.
+    It must take any floats, so that the sampler can refuse the bad ones. With `vanishes`, a first
+    number of 0 leaves the input as it is. Without a `derivative`, the function is linear in its one
+    input, and so is its own derivative.
 
     `others` names any inputs after the first. The inputs have one of `dtypes`. The result has the
     first one's dtype, or else `dtype(inputs, numbers)`, which is among any `result_dtypes`.
@@ -38,23 +39,24 @@ class PerturbationOperators:
     def __init__(
         self,
         name: str,
-        constraints: dict[str, Constraint],
-        *,
+        *numbers: str,
         sampler: str,
         constants: Callable[..., tuple[float, ...]],
         derivative: Derivative | None = None,
+        read: Reader = as_number,
+        number_type: str = "float",
         vanishes: bool = False,
         others: Sequence[str] = (),
-        dtype: Callable[[Sequence[Tensor], Sequence[Any]], torch.dtype] | None = None,
+        dtype: Callable[[Sequence[Tensor], Args], torch.dtype] | None = None,
         dtypes: Sequence[torch.dtype] = FLOATING,
         result_dtypes: Sequence[torch.dtype] | None = None,
     ) -> None:
         self.name, self.constants, self.vanishes = name, constants, vanishes
         self.find_dtype, self.dtypes, self.inputs = dtype, dtypes, ("input", *others)
         self.sampler = Sampler(sampler, result_dtypes or dtypes, dtypes)
-        self.constraints = {text.partition("=")[0]: each for text, each in constraints.items()}
+        self.numbers, self.read = [text.partition("=")[0] for text in numbers], read
         rest = "".join(f"Tensor {other}, " for other in others) + "Tensor key, "
-        rest += "".join(f"{each.schema_type} {text}, " for text, each in constraints.items())
+        rest += "".join(f"{number_type} {text}, " for text in numbers)
         rest += "SymInt[]? mask_shape=None, " + WINDOW
         self.pure = Operator(
             name,
@@ -79,7 +81,7 @@ class PerturbationOperators:
             check=self._check,
         )
 
-    def dtype(self, inputs: Sequence[Tensor], numbers: Sequence[Any]) -> torch.dtype:
+    def dtype(self, inputs: Sequence[Tensor], numbers: Args) -> torch.dtype:
         return inputs[0].dtype if self.find_dtype is None else self.find_dtype(inputs, numbers)
 
     # After the inputs come the key, the numbers, mask_shape, window_shape and window_start.
@@ -103,10 +105,9 @@ class PerturbationOperators:
         launch(self.sampler, out, args[count], operands, mask, whole, start, is_new)
 
     def _check(self, out: Tensor | None, *args: Any) -> None:
-        inputs, (key, *numbers, mask, whole, start) = (
-            args[: len(self.inputs)],
-            args[len(self.inputs) :],
-        )
+        count = len(self.inputs)
+        inputs, key, numbers = args[:count], args[count], args[count + 1 : -3]
+        mask, whole, start = args[-3:]
         self.check_operands(self.name, inputs, numbers)
         rows = mask_rows(self.name, inputs[0].shape, mask, whole, start)
         check_key_batch(self.name, as_key(self.name, "key", key).shape, rows)
@@ -115,9 +116,11 @@ class PerturbationOperators:
             check_out(self.name, out, shape, self.dtype(inputs, numbers), device)
             check_broadcasts(self.name, "input", shape, out.shape)
 
-    def draw_again(self, _: int, v: Any, key: Key, __: object, others: Sequence[Any]) -> Tensor:
+    def draw_again(
+        self, _: int, v: Tensor | tuple[Tensor, ...], key: Key, __: object, others: Args
+    ) -> Tensor:
         """Draws on `v`, or on a tuple of inputs, with the other arguments of a recorded call."""
-        inputs, (*numbers, mask, whole, start) = v if type(v) is tuple else (v,), others
+        inputs, (*numbers, mask, whole, start) = v if isinstance(v, tuple) else (v,), others
         if not is_dynamo_compiling():
             operands = inputs + self.constants(*numbers)
             window = None if whole is None else (whole, start)
@@ -126,9 +129,7 @@ class PerturbationOperators:
                 return result
         return self.pure(*inputs, key, *others)
 
-    def check_operands(
-        self, function: str, inputs: Sequence[Tensor], numbers: Sequence[Any]
-    ) -> list[Any]:
+    def check_operands(self, function: str, inputs: Sequence[Tensor], numbers: Args) -> Args:
         input = inputs[0]
         check_tensor(function, "input", input, self.dtypes)
         for i in range(1, len(inputs)):
@@ -137,6 +138,8 @@ class PerturbationOperators:
             check_broadcasts(function, self.inputs[i], inputs[i].shape, input.shape)
         return self.check_numbers(function, numbers, input.dtype)
 
-    def check_numbers(self, function: str, numbers: Sequence[Any], dtype: torch.dtype) -> list[Any]:
-        named = enumerate(self.constraints.items())
-        return [each.check(function, name, numbers[i], dtype) for i, (name, each) in named]
+    def check_numbers(self, function: str, numbers: Args, dtype: torch.dtype) -> Args:
+        checked = tuple([self.read(function, x, numbers[i]) for i, x in enumerate(self.numbers)])
+        if not is_dynamo_compiling() and (constants := self.constants(*checked)):
+            check_parameters(function, self.sampler, dtype, constants, self.numbers, numbers)
+        return checked

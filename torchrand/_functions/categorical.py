@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from .._arguments.docstrings import documented
+from .._arguments.docstrings import ON_ROWS, TOKENS, documented
 from .._arguments.dtypes import FLOATING
 from .._arguments.memory import check_writable
 from .._arguments.numbers import as_count, check_flag
@@ -52,7 +52,7 @@ def choose_by_logits(
     return choose(function, LOGITS, logits, temperatures, samples, generator, key)
 
 
-@documented
+@documented(TOKENS, ON_ROWS)
 def categorical(
     logits: Tensor,
     num_samples: int | None = None,
@@ -72,8 +72,6 @@ def categorical(
     Args:
         logits: A tensor of shape `(*rows, classes)`. A class of logit -inf is never chosen.
         num_samples: How many classes to draw from each row.
-        {token_settings}
-        {source_without_window}
 
     Returns:
         The classes as int64, of shape `(*rows, num_samples)`, or `(*rows,)` if that is not given.
@@ -97,7 +95,7 @@ def categorical(
         return choose_by_logits(function, kept, temperatures, 1, generator, key).squeeze(-1)
 
 
-@documented
+@documented(ON_ROWS)
 def multinomial(
     input: Tensor,
     num_samples: int,
@@ -114,8 +112,6 @@ def multinomial(
         input: The weights, of shape `(*rows, classes)`. They need not sum to 1.
         num_samples: How many classes to draw from each row.
         replacement: Whether a class may be drawn more than once.
-        {out}
-        {source_without_window}
 
     Returns:
         The classes as int64, of shape `(*rows, num_samples)`.
@@ -126,10 +122,8 @@ def multinomial(
     """
     function = "multinomial"
     check_flag(function, "replacement", replacement)
-    mode, samples = (
-        WEIGHTS if replacement else WITHOUT_REPLACEMENT,
-        as_count(function, "num_samples", num_samples),
-    )
+    mode = WEIGHTS if replacement else WITHOUT_REPLACEMENT
+    samples = as_count(function, "num_samples", num_samples)
     if out is not None:
         check_rows(function, "input", input, FLOATING)
         check_out(function, out, (*input.shape[:-1], samples), torch.int64, input.device)
@@ -145,21 +139,15 @@ def multinomial(
     return store(out, chosen)
 
 
-def _categorical(
-    logits: Tensor, key: Tensor, samples: int | None = None, temperature: float | Tensor = 1.0
-) -> Tensor:
-    return categorical(logits, samples, temperature=temperature, key=key)
-
-
 _FIRST = "Tensor logits, Tensor key, "
 define_composite(
-    "categorical.tensor", _FIRST + "SymInt? num_samples, Tensor temperature", _categorical
+    "categorical.tensor", _FIRST + "SymInt? num_samples, Tensor temperature", categorical
 )
 define_composite(
-    "categorical", _FIRST + "SymInt? num_samples=None, float temperature=1.0", _categorical
+    "categorical", _FIRST + "SymInt? num_samples=None, float temperature=1.0", categorical
 )
 define_composite(
     "multinomial",
     "Tensor input, Tensor key, SymInt num_samples, bool replacement=False",
-    lambda input, key, *rest: multinomial(input, *rest, key=key),
+    multinomial,
 )

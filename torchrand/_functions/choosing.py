@@ -1,9 +1,6 @@
 """Choosing classes from rows of logits or weights: the operator, and the checks of a row."""
 
-from __future__ import annotations
-
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -63,7 +60,7 @@ _choose = Operator(
 
 def choose_directly(
     mode: int,
-    operands: tuple[Any, ...],
+    operands: tuple[Tensor | float, ...],
     samples: int | None,
     generator: AnyGenerator,
     key: Tensor | None,
@@ -127,7 +124,7 @@ def _check_every_row(function: str, name: str, needs: str, values: Tensor, good:
 
 
 def _lie_between(low: float, values: Tensor, high: float) -> bool:
-    """A quick test, after whose failure the row at fault is worth finding."""
+    """A quick test of all the values. Only if it fails is the row at fault looked for."""
     least, most = torch.aminmax(values)
     return low < least.item() and most.item() < high
 

@@ -4,8 +4,6 @@ Each piece is a window of the one draw, so the values do not depend on the piece
 each piece again.
 """
 
-from __future__ import annotations
-
 import math
 import sys
 import weakref

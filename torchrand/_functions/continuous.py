@@ -4,44 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._arguments.docstrings import documented
-from .._arguments.dtypes import at_least, largest
-from .._arguments.errors import bad_value
-from .._arguments.numbers import FINITE, NON_NEGATIVE, NOT_NAN, RATE
+from .._arguments.docstrings import FILL, documented, in_place_of
 from .._arguments.options import Options, Unpack, refuse_keywords
 from .._arguments.shapes import Size
 from .._arguments.tensors import Device
 from .._arguments.window import Window
+from .._elementwise.complex_fill import OfParts
 from .._elementwise.distribution import Distribution
 from .._elementwise.fill_operators import Param
 from .._sources.source import Generators
 
 Draw = Callable[..., Tensor]
-
-
-def _check_bounds(
-    function: str, dtype: torch.dtype, names: str, low: float, high: float, closed: bool
-) -> None:
-    first, second = names.split()
-    if low > high:
-        raise bad_value(function, first, f"not exceed {second}={high}", low)
-    limit = largest(dtype)
-    least = at_least(low, dtype) if low <= limit and high >= -limit else math.nan
-    if not (least < high or (closed and least == high) or (low == high and least == least)):
-        needs = f"have a {dtype} value between them"
-        raise bad_value(function, f"{first} and {second}", needs, f"{low} and {high}")
-
-
-def _check_uniform(function: str, dtype: torch.dtype, low: float, high: float) -> None:
-    for name, bound in (("low", low), ("high", high)):
-        if abs(bound) > largest(dtype):
-            raise bad_value(function, name, f"be in the range of {dtype}", bound)
-    _check_bounds(function, dtype, "low high", low, high, closed=False)
 
 
 def _uniform_derivative(draw: Draw, name: str, low: Tensor, high: Tensor) -> Tensor:
@@ -50,15 +27,11 @@ def _uniform_derivative(draw: Draw, name: str, low: Tensor, high: Tensor) -> Ten
 
 
 UNIFORM = Distribution(
-    "uniform",
-    {"low": FINITE, "high": FINITE},
-    check=_check_uniform,
-    derivative=_uniform_derivative,
-    of_parts=lambda low, high: (low, high),
+    "uniform", "low", "high", derivative=_uniform_derivative, of_parts=lambda *bounds: bounds
 )
 
 
-@documented
+@documented(FILL)
 def uniform(
     low: Param = 0.0,
     high: Param = 1.0,
@@ -77,11 +50,6 @@ def uniform(
     Args:
         low: The lower bound, which can be drawn.
         high: The upper bound, which is never drawn.
-        {fill}
-        {source}
-
-    Returns:
-        The draws. Gradients reach the parameters that are tensors.
 
     Example:
         >>> tr.uniform(-1, 1, size=3, key=tr.key(1))
@@ -90,7 +58,7 @@ def uniform(
     return UNIFORM.draw((low, high), size, dtype, device, generator, key, window, out, options)
 
 
-@documented
+@in_place_of(uniform, bounds="`from` and `to`, which are torch's names for `low` and `high`.")
 def uniform_(
     tensor: Tensor,
     low: Param = 0.0,
@@ -101,35 +69,20 @@ def uniform_(
     window: Window | None = None,
     **bounds: Param,
 ) -> Tensor:
-    """Fills a tensor with the values that `uniform` gives for its shape and dtype.
-
-    Args:
-        {tensor}
-        low: The lower bound, which can be drawn.
-        high: The upper bound, which is never drawn.
-        {source}
-        **bounds: `from` and `to`, which are `Tensor.uniform_`'s names for `low` and `high`.
-
-    Returns:
-        The tensor.
-
-    Example:
-        >>> tr.uniform_(torch.empty(3), -1, 1, key=tr.key(1))
-        tensor([0.7805, 0.7894, 0.1715])
-    """
+    """Fills a tensor with the values that `uniform` gives for its shape and dtype."""
     if bounds:
         low, high = bounds.pop("from", low), bounds.pop("to", high)
         refuse_keywords("uniform_", bounds)
     return UNIFORM.fill((low, high), tensor, generator, key, window)
 
 
-def _location_scale(name: str, location: str, scale: str, **options: Any) -> Distribution:
+def _location_scale(
+    name: str, location: str, scale: str, parts: OfParts | None = None
+) -> Distribution:
     def derivative(draw: Draw, by: str, *_: Tensor) -> Tensor | float:
         return 1.0 if by == location else draw(distribution, 0.0, 1.0)
 
-    distribution = Distribution(
-        name, {location: FINITE, scale: NON_NEGATIVE}, derivative=derivative, **options
-    )
+    distribution = Distribution(name, location, scale, derivative=derivative, of_parts=parts)
     return distribution
 
 
@@ -138,10 +91,10 @@ def _normal_parts(mean: Param, std: Param) -> tuple[Param, Param]:
     return mean, (std.double() if isinstance(std, Tensor) else std) * math.sqrt(0.5)
 
 
-NORMAL = _location_scale("normal", "mean", "std", of_parts=_normal_parts)
+NORMAL = _location_scale("normal", "mean", "std", _normal_parts)
 
 
-@documented
+@documented(FILL)
 def normal(
     mean: Param = 0.0,
     std: Param = 1.0,
@@ -160,11 +113,6 @@ def normal(
     Args:
         mean: The mean.
         std: The standard deviation, which must not be negative.
-        {fill}
-        {source}
-
-    Returns:
-        The draws. Gradients reach the parameters that are tensors.
 
     Example:
         >>> tr.normal(10, 2, size=3, key=tr.key(1))
@@ -173,7 +121,7 @@ def normal(
     return NORMAL.draw((mean, std), size, dtype, device, generator, key, window, out, options)
 
 
-@documented
+@in_place_of(normal)
 def normal_(
     tensor: Tensor,
     mean: Param = 0.0,
@@ -183,21 +131,7 @@ def normal_(
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
-    """Fills a tensor with the values that `normal` gives for its shape and dtype.
-
-    Args:
-        {tensor}
-        mean: The mean.
-        std: The standard deviation, which must not be negative.
-        {source}
-
-    Returns:
-        The tensor.
-
-    Example:
-        >>> tr.normal_(torch.empty(3), 10, 2, key=tr.key(1))
-        tensor([12.4558, 12.5037, 10.4331])
-    """
+    """Fills a tensor with the values that `normal` gives for its shape and dtype."""
     return NORMAL.fill((mean, std), tensor, generator, key, window)
 
 
@@ -206,12 +140,10 @@ def _log_normal_derivative(draw: Draw, name: str, mean: Tensor, std: Tensor) -> 
     return x if name == "mean" else x * draw(NORMAL, 0.0, 1.0)
 
 
-LOG_NORMAL = Distribution(
-    "log_normal", {"mean": FINITE, "std": NON_NEGATIVE}, derivative=_log_normal_derivative
-)
+LOG_NORMAL = Distribution("log_normal", "mean", "std", derivative=_log_normal_derivative)
 
 
-@documented
+@documented(FILL)
 def log_normal(
     mean: Param = 1.0,
     std: Param = 2.0,
@@ -230,11 +162,6 @@ def log_normal(
     Args:
         mean: The mean of the logarithm.
         std: The standard deviation of the logarithm.
-        {fill}
-        {source}
-
-    Returns:
-        The draws. Gradients reach the parameters that are tensors.
 
     Example:
         >>> tr.log_normal(0, 0.5, size=3, key=tr.key(1))
@@ -243,7 +170,7 @@ def log_normal(
     return LOG_NORMAL.draw((mean, std), size, dtype, device, generator, key, window, out, options)
 
 
-@documented
+@in_place_of(log_normal)
 def log_normal_(
     tensor: Tensor,
     mean: Param = 1.0,
@@ -253,26 +180,8 @@ def log_normal_(
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
-    """Fills a tensor with the values that `log_normal` gives for its shape and dtype.
-
-    Args:
-        {tensor}
-        mean: The mean of the logarithm.
-        std: The standard deviation of the logarithm.
-        {source}
-
-    Returns:
-        The tensor.
-
-    Example:
-        >>> tr.log_normal_(torch.empty(3), 0, 0.5, key=tr.key(1))
-        tensor([1.8477, 1.8700, 1.1144])
-    """
+    """Fills a tensor with the values that `log_normal` gives for its shape and dtype."""
     return LOG_NORMAL.fill((mean, std), tensor, generator, key, window)
-
-
-def _check_trunc_normal(function: str, dtype: torch.dtype, *params: float) -> None:
-    _check_bounds(function, dtype, "a b", params[2], params[3], closed=True)
 
 
 def _trunc_normal_derivative(draw: Draw, name: str, *params: Tensor) -> Tensor:
@@ -304,14 +213,11 @@ def _trunc_normal_derivative(draw: Draw, name: str, *params: Tensor) -> Tensor:
 
 
 TRUNC_NORMAL = Distribution(
-    "trunc_normal",
-    {"mean": FINITE, "std": NON_NEGATIVE, "a": NOT_NAN, "b": NOT_NAN},
-    check=_check_trunc_normal,
-    derivative=_trunc_normal_derivative,
+    "trunc_normal", "mean", "std", "a", "b", derivative=_trunc_normal_derivative
 )
 
 
-@documented
+@documented(FILL)
 def trunc_normal(
     mean: Param = 0.0,
     std: Param = 1.0,
@@ -334,11 +240,6 @@ def trunc_normal(
         std: The standard deviation before truncation.
         a: The least result, which may be -inf. It is not measured in deviations.
         b: The greatest result, which may be inf.
-        {fill}
-        {source}
-
-    Returns:
-        The draws. Gradients reach the parameters that are tensors.
 
     Example:
         >>> tr.trunc_normal(0, 1, 5, 6, size=3, key=tr.key(1))
@@ -349,7 +250,7 @@ def trunc_normal(
     )
 
 
-@documented
+@in_place_of(trunc_normal)
 def trunc_normal_(
     tensor: Tensor,
     mean: Param = 0.0,
@@ -361,32 +262,16 @@ def trunc_normal_(
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
-    """Fills a tensor with the values that `trunc_normal` gives for its shape and dtype.
-
-    Args:
-        {tensor}
-        mean: The mean before truncation.
-        std: The standard deviation before truncation.
-        a: The least result, which may be -inf. It is not measured in deviations.
-        b: The greatest result, which may be inf.
-        {source}
-
-    Returns:
-        The tensor.
-
-    Example:
-        >>> tr.trunc_normal_(torch.empty(3), 0, 1, 5, 6, key=tr.key(1))
-        tensor([5.4054, 5.4125, 5.1664])
-    """
+    """Fills a tensor with the values that `trunc_normal` gives for its shape and dtype."""
     return TRUNC_NORMAL.fill((mean, std, a, b), tensor, generator, key, window)
 
 
 EXPONENTIAL: Distribution = Distribution(
-    "exponential", {"rate": RATE}, derivative=lambda draw, _, rate: -draw(EXPONENTIAL, rate) / rate
+    "exponential", "rate", derivative=lambda draw, _, rate: -draw(EXPONENTIAL, rate) / rate
 )
 
 
-@documented
+@documented(FILL)
 def exponential(
     rate: Param = 1.0,
     size: Size | None = None,
@@ -403,11 +288,6 @@ def exponential(
 
     Args:
         rate: The reciprocal of the mean. It must be positive.
-        {fill}
-        {source}
-
-    Returns:
-        The draws. Gradients reach the parameters that are tensors.
 
     Example:
         >>> tr.exponential(2.0, size=3, key=tr.key(1))
@@ -416,7 +296,7 @@ def exponential(
     return EXPONENTIAL.draw((rate,), size, dtype, device, generator, key, window, out, options)
 
 
-@documented
+@in_place_of(exponential, lambd="`Tensor.exponential_`'s name for `rate`.")
 def exponential_(
     tensor: Tensor,
     rate: Param = 1.0,
@@ -426,28 +306,14 @@ def exponential_(
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
-    """Fills a tensor with the values that `exponential` gives for its shape and dtype.
-
-    Args:
-        {tensor}
-        rate: The reciprocal of the mean. It must be positive.
-        lambd: `Tensor.exponential_`'s name for `rate`.
-        {source}
-
-    Returns:
-        The tensor.
-
-    Example:
-        >>> tr.exponential_(torch.empty(3), 2.0, key=tr.key(1))
-        tensor([0.0581, 0.0556, 0.2675])
-    """
+    """Fills a tensor with the values that `exponential` gives for its shape and dtype."""
     return EXPONENTIAL.fill((rate if lambd is None else lambd,), tensor, generator, key, window)
 
 
 CAUCHY = _location_scale("cauchy", "median", "sigma")
 
 
-@documented
+@documented(FILL)
 def cauchy(
     median: Param = 0.0,
     sigma: Param = 1.0,
@@ -466,11 +332,6 @@ def cauchy(
     Args:
         median: The median.
         sigma: Half the distance between the quartiles. It must not be negative.
-        {fill}
-        {source}
-
-    Returns:
-        The draws. Gradients reach the parameters that are tensors.
 
     Example:
         >>> tr.cauchy(size=3, key=tr.key(1))
@@ -479,7 +340,7 @@ def cauchy(
     return CAUCHY.draw((median, sigma), size, dtype, device, generator, key, window, out, options)
 
 
-@documented
+@in_place_of(cauchy)
 def cauchy_(
     tensor: Tensor,
     median: Param = 0.0,
@@ -489,28 +350,14 @@ def cauchy_(
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
-    """Fills a tensor with the values that `cauchy` gives for its shape and dtype.
-
-    Args:
-        {tensor}
-        median: The median.
-        sigma: Half the distance between the quartiles. It must not be negative.
-        {source}
-
-    Returns:
-        The tensor.
-
-    Example:
-        >>> tr.cauchy_(torch.empty(3), key=tr.key(1))
-        tensor([2.7847, 2.9113, 0.2760])
-    """
+    """Fills a tensor with the values that `cauchy` gives for its shape and dtype."""
     return CAUCHY.fill((median, sigma), tensor, generator, key, window)
 
 
 LAPLACE = _location_scale("laplace", "loc", "scale")
 
 
-@documented
+@documented(FILL)
 def laplace(
     loc: Param = 0.0,
     scale: Param = 1.0,
@@ -529,11 +376,6 @@ def laplace(
     Args:
         loc: The mean.
         scale: The mean distance from `loc`, which must not be negative.
-        {fill}
-        {source}
-
-    Returns:
-        The draws. Gradients reach the parameters that are tensors.
 
     Example:
         >>> tr.laplace(size=3, key=tr.key(1))
@@ -542,7 +384,7 @@ def laplace(
     return LAPLACE.draw((loc, scale), size, dtype, device, generator, key, window, out, options)
 
 
-@documented
+@in_place_of(laplace)
 def laplace_(
     tensor: Tensor,
     loc: Param = 0.0,
@@ -552,28 +394,14 @@ def laplace_(
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
-    """Fills a tensor with the values that `laplace` gives for its shape and dtype.
-
-    Args:
-        {tensor}
-        loc: The mean.
-        scale: The mean distance from `loc`, which must not be negative.
-        {source}
-
-    Returns:
-        The tensor.
-
-    Example:
-        >>> tr.laplace_(torch.empty(3), key=tr.key(1))
-        tensor([1.5165, 1.5576, 0.1881])
-    """
+    """Fills a tensor with the values that `laplace` gives for its shape and dtype."""
     return LAPLACE.fill((loc, scale), tensor, generator, key, window)
 
 
 GUMBEL = _location_scale("gumbel", "loc", "scale")
 
 
-@documented
+@documented(FILL)
 def gumbel(
     loc: Param = 0.0,
     scale: Param = 1.0,
@@ -592,11 +420,6 @@ def gumbel(
     Args:
         loc: The mode.
         scale: The scale, which must not be negative.
-        {fill}
-        {source}
-
-    Returns:
-        The draws. Gradients reach the parameters that are tensors.
 
     Example:
         >>> tr.gumbel(size=3, key=tr.key(1))
@@ -605,7 +428,7 @@ def gumbel(
     return GUMBEL.draw((loc, scale), size, dtype, device, generator, key, window, out, options)
 
 
-@documented
+@in_place_of(gumbel)
 def gumbel_(
     tensor: Tensor,
     loc: Param = 0.0,
@@ -615,19 +438,5 @@ def gumbel_(
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
-    """Fills a tensor with the values that `gumbel` gives for its shape and dtype.
-
-    Args:
-        {tensor}
-        loc: The mode.
-        scale: The scale, which must not be negative.
-        {source}
-
-    Returns:
-        The tensor.
-
-    Example:
-        >>> tr.gumbel_(torch.empty(3), key=tr.key(1))
-        tensor([2.1521, 2.1957, 0.6257])
-    """
+    """Fills a tensor with the values that `gumbel` gives for its shape and dtype."""
     return GUMBEL.fill((loc, scale), tensor, generator, key, window)

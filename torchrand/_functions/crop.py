@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .._arguments.docstrings import documented
+from .._arguments.docstrings import ON_ROWS, documented
 from .._arguments.dtypes import FLOAT8, REAL
 from .._arguments.errors import bad_value
 from .._arguments.memory import check_allocates, is_concrete
@@ -25,7 +25,7 @@ from .slices import take_slices
 _CROP = Sampler("crop", (*REAL, *FLOAT8), (*REAL, *FLOAT8))
 
 
-@documented
+@documented(ON_ROWS)
 def random_crop(
     input: Tensor,
     size: Size,
@@ -39,7 +39,6 @@ def random_crop(
     Args:
         input: A tensor of any dtype.
         size: The block's shape. A batch of keys gives each leading row an offset of its own.
-        {source_without_window}
 
     Returns:
         A contiguous copy of the block.
@@ -81,8 +80,4 @@ def random_crop(
     return listed(function, block, key, (*rows, len(crop)))
 
 
-define_composite(
-    "random_crop",
-    "Tensor input, Tensor key, SymInt[] size",
-    lambda input, key, size: random_crop(input, size, key=key),
-)
+define_composite("random_crop", "Tensor input, Tensor key, SymInt[] size", random_crop)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
 
 import torch
 from torch import Tensor
 
-from .._arguments.docstrings import documented
-from .._arguments.dtypes import FLOATING, INTEGER, REAL, largest
-from .._arguments.errors import bad_value
+from .._arguments.docstrings import FILL, IN_PLACE, documented, in_place_of
+from .._arguments.dtypes import FLOATING, INTEGER, REAL
 from .._arguments.memory import is_recorded
-from .._arguments.numbers import PROBABILITY, Constraint
+from .._arguments.numbers import as_number
 from .._arguments.options import Options, Unpack
 from .._arguments.shapes import Size
 from .._arguments.tensors import Device
@@ -20,10 +19,10 @@ from .._elementwise.distribution import Distribution
 from .._elementwise.fill_operators import Param
 from .._sources.source import Generators
 
-BITS = Distribution("bits", {}, dtypes=(torch.int32,), default_dtype=torch.int32)
+BITS = Distribution("bits", dtypes=(torch.int32,), default_dtype=torch.int32)
 
 
-@documented
+@documented()
 def bits(
     size: Size,
     *,
@@ -39,8 +38,6 @@ def bits(
 
     Args:
         size: The result's shape.
-        {factory}
-        {source}
 
     Returns:
         The words, as int32.
@@ -52,7 +49,7 @@ def bits(
     return BITS.draw((), size, dtype, device, generator, key, window, out, options)
 
 
-@documented
+@documented(IN_PLACE)
 def bits_(
     tensor: Tensor,
     *,
@@ -62,13 +59,6 @@ def bits_(
 ) -> Tensor:
     """Fills a tensor with the values that `bits` gives for its shape and dtype.
 
-    Args:
-        {tensor}
-        {source}
-
-    Returns:
-        The tensor.
-
     Example:
         >>> tr.bits_(torch.empty(3, dtype=torch.int32), key=tr.key(1))
         tensor([ -471333264,  -452325700, -1779293504], dtype=torch.int32)
@@ -76,10 +66,10 @@ def bits_(
     return BITS.fill((), tensor, generator, key, window)
 
 
-BERNOULLI = Distribution("bernoulli", {"p": PROBABILITY}, dtypes=REAL)
+BERNOULLI = Distribution("bernoulli", "p", dtypes=REAL)
 
 
-@documented
+@documented(FILL)
 def bernoulli(
     input: Param | None = None,
     size: Size | None = None,
@@ -99,8 +89,6 @@ def bernoulli(
         input: The probability of 1, as a number or a tensor. It is 0.5 by default.
         p: Another name for the probability. As in torch, a tensor `input` beside it gives only
             the shape, dtype and device. So does one before a float, where a size would be.
-        {fill}
-        {source}
 
     Returns:
         The draws, in any real dtype or as bool.
@@ -123,7 +111,7 @@ def bernoulli(
     return BERNOULLI.draw((p,), size, dtype, device, generator, key, window, out, options)
 
 
-@documented
+@in_place_of(bernoulli, p="The probability of 1.")
 def bernoulli_(
     tensor: Tensor,
     p: Param = 0.5,
@@ -132,41 +120,23 @@ def bernoulli_(
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
-    """Fills a tensor with the values that `bernoulli` gives for its shape and dtype.
-
-    Args:
-        {tensor}
-        p: The probability of 1.
-        {source}
-
-    Returns:
-        The tensor.
-
-    Example:
-        >>> tr.bernoulli_(torch.empty(3), 0.5, key=tr.key(1))
-        tensor([0., 1., 1.])
-    """
+    """Fills a tensor with the values that `bernoulli` gives for its shape and dtype."""
     return BERNOULLI.fill((p,), tensor, generator, key, window)
 
 
 _COUNTS = (*FLOATING, *INTEGER)
 
 
-def _check_fits(name: str) -> Callable[..., None]:
-    def check(function: str, dtype: torch.dtype, first: float, *_: float) -> None:
-        if first > largest(dtype):
-            raise bad_value(function, name, f"be in the range of {dtype}", first)
-
-    return check
+def _as_exact(function: str, name: str, value: object) -> float:
+    """As a float, a count of 2**53 + 1 would pass for 2**53."""
+    number = as_number(function, name, value)
+    return math.nextafter(number, math.inf) if type(value) is int and value > number else number
 
 
-_TRIALS = Constraint("be a whole number from 0 to 2**53", lambda x: 0 <= x <= 2**53 and x % 1 == 0)
-BINOMIAL = Distribution(
-    "binomial", {"count": _TRIALS, "prob": PROBABILITY}, check=_check_fits("count"), dtypes=_COUNTS
-)
+BINOMIAL = Distribution("binomial", "count", "prob", read=_as_exact, dtypes=_COUNTS)
 
 
-@documented
+@documented(FILL)
 def binomial(
     count: Param,
     prob: Param,
@@ -185,8 +155,6 @@ def binomial(
     Args:
         count: The number of trials, which is whole and at most 2**53.
         prob: The probability that a trial succeeds.
-        {fill}
-        {source}
 
     Returns:
         The counts, in a floating or integer dtype.
@@ -198,7 +166,7 @@ def binomial(
     return BINOMIAL.draw((count, prob), size, dtype, device, generator, key, window, out, options)
 
 
-@documented
+@in_place_of(binomial)
 def binomial_(
     tensor: Tensor,
     count: Param,
@@ -208,29 +176,14 @@ def binomial_(
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
-    """Fills a tensor with the values that `binomial` gives for its shape and dtype.
-
-    Args:
-        {tensor}
-        count: The number of trials, which is whole and at most 2**53.
-        prob: The probability that a trial succeeds.
-        {source}
-
-    Returns:
-        The tensor.
-
-    Example:
-        >>> tr.binomial_(torch.empty(3), 100, 0.3, key=tr.key(1))
-        tensor([27., 27., 26.])
-    """
+    """Fills a tensor with the values that `binomial` gives for its shape and dtype."""
     return BINOMIAL.fill((count, prob), tensor, generator, key, window)
 
 
-_MEAN = Constraint("be in [0, 1e16]", lambda x: 0 <= x <= 1e16)
-POISSON = Distribution("poisson", {"rate": _MEAN}, check=_check_fits("rate"), dtypes=_COUNTS)
+POISSON = Distribution("poisson", "rate", dtypes=_COUNTS)
 
 
-@documented
+@documented(FILL)
 def poisson(
     rate: Param | None = None,
     size: Size | None = None,
@@ -249,8 +202,6 @@ def poisson(
     Args:
         rate: The mean, up to 1e16.
         input: `torch.poisson`'s name for `rate`.
-        {fill}
-        {source}
 
     Returns:
         The counts, in a floating or integer dtype.
@@ -265,7 +216,7 @@ def poisson(
     return POISSON.draw((given,), size, dtype, device, generator, key, window, out, options)
 
 
-@documented
+@in_place_of(poisson)
 def poisson_(
     tensor: Tensor,
     rate: Param,
@@ -274,28 +225,14 @@ def poisson_(
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
-    """Fills a tensor with the values that `poisson` gives for its shape and dtype.
-
-    Args:
-        {tensor}
-        rate: The mean, up to 1e16.
-        {source}
-
-    Returns:
-        The tensor.
-
-    Example:
-        >>> tr.poisson_(torch.empty(3), 30, key=tr.key(1))
-        tensor([27., 26., 25.])
-    """
+    """Fills a tensor with the values that `poisson` gives for its shape and dtype."""
     return POISSON.fill((rate,), tensor, generator, key, window)
 
 
-_CHANCE = Constraint("be in [1e-300, 1]", lambda x: 1e-300 <= x <= 1)
-GEOMETRIC = Distribution("geometric", {"p": _CHANCE}, dtypes=_COUNTS)
+GEOMETRIC = Distribution("geometric", "p", dtypes=_COUNTS)
 
 
-@documented
+@documented(FILL)
 def geometric(
     p: Param,
     size: Size | None = None,
@@ -312,8 +249,6 @@ def geometric(
 
     Args:
         p: The probability that a trial succeeds.
-        {fill}
-        {source}
 
     Returns:
         The counts, from 1, in a floating or integer dtype.
@@ -325,7 +260,7 @@ def geometric(
     return GEOMETRIC.draw((p,), size, dtype, device, generator, key, window, out, options)
 
 
-@documented
+@in_place_of(geometric)
 def geometric_(
     tensor: Tensor,
     p: Param,
@@ -334,18 +269,5 @@ def geometric_(
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
-    """Fills a tensor with the values that `geometric` gives for its shape and dtype.
-
-    Args:
-        {tensor}
-        p: The probability that a trial succeeds.
-        {source}
-
-    Returns:
-        The tensor.
-
-    Example:
-        >>> tr.geometric_(torch.empty(3), 0.25, key=tr.key(1))
-        tensor([1., 1., 2.])
-    """
+    """Fills a tensor with the values that `geometric` gives for its shape and dtype."""
     return GEOMETRIC.fill((p,), tensor, generator, key, window)

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from torch import Tensor
 
-from .._arguments.docstrings import documented
-from .._arguments.numbers import FINITE, NOT_NAN, PROBABILITY
+from .._arguments.docstrings import PERTURBATION, documented
 from .._arguments.shapes import Size
 from .._arguments.window import Window
 from .._elementwise.perturbation import Perturbation
 from .._operators.derivatives import Derivative
 from .._operators.launch import Key
 from .._sources.source import Generators
+from .._types import Args
 
 _SELU_FLOOR = -1.7580993408473766  # what SELU gives at minus infinity
 
@@ -32,7 +31,7 @@ def _alpha(p: float) -> tuple[float, ...]:
 
 
 def _affine_derivative(constants: Callable[..., tuple[float, ...]]) -> Derivative:
-    def derivative(i: int, v: Tensor, key: Key, saved: object, others: Any) -> Tensor:
+    def derivative(i: int, v: Tensor, key: Key, saved: object, others: Args) -> Tensor:
         p, scale, _, _ = constants(*others[:-3])
         return AFFINE_DROPOUT.draw_again(i, v, key, saved, (p, scale, 0.0, 0.0, *others[-3:]))
 
@@ -41,7 +40,7 @@ def _affine_derivative(constants: Callable[..., tuple[float, ...]]) -> Derivativ
 
 DROPOUT = Perturbation(
     "dropout",
-    {"p": PROBABILITY},
+    "p",
     sampler="dropout",
     # Adding -0.0 changes nothing, not even the sign of a zero.
     constants=lambda p: (p, 1 / (1 - p) if p < 1 else 0.0, -0.0, 0.0),
@@ -49,7 +48,7 @@ DROPOUT = Perturbation(
 )
 ALPHA_DROPOUT = Perturbation(
     "alpha_dropout",
-    {"p": PROBABILITY},
+    "p",
     sampler="dropout",
     constants=_alpha,
     derivative=_affine_derivative(_alpha),
@@ -57,14 +56,17 @@ ALPHA_DROPOUT = Perturbation(
 )
 AFFINE_DROPOUT: Perturbation = Perturbation(
     "affine_dropout",
-    {"p": PROBABILITY, "scale=1.0": FINITE, "shift=0.0": FINITE, "fill=0.0": NOT_NAN},
+    "p",
+    "scale=1.0",
+    "shift=0.0",
+    "fill=0.0",
     sampler="dropout",
     constants=_affine,
     derivative=_affine_derivative(_affine),
 )
 
 
-@documented
+@documented(PERTURBATION)
 def dropout(
     input: Tensor,
     p: float = 0.5,
@@ -81,17 +83,6 @@ def dropout(
 
     Backward keeps no mask: it draws it again from the key.
 
-    Args:
-        input: A floating tensor, which may be jagged.
-        p: The probability of dropping an element.
-        {training}
-        {inplace}
-        {mask_shape}
-        {source}
-
-    Returns:
-        The result. With `p=0` that is the input itself, though a generator still advances.
-
     Example:
         >>> tr.dropout(torch.ones(6), 0.5, key=tr.key(1))
         tensor([2., 0., 0., 0., 0., 0.])
@@ -99,7 +90,7 @@ def dropout(
     return DROPOUT.apply((input,), (p,), generator, key, window, training, inplace, out, mask_shape)
 
 
-@documented
+@documented(PERTURBATION)
 def alpha_dropout(
     input: Tensor,
     p: float = 0.5,
@@ -114,17 +105,6 @@ def alpha_dropout(
 ) -> Tensor:
     """Dropout for SELU networks, which keeps a mean of 0 and a variance of 1.
 
-    Args:
-        input: A floating tensor, which may be jagged.
-        p: The probability of dropping an element.
-        {training}
-        {inplace}
-        {mask_shape}
-        {source}
-
-    Returns:
-        The result. With `p=0` that is the input itself, though a generator still advances.
-
     Example:
         >>> tr.alpha_dropout(torch.ones(4), 0.5, training=True, key=tr.key(1))
         tensor([ 1.6656, -0.7792, -0.7792, -0.7792])
@@ -134,7 +114,7 @@ def alpha_dropout(
     )
 
 
-@documented
+@documented(PERTURBATION)
 def affine_dropout(
     input: Tensor,
     p: float = 0.5,
@@ -152,14 +132,9 @@ def affine_dropout(
     """Computes `scale * (fill if dropped else input) + shift`. By default that does not rescale.
 
     Args:
-        input: A floating tensor, which may be jagged.
-        p: The probability of dropping an element.
         scale: What every element is multiplied by.
         shift: What is then added to it.
         fill: What stands in for a dropped element.
-        {inplace}
-        {mask_shape}
-        {source}
 
     Returns:
         The result.

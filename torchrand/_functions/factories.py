@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arguments.docstrings import documented
+from .._arguments.docstrings import LIKE, documented
 from .._arguments.options import LikeOptions, Unpack
 from .._arguments.shapes import Size
 from .._arguments.tensors import Device
@@ -15,6 +15,7 @@ from .._arguments.window import Window
 from .._elementwise.distribution import Distribution
 from .._operators.library import define_composite
 from .._sources.source import Generators
+from .._types import Kwargs
 from .continuous import NORMAL, UNIFORM
 
 _STANDARD = 0.0, 1.0
@@ -22,14 +23,14 @@ _STANDARD = 0.0, 1.0
 _SizeOrOption = Size | torch.layout | bool | None
 
 
-def _size_of(function: str, given: tuple[Size, ...], options: dict[str, Any]) -> Any:
+def _size_of(function: str, given: tuple[Size, ...], options: Kwargs) -> Any:
     """The size, whether that was given by position or is to be taken out of the keywords."""
     if (len(given) > 0) == ("size" in options):
         raise TypeError(f"torchrand.{function}: give the size, once")
     return options.pop("size", given[0] if len(given) == 1 else given)
 
 
-@documented
+@documented()
 def rand(
     *size: Size,
     dtype: torch.dtype | None = None,
@@ -44,8 +45,6 @@ def rand(
 
     Args:
         *size: The result's shape, as integers, as one sequence, or by the keyword `size`.
-        {factory}
-        {source}
 
     Returns:
         The draws.
@@ -61,7 +60,7 @@ def rand(
     )
 
 
-@documented
+@documented(LIKE)
 def rand_like(
     input: Tensor,
     *,
@@ -74,13 +73,6 @@ def rand_like(
 ) -> Tensor:
     """Draws uniformly from [0, 1), as `torch.rand_like` does.
 
-    Args:
-        {like}
-        {source}
-
-    Returns:
-        The draws.
-
     Example:
         >>> tr.rand_like(torch.empty(3), key=tr.key(1))
         tensor([0.8903, 0.8947, 0.5857])
@@ -90,7 +82,7 @@ def rand_like(
     )
 
 
-@documented
+@documented()
 def randn(
     *size: Size,
     dtype: torch.dtype | None = None,
@@ -107,8 +99,6 @@ def randn(
 
     Args:
         *size: The result's shape, as integers, as one sequence, or by the keyword `size`.
-        {factory}
-        {source}
 
     Returns:
         The draws.
@@ -124,7 +114,7 @@ def randn(
     )
 
 
-@documented
+@documented(LIKE)
 def randn_like(
     input: Tensor,
     *,
@@ -136,13 +126,6 @@ def randn_like(
     **options: Unpack[LikeOptions],
 ) -> Tensor:
     """Draws from the standard normal distribution, as `torch.randn_like` does.
-
-    Args:
-        {like}
-        {source}
-
-    Returns:
-        The draws.
 
     Example:
         >>> tr.randn_like(torch.empty(3), key=tr.key(1))
@@ -158,7 +141,7 @@ def _define(name: str, distribution: Distribution) -> None:
     define_composite(
         name,
         "Tensor key, SymInt[] size, ScalarType? dtype=None, Device? device=None",
-        lambda key, size, *rest: overload(key, size, *_STANDARD, *rest),
+        lambda key, size, **rest: overload(key, size, *_STANDARD, **rest),
     )
 
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from .._arguments.docstrings import documented
+from .._arguments.constraints import as_probability, as_scale
+from .._arguments.docstrings import TOKENS, documented
 from .._arguments.dtypes import FLOATING, INTEGER, REAL
 from .._arguments.errors import bad_value
-from .._arguments.numbers import NON_NEGATIVE, PROBABILITY, as_integer
+from .._arguments.numbers import as_integer
 from .._arguments.shapes import check_broadcasts
 from .._arguments.tensors import check_rows, check_tensor
 from .._elementwise.dtensor import refuse_blocks
@@ -56,8 +55,8 @@ def _check_number(function: str, name: str, value: object) -> float:
         if count < -1:
             raise bad_value(function, name, "be -1 or more", count)
         return float(min(max(count, 0), _MOST_CLASSES))
-    constraint = NON_NEGATIVE if name == "temperature" else PROBABILITY
-    return constraint.check(function, name, value, torch.float32)
+    read = as_scale if name == "temperature" else as_probability
+    return read(function, name, value, torch.float32)
 
 
 def check_setting(function: str, name: str, value: Setting) -> float | Tensor:
@@ -86,13 +85,13 @@ def for_rows(function: str, name: str, value: Setting, logits: Tensor) -> Tensor
 
 
 def filtered(function: str, logits: Tensor, temperature: Tensor, *filters: Setting) -> Tensor:
-    """For checked logits and temperatures. The result has no gradient."""
+    """Applies the filters to checked logits and temperatures. The result has no gradient."""
     names = list(OFF)[1:]
     settings = [for_rows(function, name, filters[i], logits) for i, name in enumerate(names)]
     return _filter(logits.detach(), temperature, *settings)
 
 
-@documented
+@documented(TOKENS)
 def filter_logits(
     logits: Tensor,
     *,
@@ -107,7 +106,6 @@ def filter_logits(
 
     Args:
         logits: A tensor of shape `(*rows, classes)`.
-        {token_settings}
 
     Returns:
         The logits, unscaled, with -inf outside the kept set. Gradients reach the kept ones.
@@ -127,17 +125,13 @@ def filter_logits(
     return result
 
 
-def _operator(logits: Tensor, *settings: Any) -> Tensor:
-    return filter_logits(logits, **dict(zip(OFF, settings, strict=False)))
-
-
 define_composite(
     "filter_logits",
     "Tensor logits, float temperature=1.0, SymInt top_k=0, float top_p=1.0, float min_p=0.0",
-    _operator,
+    filter_logits,
 )
 define_composite(
     "filter_logits.tensor",
     "Tensor logits, Tensor temperature, Tensor? top_k=None, Tensor? top_p=None, Tensor? min_p=None",
-    _operator,
+    filter_logits,
 )

@@ -12,9 +12,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from .._arguments.docstrings import documented
+from .._arguments.docstrings import FILL, ON_ROWS, documented, in_place_of
 from .._arguments.dtypes import FLOATING, REAL, as_dtype
-from .._arguments.numbers import NOT_NAN, RATE, Constraint, as_number
+from .._arguments.numbers import as_number
 from .._arguments.options import Options, Unpack
 from .._arguments.shapes import Size, as_shape, check_broadcasts
 from .._arguments.tensors import Device, as_device, check_rows
@@ -30,8 +30,6 @@ from .._torch import private
 from .chunked import in_pieces, suits_pieces
 from .continuous import Draw
 from .softmax import softmax
-
-_CONCENTRATION = Constraint("be in [1e-30, 1e30]", lambda x: 1e-30 <= x <= 1e30)
 
 
 def _run_log_derivative(out: Tensor, log_x: Tensor, concentration: Tensor) -> None:
@@ -59,19 +57,15 @@ _log_derivative = Operator(
 
 def _gamma_derivative(draw: Draw, name: str, concentration: Tensor, rate: Tensor) -> Tensor:
     x = draw(GAMMA, concentration, rate).double()
-    return (
-        -x / rate
-        if name == "rate"
-        else x * _log_derivative(x.log() + rate.double().log(), concentration)
-    )
+    if name == "rate":
+        return -x / rate
+    return x * _log_derivative(x.log() + rate.double().log(), concentration)
 
 
-GAMMA = Distribution(
-    "gamma", {"concentration": _CONCENTRATION, "rate": RATE}, derivative=_gamma_derivative
-)
+GAMMA = Distribution("gamma", "concentration", "rate", derivative=_gamma_derivative)
 
 
-@documented
+@documented(FILL)
 def gamma(
     concentration: Param,
     rate: Param = 1.0,
@@ -90,8 +84,6 @@ def gamma(
     Args:
         concentration: The shape, in [1e-30, 1e30].
         rate: The reciprocal of the scale. It must be positive.
-        {fill}
-        {source}
 
     Returns:
         The draws. Implicit gradients reach the parameters that are tensors.
@@ -105,7 +97,7 @@ def gamma(
     )
 
 
-@documented
+@in_place_of(gamma)
 def gamma_(
     tensor: Tensor,
     concentration: Param,
@@ -115,21 +107,7 @@ def gamma_(
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
-    """Fills a tensor with the values that `gamma` gives for its shape and dtype.
-
-    Args:
-        {tensor}
-        concentration: The shape, in [1e-30, 1e30].
-        rate: The reciprocal of the scale. It must be positive.
-        {source}
-
-    Returns:
-        The tensor.
-
-    Example:
-        >>> tr.gamma_(torch.empty(3), 2.5, key=tr.key(1))
-        tensor([4.5233, 4.5810, 2.5013])
-    """
+    """Fills a tensor with the values that `gamma` gives for its shape and dtype."""
     return GAMMA.fill((concentration, rate), tensor, generator, key, window)
 
 
@@ -141,12 +119,12 @@ def _beta_derivative(draw: Draw, name: str, *params: Tensor) -> Tensor:
     return -spread * _log_derivative(logs[1], params[1])
 
 
-_BOTH = {"concentration1": _CONCENTRATION, "concentration0": _CONCENTRATION}
-_BETA_PART = Distribution("_beta_part", {**_BOTH, "part": NOT_NAN})
-BETA = Distribution("beta", _BOTH, derivative=_beta_derivative)
+_BOTH = "concentration1", "concentration0"
+_BETA_PART = Distribution("_beta_part", *_BOTH, "part")
+BETA = Distribution("beta", *_BOTH, derivative=_beta_derivative)
 
 
-@documented
+@documented(FILL)
 def beta(
     concentration1: Param,
     concentration0: Param,
@@ -165,8 +143,6 @@ def beta(
     Args:
         concentration1: The power of x in the density, plus 1. It is in [1e-30, 1e30].
         concentration0: The same for 1 - x.
-        {fill}
-        {source}
 
     Returns:
         The draws. Implicit gradients reach the parameters that are tensors.
@@ -180,7 +156,7 @@ def beta(
     )
 
 
-@documented
+@in_place_of(beta)
 def beta_(
     tensor: Tensor,
     concentration1: Param,
@@ -190,32 +166,18 @@ def beta_(
     key: Tensor | None = None,
     window: Window | None = None,
 ) -> Tensor:
-    """Fills a tensor with the values that `beta` gives for its shape and dtype.
-
-    Args:
-        {tensor}
-        concentration1: The power of x in the density, plus 1. It is in [1e-30, 1e30].
-        concentration0: The same for 1 - x.
-        {source}
-
-    Returns:
-        The tensor.
-
-    Example:
-        >>> tr.beta_(torch.empty(3), 2, 5, key=tr.key(1))
-        tensor([0.4383, 0.3414, 0.1871])
-    """
+    """Fills a tensor with the values that `beta` gives for its shape and dtype."""
     return BETA.fill((concentration1, concentration0), tensor, generator, key, window)
 
 
 _LOG_GAMMA: Distribution = Distribution(
     "_log_gamma",
-    {"concentration": _CONCENTRATION},
+    "concentration",
     derivative=lambda draw, _, a: _log_derivative(draw(_LOG_GAMMA, a), a),
 )
 
 
-@documented
+@documented(ON_ROWS)
 def dirichlet(
     concentration: Tensor | Sequence[float],
     size: Size | None = None,
@@ -233,7 +195,6 @@ def dirichlet(
         size: The batch shape. By default it is that of `concentration`.
         dtype: The result's dtype. By default it is that of `concentration`.
         device: The result's device. By default it is that of `concentration`.
-        {source_without_window}
 
     Returns:
         A tensor of shape `(*size, classes)`, whose rows sum to 1. Of two or more classes, each lies
@@ -281,14 +242,8 @@ def _normalised(
     return softmax(logs, 1.0, dtype, bool(weights.shape[-1] > 1))  # a single class is surely 1
 
 
-def _dirichlet(
-    key: Tensor, size: Sequence[int], concentration: Tensor, dtype: torch.dtype | None = None
-) -> Tensor:
-    return dirichlet(concentration, size, dtype=dtype, key=key)
-
-
 define_composite(
     "dirichlet",
     "Tensor key, SymInt[] size, Tensor concentration, ScalarType? dtype=None",
-    _dirichlet,
+    dirichlet,
 )

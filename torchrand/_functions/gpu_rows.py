@@ -78,7 +78,7 @@ def _exp_(x: Tensor) -> Tensor:
 
 
 def _assert_finite(scores: Tensor) -> None:
-    """This takes a third of the time that isfinite does."""
+    """Asserts on the device. The subtraction takes a third of the time of isfinite."""
     private.assert_async((scores - scores).sum().logical_not(), BAD_ROW)
 
 

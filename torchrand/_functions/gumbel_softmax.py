@@ -9,9 +9,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from .._arguments.docstrings import documented
+from .._arguments.constraints import requiring
+from .._arguments.docstrings import ON_ROWS, documented
 from .._arguments.dtypes import FLOATING, REAL
-from .._arguments.numbers import Constraint, check_flag
+from .._arguments.numbers import check_flag
 from .._arguments.shapes import as_dim, check_broadcasts, is_empty
 from .._arguments.tensors import check_tensor
 from .._arguments.window import Window
@@ -24,22 +25,22 @@ from .chunked import in_pieces, suits_pieces
 from .continuous import GUMBEL
 from .softmax import softmax
 
-_TAU = Constraint("be finite and positive", lambda x: 0 < x < math.inf)
+_as_positive = requiring("be finite and positive", lambda x: 0 < x < math.inf)
 
 
 def _as_tau(tau: float | Tensor, logits: Tensor) -> float | Tensor:
     """A checked number, or a tensor that broadcasts to the logits."""
     function = "gumbel_softmax"
     if not isinstance(tau, Tensor):
-        return _TAU.check(function, "tau", tau)
+        return _as_positive(function, "tau", tau)
     check_tensor(function, "tau", tau, REAL)
     check_broadcasts(function, "tau", tau.shape, logits.shape)
     for extreme in torch.aminmax(tau.detach()) if can_look(tau) else ():
-        _TAU.check(function, "tau", extreme.item())
+        _as_positive(function, "tau", extreme.item())
     return tau.to(logits.device)
 
 
-@documented
+@documented(ON_ROWS)
 def gumbel_softmax(
     logits: Tensor,
     tau: float | Tensor = 1.0,
@@ -59,7 +60,6 @@ def gumbel_softmax(
         hard: Whether the result is one-hot. Its gradient is still that of the softmax.
         eps: Has no effect, as in torch.
         dim: The dimension of the classes.
-        {source_without_window}
 
     Returns:
         A contiguous tensor of the logits' shape and dtype, which sums to 1 along `dim`.
@@ -109,10 +109,8 @@ def _relax(
     if isinstance(tau, Tensor):
         scores = scores - scores.detach().amax(dim, keepdim=True) if may_shift else scores
         masked = scores.isneginf()  # which would make tau's gradient NaN
-        scores, tau = (
-            (scores.masked_fill(masked, 0) / tau.double()).masked_fill(masked, -math.inf),
-            1.0,
-        )
+        scores = (scores.masked_fill(masked, 0) / tau.double()).masked_fill(masked, -math.inf)
+        tau = 1.0
     scores = scores if back == -1 else scores.movedim(dim, -1)
     soft = softmax(scores, tau, logits.dtype, False)
     if hard and not is_empty(soft.shape):
@@ -124,7 +122,5 @@ def _relax(
 define_composite(
     "gumbel_softmax",
     "Tensor logits, Tensor key, float tau=1.0, bool hard=False, int dim=-1",
-    lambda logits, key, tau=1.0, hard=False, dim=-1: gumbel_softmax(
-        logits, tau, hard, dim=dim, key=key
-    ),
+    gumbel_softmax,
 )

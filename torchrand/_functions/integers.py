@@ -8,22 +8,18 @@ from typing import Any, TypedDict
 import torch
 from torch import Tensor
 
-from .._arguments.docstrings import documented
-from .._arguments.dtypes import FLOATING, INTEGER, exact_range
+from .._arguments.docstrings import IN_PLACE, LIKE, documented
+from .._arguments.dtypes import FLOATING, INTEGER
 from .._arguments.errors import bad_value
-from .._arguments.numbers import Constraint, as_integer
+from .._arguments.numbers import as_integer
 from .._arguments.options import LikeOptions, Options, Unpack, refuse_keywords
-from .._arguments.shapes import Size
+from .._arguments.shapes import Size, Sizes
 from .._arguments.tensors import Device
 from .._arguments.window import Window
 from .._elementwise.distribution import Distribution
+from .._elementwise.fill_operators import Param
 from .._operators.launch import Key
 from .._sources.source import Generators
-
-
-class _Bound(Constraint):
-    def check(self, function: str, name: str, value: object, dtype: object = None) -> int:
-        return as_integer(function, name, value)
 
 
 class _IntegerDistribution(Distribution):
@@ -32,32 +28,30 @@ class _IntegerDistribution(Distribution):
     number_type, param_dtype = "SymInt", torch.int64
     param_dtypes = tuple(dtype for dtype in INTEGER if dtype is not torch.uint64)
 
-    def as_tensors(self, params: Sequence[Any]) -> list[Tensor]:
+    def as_known(self, param: Param, dtype: torch.dtype) -> float | None:
+        """A symbolic size is left to the operator, unless stock may have to draw in our place."""
+        if isinstance(param, torch.SymInt):
+            return int(param) if dtype.is_floating_point else None
+        return super().as_known(_wrapped([param])[0], dtype)
+
+    def as_tensors(self, params: Sequence[Param]) -> list[Tensor]:
         return super().as_tensors(_wrapped(params))
 
-    def call(self, target: Any, key: Key, shape: Any, params: Any, *rest: Any) -> Tensor:
+    def call(
+        self, target: Tensor | None, key: Key, shape: Sizes, params: Sequence[Param], *rest: Any
+    ) -> Tensor:
         return super().call(target, key, shape, _wrapped(params), *rest)
 
 
-def _wrapped(params: Sequence[Any]) -> list[Any]:
+def _wrapped(params: Sequence[Param]) -> list[Param]:
     return [-p if type(p) is int and p == 2**63 else p for p in params]
 
 
-def _check_range(function: str, dtype: torch.dtype, low: int, high: int) -> None:
-    least, greatest = exact_range(dtype)
-    if low >= high:
-        raise bad_value(function, "low", f"be less than high={high}", low)
-    if low < least:
-        raise bad_value(function, "low", f"be at least {least} for {dtype}", low)
-    if high > greatest + 1:
-        raise bad_value(function, "high", f"be at most {greatest + 1} for {dtype}", high)
-
-
-_BOUND = _Bound("be an integer", bool)
 RANDINT = _IntegerDistribution(
     "randint",
-    {"low": _BOUND, "high": _BOUND},
-    check=_check_range,
+    "low",
+    "high",
+    read=as_integer,
     dtypes=(*INTEGER, *FLOATING, torch.bool),
     default_dtype=torch.int64,
 )
@@ -76,7 +70,11 @@ class _RandintLikeOptions(_Bounds, LikeOptions):
     pass
 
 
-def _bounds(function: str, given: Sequence[Any], keywords: _Bounds) -> tuple[Any, Any]:
+def _as_bound(function: str, name: str, bound: object) -> int | Tensor:
+    return bound if isinstance(bound, Tensor) else as_integer(function, name, bound)
+
+
+def _bounds(function: str, given: Sequence[object], keywords: _Bounds) -> tuple[Param, Param]:
     """(low, high), from `high` or `low, high`, by position or taken out of the keywords."""
     if keywords:
         first = [keywords.pop("low")] if "low" in keywords else []
@@ -84,6 +82,8 @@ def _bounds(function: str, given: Sequence[Any], keywords: _Bounds) -> tuple[Any
     if len(given) not in (1, 2):
         raise TypeError(f"torchrand.{function} takes high, or low and high")
     low, high = given[0] if len(given) == 2 else 0, given[-1]
+    if type(low) is not int or type(high) is not int:
+        low, high = _as_bound(function, "low", low), _as_bound(function, "high", high)
     if type(low) is int and not -(2**63) <= low < 2**63:
         raise bad_value(function, "low", "leave a range of int64 values", low)
     if type(high) is int and not -(2**63) < high <= 2**63:
@@ -91,7 +91,7 @@ def _bounds(function: str, given: Sequence[Any], keywords: _Bounds) -> tuple[Any
     return low, high
 
 
-@documented
+@documented()
 def randint(
     *bounds_and_size: Size,
     dtype: torch.dtype | None = None,
@@ -107,8 +107,6 @@ def randint(
     Args:
         *bounds_and_size: `high, size` or `low, high, size`, by position or by name. The bounds may
             be integer tensors, and `low` is 0 by default.
-        {factory}
-        {source}
 
     Returns:
         The draws, as int64 or in any other dtype that holds the range exactly.
@@ -125,7 +123,7 @@ def randint(
     return RANDINT.draw(bounds, size, dtype, device, generator, key, window, out, options)
 
 
-@documented
+@documented(IN_PLACE)
 def randint_(
     tensor: Tensor,
     *bounds: int | Tensor,
@@ -137,13 +135,8 @@ def randint_(
     """Fills a tensor with the values that `randint` gives for its shape and dtype.
 
     Args:
-        {tensor}
         *bounds: `high`, or `low` and `high`. They may be integer tensors.
-        {source}
         **named_bounds: `low` and `high`, by name.
-
-    Returns:
-        The tensor.
 
     Example:
         >>> tr.randint_(torch.empty(5), 1, 7, key=tr.key(1))
@@ -154,7 +147,7 @@ def randint_(
     return RANDINT.fill(params, tensor, generator, key, window)
 
 
-@documented
+@documented(LIKE)
 def randint_like(
     input: Tensor,
     *bounds: int | Tensor,
@@ -169,11 +162,6 @@ def randint_like(
 
     Args:
         *bounds: `high`, or `low` and `high`, by position or by name. They may be integer tensors.
-        {like}
-        {source}
-
-    Returns:
-        The draws.
 
     Example:
         >>> tr.randint_like(torch.empty(5), 10, key=tr.key(1))

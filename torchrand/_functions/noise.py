@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arguments.docstrings import documented
+from .._arguments.constraints import requiring
+from .._arguments.docstrings import PERTURBATION, documented
 from .._arguments.dtypes import FLOATING
 from .._arguments.errors import bad_value
-from .._arguments.numbers import NON_NEGATIVE, PROBABILITY, Constraint
 from .._arguments.shapes import broadcast
 from .._arguments.tensors import check_tensor
 from .._arguments.window import Window
@@ -48,7 +48,7 @@ def _dropout_add_derivative(i: int, v: Tensor, *call: Any) -> Tensor:
 
 DROPOUT_ADD = Perturbation(
     "dropout_add",
-    {"p": PROBABILITY},
+    "p",
     sampler="dropout_add",
     constants=lambda p: DROPOUT.constants(p)[:2],
     derivative=_dropout_add_derivative,
@@ -58,7 +58,7 @@ DROPOUT_ADD = Perturbation(
 )
 
 
-@documented
+@documented(PERTURBATION)
 def dropout_add(
     input: Tensor,
     residual: Tensor,
@@ -72,11 +72,8 @@ def dropout_add(
     """Computes `residual + dropout(input)` in one pass, and so rounds half precision only once.
 
     Args:
-        input: A floating tensor, which may be jagged.
         residual: A tensor that broadcasts with it.
-        p: The probability of dropping an element.
         training: If False, nothing is drawn or dropped.
-        {source}
 
     Returns:
         The sum.
@@ -102,7 +99,7 @@ def _merge_derivative(i: int, v: Tensor, *call: Any) -> Tensor:
 
 _MERGE = Perturbation(
     "merge",
-    {"p": PROBABILITY},
+    "p",
     sampler="merge",
     constants=lambda p: (p,),
     derivative=_merge_derivative,
@@ -111,7 +108,7 @@ _MERGE = Perturbation(
 )
 
 
-@documented
+@documented(PERTURBATION)
 def merge(
     input: Tensor,
     other: Tensor,
@@ -124,10 +121,8 @@ def merge(
     """Takes each element from one of two tensors, at random.
 
     Args:
-        input: A floating tensor, which may be jagged.
         other: A tensor that broadcasts with it.
         p: The probability that an element comes from `other`.
-        {source}
 
     Returns:
         The mixture.
@@ -140,17 +135,18 @@ def merge(
     return _MERGE.apply((wide, other), (p,), generator, key, window)
 
 
-BELOW_ONE = Constraint("be in [0, 1)", lambda x: 0 <= x < 1)
+as_rate_below_one = requiring("be in [0, 1)", lambda x: 0 <= x < 1)
 _GAUSSIAN_DROPOUT = Perturbation(
     "gaussian_dropout",
-    {"p": BELOW_ONE},
+    "p",
+    read=as_rate_below_one,
     sampler="gaussian_noise",
     constants=lambda p: (math.sqrt(p / (1 - p)) if 0 <= p < 1 else math.nan, 1.0),
     vanishes=True,
 )
 
 
-@documented
+@documented(PERTURBATION)
 def gaussian_dropout(
     input: Tensor,
     p: float = 0.5,
@@ -163,13 +159,7 @@ def gaussian_dropout(
     """Multiplies by normal noise that has the mean and variance of a dropout mask.
 
     Args:
-        input: A floating tensor, which may be jagged.
         p: The dropout's probability, below 1. The noise has the variance p / (1 - p).
-        {training}
-        {source}
-
-    Returns:
-        The result. With `p=0` that is the input itself, though a generator still advances.
 
     Example:
         >>> tr.gaussian_dropout(torch.ones(3), 0.5, key=tr.key(1))
@@ -180,14 +170,14 @@ def gaussian_dropout(
 
 _GAUSSIAN_NOISE = Perturbation(
     "gaussian_noise",
-    {"std": NON_NEGATIVE},
+    "std",
     sampler="gaussian_noise",
     constants=lambda std: (std, 0.0),
     derivative=lambda _, v, *__: v,
 )
 
 
-@documented
+@documented(PERTURBATION)
 def gaussian_noise(
     input: Tensor,
     std: float | Tensor,
@@ -200,10 +190,7 @@ def gaussian_noise(
     """Adds normal noise with a mean of 0.
 
     Args:
-        input: A floating tensor, which may be jagged.
         std: The noise's standard deviation. A tensor broadcasts to the input, and gets a gradient.
-        {training}
-        {source}
 
     Returns:
         The result.

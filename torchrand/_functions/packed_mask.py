@@ -1,13 +1,9 @@
 """A dropout's mask as packed bits, which take a thirty-second of a float32 tensor's memory."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-from typing import Any
-
 import torch
 from torch import Tensor
 
+from .._arguments.shapes import Sizes
 from .._kernels.native import Sampler
 from .._operators.launch import Key, launch
 from .._operators.library import define_opaque
@@ -17,26 +13,24 @@ BITS = 32  # as in csrc/core/work.h
 _SAMPLER = Sampler("packed_bernoulli", [torch.int32])
 
 
-def _allocate(key: Key, p: float, size: Sequence[int], device: torch.device, *_: object) -> Tensor:
+def _allocate(key: Key, p: float, size: Sizes, device: torch.device, *_: object) -> Tensor:
     words = (size[-1] + BITS - 1) // BITS
     return torch.empty((*size[:-1], words), dtype=torch.int32, device=device)
 
 
 def draw_packed_mask(
-    key: Key, p: float, size: Sequence[int], device: torch.device, *window: Any
+    key: Key, p: float, size: Sizes, device: torch.device, whole: Sizes, start: Sizes
 ) -> Tensor:
     """bernoulli(p, size), with element i of a row in bit i % 32 of word i // 32.
 
     The bits past a row's end mean nothing.
     """
     words = _allocate(key, p, size, device)
-    launch(_SAMPLER, words, key, (p,), None, *window)
+    launch(_SAMPLER, words, key, (p,), None, whole, start)
     return words
 
 
-def _kernel(
-    key: Tensor, p: float, size: Sequence[int], device: torch.device, *window: Any
-) -> Tensor:
+def _kernel(key: Tensor, p: float, size: Sizes, device: torch.device, *window: Sizes) -> Tensor:
     words = draw_packed_mask(key, p, size, device, *window)
     with listed_as(shape=size, dtype=torch.bool):
         list_operator("dropout", words, key, size, None, *window)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .._arguments.docstrings import documented
+from .._arguments.docstrings import ON_ROWS, documented
 from .._arguments.dtypes import FLOAT8, FLOATING, INTEGER, REAL, as_dtype, exact_range
 from .._arguments.errors import bad_value
 from .._arguments.memory import check_allocates, check_writable, is_recorded
@@ -92,7 +92,7 @@ def _permute(
     return listed(function, _permutation(key, n, count, dtype, device), key, (*rows, n))
 
 
-@documented
+@documented(ON_ROWS)
 def randperm(
     n: int,
     *,
@@ -108,8 +108,6 @@ def randperm(
 
     Args:
         n: Its length, which is below 2**45.
-        {factory}
-        {source_without_window}
 
     Returns:
         The permutation, as int64 by default. A batch of keys gives one for each.
@@ -136,7 +134,7 @@ def randperm(
     return out.requires_grad_() if requires_grad else out
 
 
-@documented
+@documented(ON_ROWS)
 def shuffle(
     input: Tensor,
     dim: int = 0,
@@ -150,7 +148,6 @@ def shuffle(
     Args:
         input: A tensor of any dtype.
         dim: The dimension along which it is sliced.
-        {source_without_window}
 
     Returns:
         A shuffled copy.
@@ -162,7 +159,7 @@ def shuffle(
     return _pick("shuffle", input, None, None, False, dim, generator, key, window)
 
 
-@documented
+@documented(ON_ROWS)
 def choice(
     input: Tensor,
     num_samples: int,
@@ -182,7 +179,6 @@ def choice(
         weights: A weight for each slice. By default all are equally likely.
         replacement: Whether a slice may be picked more than once.
         dim: The dimension along which the input is sliced.
-        {source_without_window}
 
     Returns:
         A copy of the slices, of which there are `num_samples` along `dim`.
@@ -267,20 +263,12 @@ def _indices(
 define_composite(
     "randperm",
     "Tensor key, SymInt n, ScalarType? dtype=None, Device? device=None",
-    lambda key, n, dtype=None, device=None: randperm(
-        n, dtype=dtype, device=device or key.device, key=key
-    ),
+    lambda key, device=None, **rest: randperm(**rest, device=device or key.device, key=key),
 )
-define_composite(
-    "shuffle",
-    "Tensor input, Tensor key, int dim=0",
-    lambda input, key, dim=0: shuffle(input, dim, key=key),
-)
+define_composite("shuffle", "Tensor input, Tensor key, int dim=0", shuffle)
 define_composite(
     "choice",
     "Tensor input, Tensor key, SymInt num_samples, Tensor? weights=None, bool replacement=True, "
     "int dim=0",
-    lambda input, key, samples, weights=None, replacement=True, dim=0: choice(
-        input, samples, weights=weights, replacement=replacement, dim=dim, key=key
-    ),
+    choice,
 )

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from typing import cast
 
 import torch
 from torch import Tensor
 
-from .._arguments.docstrings import documented
+from .._arguments.constraints import requiring
+from .._arguments.docstrings import IN_PLACE, PERTURBATION, documented
 from .._arguments.dtypes import FLOAT8, FLOATING, as_dtype
-from .._arguments.numbers import FINITE, NOT_NAN, Constraint
 from .._arguments.window import Window
 from .._elementwise.perturbation import Perturbation
 from .._sources.source import Generators
@@ -18,16 +19,12 @@ _FLOATS = (*FLOATING, *FLOAT8)
 _TARGETS = (torch.bfloat16, torch.float16, torch.float32, *FLOAT8)
 
 
-class _Target(Constraint):
-    schema_type = "ScalarType"
-
-    def check(self, function: str, name: str, value: object, dtype: object = None) -> Any:
-        return as_dtype(function, name, value, _TARGETS)
-
-
+_as_addend = requiring("be a number", lambda x: x == x)
 _ROUND = Perturbation(
     "stochastic_round",
-    {"dtype": _Target("be a narrow floating dtype", bool)},
+    "dtype",
+    read=functools.partial(as_dtype, allowed=_TARGETS),
+    number_type="ScalarType",
     sampler="stochastic_round",
     constants=lambda _: (),
     derivative=lambda _, v, *__: v,
@@ -37,7 +34,7 @@ _ROUND = Perturbation(
 )
 
 
-@documented
+@documented(PERTURBATION)
 def stochastic_round(
     input: Tensor,
     dtype: torch.dtype,
@@ -50,10 +47,7 @@ def stochastic_round(
     """Rounds to a narrower dtype, up or down at random, so that the mean is exactly the input.
 
     Args:
-        input: A floating tensor, which may be jagged.
         dtype: bfloat16, float16, float32 or a float8 dtype. Finite values saturate at its ends.
-        {out}
-        {source}
 
     Returns:
         The rounded tensor. Gradients pass straight through.
@@ -67,7 +61,7 @@ def stochastic_round(
 
 _ADD = Perturbation(
     "stochastic_add",
-    {"alpha=1.0": Constraint(FINITE.needs, FINITE.holds)},
+    "alpha=1.0",
     sampler="stochastic_add",
     constants=lambda alpha: (alpha,),
     derivative=lambda i, v, _, __, others: v if i == 0 else v * others[0],
@@ -76,7 +70,7 @@ _ADD = Perturbation(
 )
 
 
-@documented
+@documented(IN_PLACE)
 def stochastic_add_(
     tensor: Tensor,
     other: Tensor | float,
@@ -92,10 +86,6 @@ def stochastic_add_(
         tensor: The floating tensor to change, which may be jagged.
         other: A number, or a tensor that broadcasts to it.
         alpha: What `other` is multiplied by. The sum is taken in float64.
-        {source}
-
-    Returns:
-        The tensor.
 
     Example:
         >>> weights = torch.full((4,), 256.0, dtype=torch.bfloat16)
@@ -104,10 +94,10 @@ def stochastic_add_(
     """
     if isinstance(tensor, Tensor) and (not isinstance(other, Tensor) or other.dim() == 0):
         if not isinstance(other, Tensor):
-            number = NOT_NAN.check("stochastic_add_", "other", other)
+            number = _as_addend("stochastic_add_", "other", other)
             other = torch.full((), number, dtype=torch.float64, device=tensor.device)
         other = other.to(tensor.device)
-    inputs: Any = tensor, other
+    inputs = tensor, cast(Tensor, other)  # a bad `tensor` is refused first
     return _ADD.apply(
         inputs, (alpha,), generator, key, window, inplace=True, function="stochastic_add_"
     )

@@ -1,7 +1,5 @@
 """Copying chosen slices of a tensor with torch's operators, which autograd and tracers follow."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

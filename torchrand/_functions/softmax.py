@@ -1,8 +1,6 @@
 """A softmax that gives the same bits everywhere, which torch's does not."""
 
-from __future__ import annotations
-
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -11,6 +9,7 @@ from .._arguments.dtypes import FLOATING
 from .._kernels.native import Sampler
 from .._operators.launch import launch
 from .._operators.operator import Operator
+from .._types import Args
 from . import gpu_rows
 
 _SOFTMAX = Sampler("softmax", FLOATING, [torch.float64])
@@ -29,7 +28,7 @@ def _run(out: Tensor, input: Tensor, tau: float, dtype: torch.dtype, positive: b
         out.clamp_(least, 1 - limits.eps / 2)
 
 
-def _derivative(_: int, v: Tensor, __: object, saved: Any, others: Any) -> Tensor:
+def _derivative(_: int, v: Tensor, __: object, saved: Sequence[Tensor], others: Args) -> Tensor:
     tau = others[0]
     y = softmax(saved[0], tau, torch.float64, False)
     return y * (v - (v * y).sum(-1, keepdim=True)) / tau

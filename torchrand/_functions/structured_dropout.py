@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from .._arguments.docstrings import documented
+from .._arguments.docstrings import PERTURBATION, documented
 from .._arguments.errors import bad_value
 from .._arguments.tensors import check_tensor
 from .._arguments.window import Window, check_inside, unpack_window
@@ -69,7 +69,7 @@ _DROP_PATH = _Structured("drop_path", DROPOUT, {}, 1)
 _FEATURE_ALPHA_DROPOUT = _Structured("feature_alpha_dropout", ALPHA_DROPOUT, {}, 2)
 
 
-@documented
+@documented(PERTURBATION)
 def dropout1d(
     input: Tensor,
     p: float = 0.5,
@@ -86,12 +86,6 @@ def dropout1d(
     Args:
         input: A tensor of shape (N, C, L) or (C, L).
         p: The probability of dropping a channel.
-        {training}
-        {inplace}
-        {source}
-
-    Returns:
-        The result. With `p=0` that is the input itself, though a generator still advances.
 
     Example:
         >>> tr.dropout1d(torch.ones(3, 2), 0.5, key=tr.key(1))
@@ -102,7 +96,7 @@ def dropout1d(
     return _DROPOUT1D.apply(input, p, training, inplace, out, generator, key, window)
 
 
-@documented
+@documented(PERTURBATION)
 def dropout2d(
     input: Tensor,
     p: float = 0.5,
@@ -119,12 +113,6 @@ def dropout2d(
     Args:
         input: A tensor of shape (N, C, H, W). As in torch, three dimensions are (N, C, L).
         p: The probability of dropping a channel.
-        {training}
-        {inplace}
-        {source}
-
-    Returns:
-        The result. With `p=0` that is the input itself, though a generator still advances.
 
     Example:
         >>> tr.dropout2d(torch.ones(1, 3, 2, 2), 0.5, key=tr.key(1)).flatten(2)
@@ -135,7 +123,7 @@ def dropout2d(
     return _DROPOUT2D.apply(input, p, training, inplace, out, generator, key, window)
 
 
-@documented
+@documented(PERTURBATION)
 def dropout3d(
     input: Tensor,
     p: float = 0.5,
@@ -152,12 +140,6 @@ def dropout3d(
     Args:
         input: A tensor of shape (N, C, D, H, W) or (C, D, H, W).
         p: The probability of dropping a channel.
-        {training}
-        {inplace}
-        {source}
-
-    Returns:
-        The result. With `p=0` that is the input itself, though a generator still advances.
 
     Example:
         >>> tr.dropout3d(torch.ones(1, 3, 2, 2, 2), 0.5, key=tr.key(1)).flatten(2)
@@ -168,7 +150,7 @@ def dropout3d(
     return _DROPOUT3D.apply(input, p, training, inplace, out, generator, key, window)
 
 
-@documented
+@documented(PERTURBATION)
 def feature_alpha_dropout(
     input: Tensor,
     p: float = 0.5,
@@ -185,12 +167,6 @@ def feature_alpha_dropout(
     Args:
         input: A tensor of shape (N, C, ...).
         p: The probability of dropping a channel.
-        {training}
-        {inplace}
-        {source}
-
-    Returns:
-        The result. With `p=0` that is the input itself, though a generator still advances.
 
     Example:
         >>> tr.feature_alpha_dropout(torch.ones(1, 3, 2), 0.5, training=True, key=tr.key(1))
@@ -201,7 +177,7 @@ def feature_alpha_dropout(
     return _FEATURE_ALPHA_DROPOUT.apply(input, p, training, inplace, out, generator, key, window)
 
 
-@documented
+@documented(PERTURBATION)
 def drop_path(
     input: Tensor,
     p: float = 0.5,
@@ -216,11 +192,6 @@ def drop_path(
     Args:
         input: A tensor whose first dimension is the batch.
         p: The probability of dropping a sample.
-        {training}
-        {source}
-
-    Returns:
-        The result. With `p=0` that is the input itself, though a generator still advances.
 
     Example:
         >>> tr.drop_path(torch.ones(3, 2), 0.5, key=tr.key(1))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arguments.docstrings import documented
+from .._arguments.docstrings import TOKENS, documented
 from .._arguments.dtypes import FLOATING, INTEGER
 from .._arguments.errors import bad_value
 from .._arguments.memory import is_concrete
@@ -26,7 +26,7 @@ _EQUAL_ROWS = (
 
 
 def _log_prob(kept: Tensor, temperatures: Tensor, chosen: Tensor) -> Tensor:
-    """Of each row's chosen class, as float32 or float64. A greedy choice is certain."""
+    """The log-probability of each row's chosen class. A greedy choice is certain."""
     kept = kept.detach().to(torch.promote_types(kept.dtype, torch.float32))
     coldness = (1 / temperatures).clamp(max=torch.finfo(kept.dtype).max).to(kept.dtype)
     scaled = (kept - kept.amax(-1, keepdim=True)).mul_(coldness)
@@ -35,13 +35,13 @@ def _log_prob(kept: Tensor, temperatures: Tensor, chosen: Tensor) -> Tensor:
 
 
 def _warn_of_equal_rows(input_ids: Tensor) -> None:
-    """This waits for a GPU, and so is asked only of a text that does not follow the last."""
+    """Reading the tokens waits for a GPU, so this is called only for a new prompt."""
     can_look = is_concrete(input_ids) and not cuda.is_capturing(input_ids.device)
     if can_look and len(set(map(tuple, input_ids.tolist()))) < len(input_ids):
         warn_once(_FUNCTION, _EQUAL_ROWS)
 
 
-@documented
+@documented(TOKENS)
 class TokenSampler:
     """Samples tokens inside `generate(logits_processor=[...])`, each row from its own key.
 
@@ -55,7 +55,6 @@ class TokenSampler:
 
     Args:
         key: Keys of shape `(rows, 2)`, or one key that every row then has.
-        {token_settings}
 
     Example:
         >>> sampler = tr.TokenSampler(tr.key([7, 8]), top_k=3)
@@ -142,7 +141,7 @@ class TokenSampler:
         self._log_probs = torch.cat([*earlier, newest], 1)
 
     def _tokens_made(self, input_ids: Tensor, step: int | None) -> Tensor:
-        """For each row. It is found on the device, so that nothing waits for a GPU."""
+        """Counts each row's new tokens. It stays on the device, so that nothing waits for a GPU."""
         rows, length = input_ids.shape
         if self._last is None or step is None:
             return input_ids.new_zeros(rows, dtype=torch.int64)

@@ -149,6 +149,11 @@ def fold_in(seed: int, data: int, /) -> tuple[int, int]:
 def find_invalid(sampler: bytes, dtype: torch.dtype, params: tuple[Tensor, ...], /) -> int:
     """The first row-major index of the broadcast CPU parameters that the sampler refuses, or -1."""
 
+def find_fault(
+    sampler: bytes, dtype: torch.dtype, params: tuple[float, ...], /
+) -> tuple[int, str] | None:
+    """The first of these numbers that the sampler refuses, and what the sampler needs of it."""
+
 def sampler(
     name: str,
     results: tuple[torch.dtype, ...],

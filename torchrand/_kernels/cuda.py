@@ -1,7 +1,5 @@
 """Loads the CUDA kernels where that is possible, and says what graph capture allows."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import json

@@ -1,7 +1,5 @@
 """Why the CUDA kernels may be unable to run, each reason with its cure."""
 
-from __future__ import annotations
-
 import ctypes
 import re
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import os
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._torch import private
 from .._torch.lookup import isolated
+from .._types import Function
 
 try:
     from . import _entry as entry
@@ -25,11 +25,15 @@ except ImportError as error:
 # For each type of generator, take(generator, positions, gpu, capturing) gives the key of a draw
 # that has passed its checks. `gpu` is the result's device, or -1. It gives None, having moved
 # nothing, if its key would be on the wrong device or be frozen into a CUDA graph.
-key_takers: dict[type, Callable[..., Any]] = {}
+key_takers: dict[type, Function] = {}
 
 
-def _empty(size_or_like: Any, dtype: torch.dtype, device: Any) -> Tensor:
-    allocate = torch.empty_like if isinstance(size_or_like, Tensor) else torch.empty
+def _empty(
+    size_or_like: Sequence[int] | Tensor,
+    dtype: torch.dtype,
+    device: torch.device | str | int | None,
+) -> Tensor:
+    allocate: Function = torch.empty_like if isinstance(size_or_like, Tensor) else torch.empty
     return allocate(size_or_like, dtype=dtype, device=device)
 
 

@@ -3,8 +3,6 @@
 torch.library.register_autograd would give silent zeros under torch.func.jvp.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,13 +11,15 @@ from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
 from .._torch import private
+from .._types import Args
+from .launch import Key
 from .saved import keep, restore
 
 # derivative(i, v, key, saved, others) is v times the derivative of an operator's result by its
 # input i. The inputs are its tensors other than the key, and `saved` holds them if it asked for
 # that. `others` are its arguments that are no tensors. Every Jacobian here is symmetric, so one
 # function serves both modes.
-Derivative = Callable[[int, Tensor, Any, Sequence[Tensor], Sequence[Any]], Tensor]
+Derivative = Callable[[int, Tensor, Key, Sequence[Tensor], Args], Tensor]
 
 
 def zero_derivative(_: int, v: Tensor, *__: object) -> Tensor:
@@ -65,15 +65,11 @@ class Recorded(private.SingleLevelFunction):
             key = restore(key, grad)
         if len(needed) == 2:
             return derivative(0, grad, key, saved, others), None
-        return tuple(
-            [
-                derivative(i, grad, key, saved, others) if need else None
-                for i, need in enumerate(needed)
-            ]
-        )
+        args = grad, key, saved, others
+        return tuple([derivative(i, *args) if need else None for i, need in enumerate(needed)])
 
     @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> Tensor | None:
+    def jvp(ctx: Any, *tangents: Tensor | None) -> Tensor | None:
         (derivative, key, others), (shape, dtype, device) = ctx.call, ctx.result
         if not dtype.is_floating_point:
             return None
@@ -94,5 +90,5 @@ Recorded.call_backward_directly()
 
 
 def savable(tensor: Tensor) -> Tensor:
-    """Autograd would refuse an inference tensor, and by now the draw has been made."""
+    """Copies an inference tensor, which autograd would refuse to save after the draw was made."""
     return tensor.clone() if not private.is_special(tensor) and tensor.is_inference() else tensor

@@ -1,7 +1,5 @@
 """How an operator's kernel calls the entry."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

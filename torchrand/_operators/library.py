@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from .._torch import compiler
+from .._types import Function
+
+if TYPE_CHECKING:
+    from .._torch.private import OpOverload
 
 library = torch.library.Library("torchrand", "DEF")
 ops = torch.ops.torchrand
@@ -16,28 +21,28 @@ ops = torch.ops.torchrand
 WINDOW = "SymInt[]? window_shape=None, SymInt[]? window_start=None"
 
 
-def declare(name: str, arguments: str, returns: str) -> Any:
+def declare(name: str, arguments: str, returns: str) -> OpOverload:
     """Adds the schema of an operator that draws, and returns its overload."""
     library.define(f"{name}({arguments}) -> {returns}", tags=[torch.Tag.pt2_compliant_tag])
     packet, _, overload = name.partition(".")
     return getattr(getattr(ops, packet), overload or "default")
 
 
-def define_composite(name: str, arguments: str, function: Callable[..., Tensor]) -> Any:
-    """An operator made of others, whose rules it inherits."""
-    overload = declare(name, arguments, "Tensor")
-    library.impl(name, function, "CompositeImplicitAutograd")
-    library.impl(name, function, "FuncTorchBatchedDecomposition")
-    return overload
+def define_composite(name: str, arguments: str, function: Callable[..., Tensor]) -> None:
+    """An operator made of others, whose rules it inherits. `function` is called by keyword."""
+    names = re.findall(r"(\w+)(?:=[^,]*)?(?:,|$)", arguments)
+
+    def kernel(*args: object) -> Tensor:  # the dispatcher leaves out trailing defaults
+        return function(**dict(zip(names, args, strict=False)))
+
+    declare(name, arguments, "Tensor")
+    library.impl(name, kernel, "CompositeImplicitAutograd")
+    library.impl(name, kernel, "FuncTorchBatchedDecomposition")
 
 
 def define_opaque(
-    schema: str,
-    kernel: Callable[..., Any],
-    fake: Callable[..., Any],
-    *tags: Any,
-    keep: bool = False,
-) -> Any:
+    schema: str, kernel: Function, fake: Function, *tags: torch.Tag, keep: bool = False
+) -> OpOverload:
     """An operator that the compiler cannot see into. With `keep`, it never drops an unused call."""
     name = library.define(schema, tags=tags)
     overload = getattr(ops, name).default
@@ -48,9 +53,9 @@ def define_opaque(
     return overload
 
 
-def define_side_effect(schema: str, kernel: Callable[..., None]) -> Any:
+def define_side_effect(schema: str, kernel: Callable[..., None]) -> OpOverload:
     """An operator with no result, which the compiler keeps."""
-    overload: Any = define_opaque(
+    overload: OpOverload = define_opaque(
         f"{schema} -> ()", kernel, lambda *_: compiler.count_no_memory_for(overload), keep=True
     )
     return overload

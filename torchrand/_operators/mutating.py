@@ -1,7 +1,5 @@
 """An operator that writes its result into a tensor that exists."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +8,7 @@ from torch import Tensor
 
 from .._arguments.memory import check_may_change, is_parameter, is_recorded
 from .._torch import private
+from .._types import Args, Dims, Function, VmapInfo
 from .library import library
 from .operator import Operator
 
@@ -29,7 +28,7 @@ class MutatingOperator(Operator):
         arguments: str,
         pure: Operator,
         *,
-        translate: Callable[..., tuple[Any, ...]],
+        translate: Callable[..., Args],
         check: Callable[..., object],
         initialises: bool = False,
     ) -> None:
@@ -55,7 +54,7 @@ class MutatingOperator(Operator):
         check_may_change(self.name, args[0], False)
         super().compute(*args)
 
-    def _fake(self, *args: Any) -> None:
+    def _fake(self, *args: object) -> None:
         super()._fake(*args)
 
     def _derivative(self, i: int, v: Tensor, *rest: Any) -> Tensor:
@@ -63,11 +62,11 @@ class MutatingOperator(Operator):
         # What was overwritten has no effect, unless it is also an input of the pure operator.
         return torch.zeros_like(v) if i < 0 else self.pure.derivative(i, v, *rest)
 
-    def differentiate(self, compute: Callable[..., Any], args: tuple[Any, ...]) -> None:
+    def differentiate(self, compute: Function, args: Args) -> None:
         out = args[0]
         if not self.records(args) or (self.initialises and is_parameter(out)):
             compute(*args)
-            private.increment_version((out,))
+            torch.autograd.graph.increment_version(out)
             return
         # This comes first, so that autograd's objections leave the tensor as it was.
         check_may_change(self.name, out, is_recorded(args))
@@ -77,13 +76,13 @@ class MutatingOperator(Operator):
             compute(*args)
             self.record(args, out)
 
-    def _needs_copy(self, args: tuple[Any, ...]) -> bool:
+    def _needs_copy(self, args: Args) -> bool:
         """Whether to leave the write to torch's copy_, which every mode and transform knows."""
         saved = [self.pure.saves and args[i].requires_grad for i in self.inputs[1:]]
         special = private.is_special(args[0]) or private.transforming()
         return special or any(saved) or private.in_forward_mode()
 
-    def _unaliased(self, args: tuple[Any, ...]) -> list[Any]:
+    def _unaliased(self, args: Args) -> list[object]:
         """The pure arguments, with a copy of any that autograd would save and the write change."""
         base, pure = private.base_of(args[0]), self.pure
         return [
@@ -91,7 +90,7 @@ class MutatingOperator(Operator):
             for i, arg in enumerate(self.translate(*args))
         ]
 
-    def _vmap(self, info: Any, dims: tuple[int | None, ...], *args: Any) -> tuple[Any, int | None]:
+    def _vmap(self, info: VmapInfo, dims: Dims, *args: object) -> tuple[Tensor | None, int | None]:
         if dims[0] is None:
             raise RuntimeError(
                 "torchrand: vmap cannot write different values into a tensor that is not batched: "

@@ -1,7 +1,5 @@
 """An operator that is pure in its key and returns a new tensor."""
 
-from __future__ import annotations
-
 import ast
 import functools
 from collections.abc import Callable, Sequence
@@ -15,6 +13,7 @@ from .._arguments.tensors import PLAIN_TYPES
 from .._kernels.native import entry
 from .._record.listening import list_operator, open_records, unlisted
 from .._torch import compiler, graphs, private
+from .._types import Args, Dims, Function, Kwargs, VmapInfo
 from .derivatives import Derivative, Recorded, zero_derivative
 from .launch import Refused, key_tensor
 from .library import declare, library
@@ -62,30 +61,28 @@ class Operator:
         torch.library.register_fake(self.overload, self._fake, lib=library)
         torch.library.register_vmap(self.overload, self._vmap, lib=library)
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> Tensor:
         if not (is_dynamo_compiling() or entry.is_watched()) and self._is_plain(args):
             return self.differentiate(self.compute, args)
         with unlisted():  # the function that calls it has a better name for the draw
             return self.overload(*self._with_tensors(args))
 
-    def _with_tensors(self, args: tuple[Any, ...]) -> list[Any]:
+    def _with_tensors(self, args: Args) -> list[object]:
         """The arguments, with a tensor for a key that is held as two integers."""
         return [key_tensor(arg) if i in self.tensors else arg for i, arg in enumerate(args)]
 
-    def _is_plain(self, args: tuple[Any, ...]) -> bool:
+    def _is_plain(self, args: Args) -> bool:
         for i in self.tensors:
-            tensor = args[i]
-            if type(tensor) is not tuple and (
-                type(tensor) not in PLAIN_TYPES or private.is_special(tensor)
-            ):
+            x = args[i]
+            if type(x) is not tuple and (type(x) not in PLAIN_TYPES or private.is_special(x)):
                 return False
         return True
 
-    def _complete(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        """The dispatcher leaves out trailing arguments that equal their defaults."""
+    def _complete(self, args: Args) -> Args:
+        """Puts back the trailing defaults, which the dispatcher leaves out."""
         return args + self.defaults[len(args) :]
 
-    def compute(self, *args: Any) -> Any:
+    def compute(self, *args: object) -> Any:
         out = self.allocate(*args)
         try:
             self.run(out, *args)
@@ -100,15 +97,15 @@ class Operator:
         self.check(*self._with_tensors(args))
         raise refusal
 
-    def _list(self, out: Tensor, named: dict[str, Any]) -> None:
+    def _list(self, out: Tensor, named: Kwargs) -> None:
         size = out.shape if self.covers is None else self.covers(*named.values())
         geometry = map(named.get, ["mask_shape", "window_shape", "window_start"])
         list_operator(self.name, out, named["key"], size, *geometry)
 
-    def _backend_kernel(self, *args: Any) -> Any:
+    def _backend_kernel(self, *args: object) -> object:
         return self.compute(*self._complete(args))
 
-    def _fake(self, *args: Any) -> Any:
+    def _fake(self, *args: Any) -> object:
         out = self.allocate(*self._complete(args))
         if not out.is_meta and any(args[i].is_meta for i in self.tensors):
             raise ValueError(
@@ -118,29 +115,29 @@ class Operator:
             graphs.rewrite_before_lowering()
         return out
 
-    def _autograd_kernel(self, *args: Any) -> Any:
+    def _autograd_kernel(self, *args: object) -> object:
         args = self._complete(args)
         # For plain tensors, a second trip through the dispatcher would only find the backend.
         is_last = not private.transforming() and self._is_plain(args)
         return self.differentiate(self.compute if is_last else self._below_autograd, args)
 
-    def _below_autograd(self, *args: Any) -> Any:
+    def _below_autograd(self, *args: object) -> Tensor:
         with private.below_autograd():
             return self.overload(*args)
 
-    def _next_level(self, *args: Any) -> Any:
+    def _next_level(self, *args: object) -> Tensor:
         # A Function turns both modes off, but the levels of torch.func further in need them.
         with torch.enable_grad(), private.forward_grad(True):
             return self._below_autograd(*args)
 
-    def records(self, args: tuple[Any, ...]) -> bool:
+    def records(self, args: Args) -> bool:
         if torch.is_grad_enabled():
             for i in self.inputs:
                 if args[i].requires_grad:
                     return True
         return private.in_forward_mode()
 
-    def differentiate(self, compute: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    def differentiate(self, compute: Function, args: Args) -> Any:
         if not self.records(args):
             return compute(*args)
         if not private.transforming():
@@ -148,12 +145,12 @@ class Operator:
         with private.single_level():
             return self.record(args, functools.partial(self._next_level, *args))
 
-    def record(self, args: tuple[Any, ...], result: Tensor | Callable[[], Tensor]) -> Tensor:
+    def record(self, args: Args, result: Tensor | Callable[[], Tensor]) -> Tensor:
         key = () if self.key is None else args[self.key]
         call = self.derivative, key, [*map(args.__getitem__, self.others)]
         return Recorded.apply(*map(args.__getitem__, self.inputs), (result, self.saves, call))
 
-    def _vmap(self, info: Any, dims: tuple[int | None, ...], *args: Any) -> tuple[Any, int | None]:
+    def _vmap(self, info: VmapInfo, dims: Dims, *args: Any) -> tuple[Tensor | None, int | None]:
         """One call, in which vmap's dimension is the first batch dimension of the key."""
         rows, named = info.batch_size, dict(zip(self.names, self._complete(args), strict=True))
         # Without a size, the first tensor has the shape of the draw.

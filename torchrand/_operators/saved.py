@@ -4,10 +4,7 @@ A key or an index must come back to the bit. Saved-tensor hooks may round what t
 caller may change a key after the draw, so these are not saved as tensors usually are.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -49,7 +46,7 @@ class _Borrowed:
     version: int
 
 
-def keep(integers: Tensor) -> Any:
+def keep(integers: Tensor) -> Key | _Borrowed:
     """A key or an index, in a form to be held as an attribute of autograd's context."""
     if type(integers) is not Tensor:  # it is being traced
         return _store(integers)
@@ -62,7 +59,7 @@ def keep(integers: Tensor) -> Any:
     return _Borrowed(integers, private.version_of(integers))
 
 
-def restore(kept: Any, gradient: Tensor) -> Key:
+def restore(kept: Key | _Borrowed, gradient: Tensor) -> Key:
     if isinstance(kept, _Borrowed):
         if private.version_of(kept.tensor) != kept.version:
             raise RuntimeError(

@@ -4,8 +4,6 @@ While one is open the entry declines that thread's direct calls, so that each pa
 where it is listed. Compiled code calls the operators, whose kernels list what no function has.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import threading
@@ -22,6 +20,7 @@ from .._kernels import cuda
 from .._kernels.native import entry
 from .._torch import compiler, frames, private
 from .._torch.checkpoints import recomputing
+from .._types import Kwargs
 from .draw import Draw
 from .positions import Positions
 
@@ -32,15 +31,16 @@ class Log:
 
     draws: list[Draw] = field(default_factory=list)
     was_enabled: bool = False
+    in_forward: dict[str, list[Draw]] = field(default_factory=dict)  # by place
 
 
-# Each, with its thread. The quickest paths test only whether there are any.
+# The open records, each with its thread. The quickest paths test only whether there are any.
 open_records: dict[Log, int] = {}
 
 
 class _Thread(threading.local):
     # Inside `listed_as`, the fields for the first draw. The list is empty once that has come.
-    outer: list[dict[str, Any]] | None = None
+    outer: list[Kwargs] | None = None
 
 
 _thread = _Thread()
@@ -94,7 +94,7 @@ def is_listening() -> bool:
 
 
 @contextlib.contextmanager
-def _within(outer: list[dict[str, Any]]) -> Iterator[None]:
+def _within(outer: list[Kwargs]) -> Iterator[None]:
     before, _thread.outer = _thread.outer, outer
     try:
         yield
@@ -102,7 +102,7 @@ def _within(outer: list[dict[str, Any]]) -> Iterator[None]:
         _thread.outer = before
 
 
-def listed_as(**fields: Any) -> contextlib.AbstractContextManager[None]:
+def listed_as(**fields: object) -> contextlib.AbstractContextManager[None]:
     """Makes the draws inside count as one: the first, with these fields in place of its own."""
     if not is_listening():
         return contextlib.nullcontext()
@@ -113,7 +113,7 @@ def listed_as(**fields: Any) -> contextlib.AbstractContextManager[None]:
 
 
 def unlisted() -> contextlib.AbstractContextManager[None]:
-    """For draws that repeat one that is listed elsewhere."""
+    """Hides the draws inside, which repeat one that is listed elsewhere."""
     return _within([]) if is_listening() else contextlib.nullcontext()
 
 
@@ -124,13 +124,6 @@ def _copy_of(key: Tensor) -> Tensor | None:
         return None
     with private.no_function_modes(), private.no_dispatch_modes(), private.no_transforms():
         return torch.tensor(key.tolist(), dtype=torch.int64, device="cpu").view(key.shape)
-
-
-def _repeats_forward(draw: Draw, draws: list[Draw]) -> bool:
-    """That is all by which the recomputation of another library's checkpoint can be known."""
-    return any(
-        x.place == draw.place and not x._in_backward and x.matches(draw) for x in reversed(draws)
-    )
 
 
 def _add(function: str, result: Tensor, key: Tensor | None, **fields: Any) -> None:
@@ -144,12 +137,16 @@ def _add(function: str, result: Tensor, key: Tensor | None, **fields: Any) -> No
     draw = Draw(key=key if key is None else _copy_of(key), **fields)
     for log in records:
         log.was_enabled |= _settings.current is not None
-        if not (draw._in_backward and _repeats_forward(draw, log.draws)):
-            log.draws.append(draw)
+        earlier = log.in_forward.setdefault(draw.place, [])
+        if not draw._in_backward:
+            earlier.append(draw)
+        elif any(map(draw.matches, reversed(earlier))):
+            continue  # another library's checkpoint is recomputing it
+        log.draws.append(draw)
 
 
 def listed(
-    function: str, result: Tensor, key: Tensor, size: Sequence[int], *geometry: Any
+    function: str, result: Tensor, key: Tensor, size: Sequence[int], *geometry: Sequence[int] | None
 ) -> Tensor:
     """Lists a draw of torchrand's, and returns its result.
 
@@ -162,7 +159,7 @@ def listed(
 
 
 def list_operator(
-    name: str, result: Tensor, key: object, size: Sequence[int], *geometry: Any
+    name: str, result: Tensor, key: object, size: Sequence[int], *geometry: Sequence[int] | None
 ) -> None:
     """Lists a call of an operator's kernel, unless it may be backward drawing again."""
     if open_records and isinstance(key, Tensor) and private.backward_id() == -1:

@@ -26,7 +26,7 @@ class Positions(NamedTuple):
         whole: Sequence[int] | None = None,
         start: Sequence[int] | None = None,
     ) -> Positions:
-        """Those of each key, for keys with `batch` dimensions and an operator's geometry."""
+        """What each key serves, for keys with `batch` dimensions and an operator's geometry."""
         axes = list(zip(size, whole or size, start or [0] * len(size), strict=True))
         if mask is not None:
             own = zip(mask, axes[len(axes) - len(mask) :], strict=True)

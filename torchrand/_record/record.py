@@ -92,7 +92,7 @@ class record(Sequence[Draw]):
         )
 
     # Plain values, so that a stored record names none of the private modules.
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         rows = [
             {**vars(draw), "_positions": draw._positions and tuple(draw._positions)}
             for draw in self

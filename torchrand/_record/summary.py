@@ -1,7 +1,5 @@
 """The table that a record prints."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections import Counter
@@ -16,7 +14,7 @@ _NOT_ENABLED = (
 
 
 def _short(place: str) -> str:
-    """Without the folder from which the file is imported."""
+    """The place, without the folder from which its file is imported."""
     folders = [os.path.join(os.path.abspath(folder), "") for folder in sys.path]
     return min((place.removeprefix(folder) for folder in folders), key=len, default=place)
 

@@ -35,7 +35,7 @@ def checkpoint(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     tape, traced = Tape(), torch.compiler.is_dynamo_compiling()
     before = traced and compiler.allow_writes_in_compiled_checkpoint(True)
 
-    def run(*args: Any, **kwargs: Any) -> Any:
+    def run(*args: object, **kwargs: object) -> object:
         if traced:
             compiler.allow_writes_in_compiled_checkpoint(before)  # Dynamo has read it by now
         if torch.compiler.is_dynamo_compiling():

@@ -3,10 +3,7 @@
 docs/cuda.md says what each source then does.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -39,7 +36,7 @@ def _keys_on_kernel(keys: list[Tensor], device: torch.device, are_default: list[
 
 
 # The CPU's keys, end to end on a GPU. Inductor calls it outside the graphs that it captures.
-_keys_on: Any = define_opaque(
+_keys_on = define_opaque(
     "_keys_on(Tensor[] keys, Device device, bool[] are_default) -> Tensor",
     _keys_on_kernel,
     lambda keys, device, _: _flat(keys).to(device),
@@ -48,20 +45,15 @@ _keys_on: Any = define_opaque(
 
 
 def beside_draw(key: Tensor, device: torch.device, is_default: bool) -> Tensor:
-    """The key, for a compiled draw on `device`. Anywhere else it is left as it is."""
-    if (
-        not (key.is_cpu and compiler.is_gpu(device))
-        or private.transforming()
-        or private.exporting()
-    ):
-        return key
-    if not (torch.compiler.is_compiling() or compiler.is_tracing()):
+    """Moves a CPU key to the GPU of a compiled draw. Any other key is returned unchanged."""
+    crosses = key.is_cpu and compiler.is_gpu(device)
+    if not crosses or private.transforming() or private.exporting() or not compiler.is_compiling():
         return key
     return _keys_on([key], device, [is_default]).view(key.shape)
 
 
 # A copy of a Generator's state. Backward keeps it, since by then the state has been overwritten.
-snapshot: Any = define_opaque("_snapshot(Tensor state) -> Tensor", torch.clone, torch.empty_like)
+snapshot = define_opaque("_snapshot(Tensor state) -> Tensor", torch.clone, torch.empty_like)
 compiler.tag_traced_calls(library, snapshot, saved=True)
 
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -71,22 +70,18 @@ _end_counting = define_side_effect("_end_counting(Tensor state)", _end)
 in_order.append(_end_counting)
 
 
-def _is_compiled() -> bool:
-    return torch.compiler.is_compiling() or compiler.is_tracing()
-
-
 def begin() -> Tensor:
     """Returns the state that `end` or `abandon` puts back."""
-    return _begin_counting(anchor()) if _is_compiled() else _begin()
+    return _begin_counting(anchor()) if compiler.is_compiling() else _begin()
 
 
-def next_number() -> Any:
+def next_number() -> int | Tensor:
     """How many draws came before this one: an int, or in compiled code a tensor."""
-    return compiled_key(_count_draw, False) if _is_compiled() else _count()
+    return compiled_key(_count_draw, False) if compiler.is_compiling() else _count()
 
 
 def end(state: Tensor) -> None:
-    (_end_counting if _is_compiled() else _end)(state)
+    (_end_counting if compiler.is_compiling() else _end)(state)
 
 
 def abandon(state: Tensor) -> None:

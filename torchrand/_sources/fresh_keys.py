@@ -18,7 +18,7 @@ from .keys import split
 from .overrides import warn_of_default_source
 from .replay import before_use
 from .samples import Samples, refuse_samples
-from .tracing import compiled_default_key, random_key
+from .tracing import compiled_key, draw_default_key, random_key
 
 Generators = Generator | torch.Generator | Sequence[Generator | torch.Generator]
 
@@ -26,8 +26,8 @@ Generators = Generator | torch.Generator | Sequence[Generator | torch.Generator]
 def key_from_torch(
     generator: torch.Generator | None, device: Device = "cpu", mapped: bool = True
 ) -> Tensor:
-    if generator is None and (torch.compiler.is_compiling() or compiler.is_tracing()):
-        return compiled_default_key(mapped)
+    if generator is None and compiler.is_compiling():
+        return compiled_key(draw_default_key, mapped)
     if generator is not None and generator is not torch.default_generator:
         before_use(generator)
     device = device if generator is None else generator.device
@@ -94,7 +94,7 @@ def draw_key(generator: Generators | None = None) -> Tensor:
 
 
 def default_key(function: str, device: torch.device, mapped: bool) -> Tensor:
-    """For a draw on this device that names no source."""
+    """Takes the key of a draw on this device that names no generator and no key."""
     if cuda.is_capturing(device):
         # only torch's CUDA generator moves on between the replays of a graph
         return key_from_torch(None, device, mapped)

@@ -40,7 +40,7 @@ _alive: weakref.WeakSet[Generator] = weakref.WeakSet()
 
 
 def _worker_seed() -> int | None:
-    """What differs between DataLoader workers, and between epochs."""
+    """A DataLoader worker's seed, which differs between workers and epochs, or else None."""
     worker = get_worker_info()
     return None if worker is None else worker.seed
 
@@ -89,11 +89,8 @@ class Generator:
         self, seed: int | None = None, offset: int = 0, *, device: Device | None = None
     ) -> None:
         seed = secrets.randbits(64) if seed is None else seed
-        halves = (
-            as_signed("Generator", "seed", seed),
-            as_signed("Generator", "offset", offset),
-        )
-        self._adopt(make_key(*halves, device=device))
+        seed = as_signed("Generator", "seed", seed)
+        self._adopt(make_key(seed, as_signed("Generator", "offset", offset), device=device))
 
     def _adopt(self, state: Tensor) -> Generator:
         with torch.inference_mode(False):  # or the state could not advance outside that mode
@@ -110,7 +107,7 @@ class Generator:
         return self._stand_in if compiler.is_gpu(self._state.device) else self._state
 
     def _store(self, state: Tensor) -> None:
-        """A compiled backward may still need the old tensor, but a CUDA graph needs its address."""
+        """Rebinds a CPU state, which backward may hold. A GPU's must keep its address."""
         if self._state.is_cpu and not state.is_inference() and not private.is_special(state):
             self._state = state
         else:
@@ -227,7 +224,7 @@ class Generator:
         """
         return {"state": self.get_state().cpu()}
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:
         """Continues from `state_dict`, which the method of that name returned.
 
         Example:
@@ -254,16 +251,15 @@ class Generator:
         return self._reserve(n, mapped=True)
 
     def _reserve(self, n: int, mapped: bool) -> Tensor:
-        """Unless `mapped`, all the rows of a vmap advance together, whatever its randomness."""
+        """As `reserve`. Unless `mapped`, all the rows of a vmap share the one key."""
         step = (as_count("Generator.reserve", "n", n) + 7) // 8 * 8
         if private.exporting():
             raise RuntimeError("torchrand: an exported program cannot move a Generator: pass a key")
         if torch.compiler.is_dynamo_compiling():
+            _guard(self._handle(), anchor())
             if writes_in_place(self._state):
-                _guard(self._handle(), anchor())
                 return advance_in_place(self._state, step)
             # The state is rebound, since a write would reach a backward that recomputes.
-            _guard(self._handle(), anchor())
             if compiler.is_gpu(self.device):
                 refuse_capture(anchor(), self.device)
             key, self._state = advance(self._state, step, mapped)
@@ -324,7 +320,7 @@ class Generator:
         return Generator._of(fold_in(self.get_state(), data))
 
     # Plain integers, so that a stored Generator opens anywhere and shares no memory with another.
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         seed, offset = self.get_state().tolist()
         return {"format": 1, "seed": seed, "offset": offset, "device": str(self.device)}
 

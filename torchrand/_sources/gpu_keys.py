@@ -4,8 +4,6 @@ With `drop_in` it comes from that GPU's own generator. Without, it comes from th
 when torchrand is not enabled, and a program that expects the GPU's is warned.
 """
 
-from __future__ import annotations
-
 import threading
 
 import torch
@@ -38,7 +36,7 @@ _first_seeds: dict[int, int] = {}
 
 
 def _next_key(index: int) -> tuple[int, int]:
-    """It is read on the host. The hash keeps our words apart from those of stock's Philox."""
+    """Advances a GPU's generator on the host. Hashing keeps our stream apart from stock's."""
     generator = cuda.default_generator(index)
     with _lock:
         seed, offset = generator.initial_seed(), generator.get_offset()
@@ -98,8 +96,7 @@ def key_from_gpu(function: str, device: torch.device, mapped: bool) -> Tensor:
 
     A compiled graph saves it for backward, since it would restore only the CPU's generator.
     """
-    is_compiled = torch.compiler.is_compiling() or compiler.is_tracing()
-    if is_compiled and compiler.memory_budget() == 0 and not private.exporting():
+    if compiler.is_compiling() and compiler.memory_budget() == 0 and not private.exporting():
         raise Unavailable(
             f"torchrand.{function}: with a memory budget of 0, backward would take a new key from "
             "the GPU's generator. Use a budget above 0, or a key"

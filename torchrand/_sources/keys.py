@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,13 +17,13 @@ from .._kernels.native import Sampler
 from .._operators.launch import launch
 from .._operators.operator import Operator
 
-Integers = int | Sequence[Any] | Tensor
+Integers = int | Sequence["Integers"] | Tensor
 
 _KEY_DTYPES = (torch.int64, torch.uint64)
 _TAG_SPLIT, _TAG_FOLD_IN = 2, 3  # as in csrc/core/philox.h
 
 
-def as_key(function: str, name: str, key: Any) -> Tensor:
+def as_key(function: str, name: str, key: Tensor) -> Tensor:
     """A checked key, as int64."""
     check_tensor(function, name, key, _KEY_DTYPES)
     if key.dim() == 0 or key.shape[-1] != 2:
@@ -48,7 +47,7 @@ def as_signed(function: str, name: str, value: object) -> int:
     return number - 2**64 if number >= 2**63 else number
 
 
-def _nested(function: str, name: str, value: object) -> Any:
+def _nested(function: str, name: str, value: object) -> int | list[Integers]:
     if not isinstance(value, int | list | tuple) and hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):

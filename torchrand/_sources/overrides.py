@@ -1,8 +1,7 @@
 """Finding the blocks that decide the source of stock calls: `override`, `stock` and their kin."""
 
-from __future__ import annotations
-
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 from torch.compiler import is_dynamo_compiling
@@ -10,6 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 from .._arguments.warning import warn_once
 from .._torch import private
+from .._types import Args, Function, Kwargs
 
 
 class Override(TorchFunctionMode):
@@ -17,7 +17,9 @@ class Override(TorchFunctionMode):
 
     generator: Any = None
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, func: Function, types: Sequence[type], args: Args = (), kwargs: Kwargs | None = None
+    ) -> object:
         return func(*args, **(kwargs or {}))
 
 
@@ -50,7 +52,7 @@ def is_marked_stock() -> bool:
 
 
 def overrides() -> list[Override]:
-    """Those that are in force, from the outermost. It is quick when there are none."""
+    """The active Override modes, outermost first. It is quick when there are none."""
     if not private.in_function_mode():
         return []
     return [mode for mode in private.function_modes() if isinstance(mode, Override)]

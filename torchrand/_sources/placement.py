@@ -30,7 +30,7 @@ class Placement:
         self.window = geometry[1], geometry[2]
 
     def view(self, x: T) -> T:
-        """Of an operand that broadcasts to the draw."""
+        """Views an operand, which broadcasts to the draw, as the operator must see it."""
         return x
 
     def restore(self, x: Tensor) -> Tensor:

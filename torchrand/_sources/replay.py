@@ -1,7 +1,5 @@
 """Lets a checkpoint's recomputation see each generator as the first run did, or refuses it."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import threading
@@ -86,7 +84,7 @@ def trusting(generator: torch.Generator) -> Iterator[None]:
         _trusted.reset(token)
 
 
-def before_use(generator: Any) -> None:
+def before_use(generator: object) -> None:
     """Records a generator, torchrand's or torch's, that is about to be read or changed."""
     thread, runs = threading.get_ident(), list(running_tapes)
     replaying = any(run.replaying and run.thread == thread for run in runs)

@@ -5,8 +5,6 @@ subclass for each kind. Taking its key moves a generator, so that is a draw's la
 operator.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 
@@ -38,13 +36,13 @@ class Source:
     """The default source, and what all kinds share. `function` is the name that errors carry."""
 
     samples: Samples | None = None
+    whole: Sizes | None
+    start: Sizes | None
 
     def __init__(
         self, function: str, generator: AnyGenerator, key: Tensor | None, window: Window | None
     ) -> None:
         self.function, self.generator, self.key, self.window = function, generator, key, window
-        self.whole: Sizes | None
-        self.start: Sizes | None
         self.whole, self.start = unpack_window(function, window)
 
     def keywords(self) -> Keywords:

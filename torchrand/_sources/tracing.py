@@ -6,14 +6,15 @@ docs/architecture.md says what goes wrong with the simpler ways.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch.utils.checkpoint
 from torch import Tensor
 
+from .._arguments.tensors import Device
 from .._kernels.native import entry
 from .._operators.library import define_opaque, define_side_effect, library
 from .._torch import compiler, graphs, private
+from .._types import Dims, Function, VmapInfo
 
 
 def anchor() -> Tensor:
@@ -30,24 +31,26 @@ KEY_RANGE, _KEY_MASK = (-(2**63), 2**63 - 1), -8
 _MASK, _ONE_STEP = torch.tensor(_KEY_MASK, device="cpu"), torch.tensor([0, 1], device="cpu")
 
 
-def random_key(generator: torch.Generator | None, device: Any, rows: Sequence[int] = ()) -> Tensor:
+def random_key(
+    generator: torch.Generator | None, device: Device, rows: Sequence[int] = ()
+) -> Tensor:
     with private.no_function_modes():  # torchrand.override would serve this call
         key = torch.randint(*KEY_RANGE, (*rows, 2), generator=generator, device=device)
         return key & _KEY_MASK if entry.is_watched() else key.bitwise_and_(_MASK)
 
 
 # The operators that move torch's generator. A compiled graph calls them first, in their order.
-in_order: list[Any] = []
+in_order: list[Function] = []
 
 
 def define_in_order(
     schema: str,
     kernel: Callable[..., Tensor],
     allocate: Callable[..., Tensor],
-    *tags: Any,
+    *tags: torch.Tag,
     saved: bool = False,
-) -> Any:
-    """With `saved`, backward never calls it again for a result that forward had."""
+) -> private.OpOverload:
+    """Defines one of `in_order`. With `saved`, backward never recomputes its result."""
 
     def fake(anchor: Tensor, *_: object) -> Tensor:
         compiler.prove_trace_time()
@@ -61,10 +64,12 @@ def define_in_order(
     return operator
 
 
-key_operators: list[Any] = []
+key_operators: list[Function] = []
 
 
-def define_key_operator(name: str, more: str, kernel: Callable[..., Tensor], saved: bool) -> Any:
+def define_key_operator(
+    name: str, more: str, kernel: Callable[..., Tensor], saved: bool
+) -> private.OpOverload:
     """An operator that takes a key for each row of its anchor, in turn."""
     operator = define_in_order(
         f"{name}(Tensor anchor{more}) -> Tensor",
@@ -74,7 +79,9 @@ def define_key_operator(name: str, more: str, kernel: Callable[..., Tensor], sav
         saved=saved,
     )
 
-    def for_rows(info: Any, dims: Any, probe: Tensor, *rest: Any) -> tuple[Tensor, int]:
+    def for_rows(
+        info: VmapInfo, dims: tuple[int, ...], probe: Tensor, *rest: object
+    ) -> tuple[Tensor, int]:
         return operator(probe.movedim(dims[0], 0), *rest), 0
 
     torch.library.register_vmap(operator, for_rows, lib=library)
@@ -82,21 +89,21 @@ def define_key_operator(name: str, more: str, kernel: Callable[..., Tensor], sav
     return operator
 
 
-_draw_key = define_key_operator(
+draw_default_key = define_key_operator(
     "_draw_key", "", lambda anchor: random_key(None, "cpu", anchor.shape[:-1]), saved=False
 )
 pin = define_side_effect("_pin(Tensor key)", lambda _: None)
 torch.library.register_vmap(pin, lambda _, __, key: (pin(key), None), lib=library)
 
 
-def saved_key(operator: Any, mapped: bool, *rest: Any) -> Tensor:
-    """What the operator would give eager code at this point. Unless `mapped`, vmap ignores it."""
+def saved_key(operator: Function, mapped: bool, *rest: object) -> Tensor:
+    """Takes a key in traced code, in eager's order. Unless `mapped`, a vmap's rows share it."""
     key = operator(_probe() if mapped and private.transforming() else anchor(), *rest)
     pin(key)
     return key
 
 
-def compiled_key(operator: Any, mapped: bool) -> Tensor:
+def compiled_key(operator: Function, mapped: bool) -> Tensor:
     """As saved_key, for a key that backward may draw again from the CPU's generator."""
 
     def anchored() -> Tensor:
@@ -114,12 +121,8 @@ def compiled_key(operator: Any, mapped: bool) -> Tensor:
     return key
 
 
-def compiled_default_key(mapped: bool) -> Tensor:
-    return compiled_key(_draw_key, mapped)
-
-
 def _probe() -> Tensor:
-    """Under vmap it raises for randomness="error", and is batched only for "different"."""
+    """An empty draw, which vmap refuses under randomness="error" and batches for "different"."""
     return torch.ops.aten.randint.low(*KEY_RANGE, (0,), device="cpu")
 
 
@@ -131,7 +134,9 @@ def _advance_kernel(state: Tensor, step: int, _: Tensor | None = None) -> tuple[
     return state.clone(), following
 
 
-def _advance_rows(info: Any, dims: Any, state: Tensor, step: int, probe: Tensor) -> Any:
+def _advance_rows(
+    info: VmapInfo, dims: tuple[int, ...], state: Tensor, step: int, probe: Tensor
+) -> tuple[tuple[Tensor, Tensor], Dims]:
     """Rows take their turns in order, as they would in a loop."""
     key, following = _advance(state, step * info.batch_size, probe.select(dims[2], 0))
     offsets = torch.arange(info.batch_size, device=state.device) * step

@@ -10,15 +10,14 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any
 
 import torch.utils.checkpoint
 
+from .._types import Function
 from . import frames, private
 from .lookup import isolated, require, unsupported
 from .patches import Patch, applies
 
-Function = Callable[..., Any]
 _WRAPPING = "converting a program"
 
 
@@ -32,7 +31,7 @@ _thread = _Thread()
 def _answers(question: Callable[[], object]) -> list[object]:
     """What `question` gives inside each kind of checkpoint: in forward, and then in backward.
 
-    It is for a thread of its own.
+    Call it in a new thread, where none of the user's modes or checkpoints is active.
     """
     answers, _thread.is_proving = [], True
 
@@ -71,10 +70,10 @@ def recomputing() -> bool:
 
 
 def _wrapped(wrap: Callable[[Function], Function], function: Function) -> Function:
-    """A proof does without `wrap`, which could wait for the thread that waits for the proof."""
+    """Wraps a function, and marks its calls. A proof skips `wrap`, whose lock its caller holds."""
     function = function if _thread.is_proving else wrap(function)
 
-    def run(*args: Any, **kwargs: Any) -> Any:
+    def run(*args: object, **kwargs: object) -> object:
         before, _thread.in_wrapper = _thread.in_wrapper, True
         try:
             return function(*args, **kwargs)
@@ -99,7 +98,7 @@ def wrap_recomputation(wrap: Callable[[Function], Function]) -> None:
     reentrant = require(_WRAPPING, "torch.utils.checkpoint:CheckpointFunction")
     apply = reentrant.apply
 
-    def wrapped_steps(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    def wrapped_steps(function: Function, /, *args: object, **kwargs: object) -> object:
         return steps(_wrapped(wrap, function), *args, **kwargs)
 
     # The composable checkpoint has its own reference, if it was imported before now.

@@ -6,14 +6,19 @@ import functools
 import importlib
 import math
 import sys
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.utils.checkpoint
 
+from .._types import Function
 from . import frames, private
 from .lookup import find, needs, require, unsupported
 from .patches import Patch, applies
+
+if TYPE_CHECKING:
+    from torch._inductor.scheduler import BaseSchedulerNode
 
 _COMPILING = "compiling a draw"
 _tracing_context = find(_COMPILING, "torch._guards:TracingContext.try_get")
@@ -29,6 +34,11 @@ def is_tracing() -> bool:
     return private.dispatch_modes() > 0 and _tracing_context() is not None
 
 
+def is_compiling() -> bool:
+    """Whether Dynamo, or any later stage of the compiler, is tracing this call."""
+    return torch.compiler.is_compiling() or is_tracing()
+
+
 @needs("torchrand.override in compiled code", "torch._ops:HigherOrderOperator")
 def is_traced_region(function: object) -> bool:
     """Whether it is a checkpoint, cond or the like, which Dynamo hands to a mode as one call."""
@@ -36,7 +46,7 @@ def is_traced_region(function: object) -> bool:
 
 
 @private.at_trace_time
-def is_random_aten_call(function: Any) -> bool:
+def is_random_aten_call(function: Function) -> bool:
     """Whether it is one of torch.ops.aten that may draw, with or without its overload."""
     if getattr(function, "__module__", None) != torch.ops.aten.rand.__module__:
         return False
@@ -46,7 +56,7 @@ def is_random_aten_call(function: Any) -> bool:
 
 
 def break_graph(reason: str) -> None:
-    """Only for code that Dynamo is tracing, so that it has been imported."""
+    """Call it only while Dynamo is tracing, since torch._dynamo is not imported before that."""
     torch._dynamo.graph_break(reason)
 
 
@@ -71,7 +81,7 @@ def is_gpu(device: torch.device) -> bool:
 
 
 def mark_static_address(tensor: torch.Tensor) -> None:
-    """Lets inductor's CUDA graphs write to it. torch's own function would import Dynamo."""
+    """Lets inductor's CUDA graphs write to the tensor. torch's own function would import Dynamo."""
     tensor._dynamo_static_input_type = "unguarded"  # type: ignore[attr-defined]
 
 
@@ -81,7 +91,7 @@ def memory_budget() -> float:
     return require(_COMPILING, "torch._functorch.config:activation_memory_budget")
 
 
-def _tags_of_last(operator: object) -> dict[str, Any]:
+def _tags_of_last(operator: object) -> dict[str, object]:
     """The tags of the operator's call that was last traced below Dynamo, if any was."""
     mode = private.proxy_mode()
     nodes = () if mode is None else reversed(mode.tracer.graph.nodes)
@@ -92,7 +102,7 @@ _RECOMPUTE, _SIDE, _IN_BACKWARD = "recompute", "partitioner_tag", "must_be_in_ba
 _Policy = torch.utils.checkpoint.CheckpointPolicy
 
 
-def _prove_tag(question: Any, name: str, value: object) -> None:
+def _prove_tag(question: Function, name: str, value: object) -> None:
     """The partitioner's `question` must hold of a node with this tag, and not of one without."""
     node = torch.fx.Graph().call_function(torch.ops.aten.alias.default)
     before = question(node)
@@ -114,14 +124,16 @@ def _prove_backward_tag() -> None:
 
 
 def mark_as_checkpointed(operator: object) -> None:
-    """Tags its last call as a checkpoint around it would."""
+    """Tags the operator's last traced call, as a checkpoint around that call would."""
     _prove_recompute_tag()
     tags = _tags_of_last(operator)
     tags[_RECOMPUTE] = _Policy.PREFER_RECOMPUTE
     tags.setdefault("ac_graph_id", 0)
 
 
-def tag_traced_calls(library: torch.library.Library, operator: Any, *, saved: bool) -> None:
+def tag_traced_calls(
+    library: torch.library.Library, operator: private.OpOverload, *, saved: bool
+) -> None:
     """Keeps a call in backward from being moved to forward, as one that needs no gradient would be.
 
     With `saved`, a call in forward is never made again in backward, not even for a checkpoint.
@@ -129,7 +141,7 @@ def tag_traced_calls(library: torch.library.Library, operator: Any, *, saved: bo
     key = "PythonTLSSnapshot"  # which only traced calls pass, before anything else
     onward = torch.library.get_kernel(operator, key).call_boxed
 
-    def kernel(keys: torch.DispatchKeySet, *args: Any) -> Any:
+    def kernel(keys: torch.DispatchKeySet, *args: object) -> object:
         result, mode = onward(keys, *args), private.proxy_mode()
         if mode is not None:
             tags = _tags_of_last(operator)
@@ -148,7 +160,7 @@ def tag_traced_calls(library: torch.library.Library, operator: Any, *, saved: bo
 
 @private.at_trace_time
 def allow_writes_in_compiled_checkpoint(allowed: bool) -> bool:
-    """Sets whether the checkpoint that Dynamo meets next may rebind attributes. Gives the last."""
+    """Sets whether Dynamo's next checkpoint may rebind attributes, and returns the old setting."""
     name = "skip_fwd_side_effects_in_bwd_under_checkpoint"
     before = require("torchrand.checkpoint in compiled code", f"torch._dynamo.config:{name}")
     setattr(torch._dynamo.config, name, allowed)
@@ -173,7 +185,9 @@ def keep_order_in_inductor(*operators: object) -> None:
     emit = require(feature, "torch._inductor.scheduler:Scheduler.codegen")
     state = require(feature, "torch._inductor.virtualized:V")
 
-    def calls(step: Any) -> bool:  # directly, or through the operator that saves torch's state
+    def calls(
+        step: BaseSchedulerNode,
+    ) -> bool:  # directly, or through the operator that saves torch's state
         seen = getattr(step.node, "op_overload", None), *getattr(step.node, "constant_args", ())
         return any(each is operator for each in seen for operator in operators)
 
@@ -192,7 +206,7 @@ def keep_order_in_inductor(*operators: object) -> None:
         finish(self)
         self.torchrand_draws = [step.get_name() for step in self.nodes if calls(step)]
 
-    def proved(self: Any) -> Any:
+    def proved(self: Any) -> object:
         """Refuses to emit a graph whose draws `in_order` did not find, or that were moved again."""
         if any(node.target in operators for node in state.graph.graph.nodes):
             ordered = getattr(self, "torchrand_draws", None)
@@ -217,7 +231,7 @@ def count_no_memory_for(operator: object) -> None:
 
 
 @applies(Patch.DYNAMO_MODES)
-def show_modes_under_dynamo(functions: frozenset[Any]) -> None:
+def show_modes_under_dynamo(functions: frozenset[Function]) -> None:
     """Dynamo passes some calls, such as torch.rand_like, by a mode that eager would ask."""
     feature = "torchrand.override"
     shown = require(feature, "torch._dynamo.variables.torch:get_overridable_functions")
@@ -226,19 +240,18 @@ def show_modes_under_dynamo(functions: frozenset[Any]) -> None:
         raise unsupported(feature, "Dynamo's set of overridable functions cannot be added to")
 
 
-def traceable_checks(scope: dict[str, Any]) -> dict[str, Any]:
-    """For the scope of multi_head_attention_forward, one of whose messages Dynamo cannot trace."""
+def traceable_checks(scope: Mapping[str, Function]) -> dict[str, Function]:
+    """Replaces a check in multi_head_attention_forward whose message Dynamo cannot trace."""
     name = "_check_key_padding_mask"
-    stock: Any = scope.get(name)
 
     def check(mask: torch.Tensor, length: int, batch: int) -> None:
         if mask.shape != (batch, length):
-            stock(mask, length, batch)
+            scope[name](mask, length, batch)
 
     return {name: check}
 
 
-def tag_caches(tag: str) -> Any:
+def tag_caches(tag: str) -> Callable[[], None]:
     """Adds to the keys of the compiler's caches on disk. Returns a function that undoes it.
 
     The setting is forced, since an assignment would reach this thread alone.
@@ -253,6 +266,6 @@ def tag_caches(tag: str) -> Any:
 
 
 def forget_compiled_code() -> None:
-    """There is none unless Dynamo has been imported, which takes seconds."""
+    """Resets torch.compile. If Dynamo has not been imported, nothing was compiled."""
     if "torch._dynamo" in sys.modules:
         torch.compiler.reset()

@@ -1,14 +1,13 @@
 """The private names of torch that serving stock's calls needs."""
 
-from __future__ import annotations
-
 import functools
 import multiprocessing
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any
 
 import torch
 
+from .._types import Function
 from . import private
 from .lookup import find, needs, require, unsupported
 
@@ -36,7 +35,7 @@ HIDDEN_CALLS = HIDDEN_KERNELS | {
 }
 
 
-def spellings(operator: str) -> list[Any]:
+def spellings(operator: str) -> list[Function]:
     """The objects by which Python can call one of aten's operators, if this torch has it."""
     packet = getattr(torch.ops.aten, operator, None)
     found = packet, getattr(packet, "default", None), getattr(torch, operator, None)
@@ -62,13 +61,6 @@ def has_own_kernels(generator: torch.Generator) -> bool:
 is_in_fake_kernel = find(_ENABLE, "torch._C:_meta_in_tls_dispatch_include")
 
 
-def has_kernel(operator: str, key: str) -> bool:
-    """Whether this torch has aten's operator, and a call of it would find a kernel at `key`."""
-    exists = require(_ENABLE, "torch._C:_dispatch_has_kernel")
-    computed = require(_ENABLE, "torch._C:_dispatch_has_computed_kernel_for_dispatch_key")
-    return exists(f"aten::{operator}") and computed(f"aten::{operator}", key)
-
-
 def is_eager_aten_call(function: object) -> bool:
     """Whether it is one of torch.ops.aten, and Dynamo is not tracing it."""
     if torch.compiler.is_dynamo_compiling():
@@ -91,7 +83,7 @@ def is_traced_tensor(tensor: torch.Tensor) -> bool:
     return isinstance(tensor, kinds.FakeTensor | kinds.functional_tensor.FunctionalTensor)
 
 
-def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+def hidden_from_dynamo(function: Function) -> Function:
     """Keeps Dynamo from compiling a function, or what it calls, when it runs at a graph break.
 
     torch.compiler.disable would import Dynamo, and add to the cost of every call.
@@ -109,7 +101,7 @@ def _of_operator(operator: str, attribute: str) -> Any:
     return require(_ENABLE, f"torch:ops.aten.{overload}.{attribute}")
 
 
-def python_meta_kernel(operator: str) -> Callable[..., Any] | None:
+def python_meta_kernel(operator: str) -> Function | None:
     """The function that torch registered as this operator's meta kernel, if there is one."""
     return _of_operator(operator, "py_kernels").get(torch.DispatchKey.Meta)
 
@@ -128,7 +120,7 @@ def is_composite(operator: str) -> bool:
     return has_kernel_at(torch.DispatchKey.CompositeImplicitAutograd)
 
 
-def inherited_settings() -> dict[str, Any]:
+def inherited_settings() -> dict[str, object]:
     """A dict that multiprocessing gives to each process that it starts, by pickle if it spawns."""
     settings = getattr(multiprocessing.current_process(), "_config", None)
     if not isinstance(settings, dict):

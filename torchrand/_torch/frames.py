@@ -1,7 +1,5 @@
 """What the Python stack says about a call: whose line made it, and which part of torch ran that."""
 
-from __future__ import annotations
-
 import inspect
 import os
 import sys
@@ -16,7 +14,7 @@ _OPERATORS = "torch._ops"
 
 
 def outwards() -> Iterator[FrameType]:
-    """The frames from the caller's on."""
+    """The stack's frames, from the caller's outwards."""
     frame = inspect.currentframe()
     while frame is not None and (frame := frame.f_back) is not None:
         yield frame
@@ -62,7 +60,7 @@ def in_compiled_graph() -> bool:
 
 
 def _namespace_of(frame: FrameType) -> str:
-    """Of the operator whose method this frame runs."""
+    """The namespace of the operator whose method this frame runs."""
     return getattr(frame.f_locals.get("self"), "namespace", "aten")
 
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
+from .._types import Args, Function
 from .lookup import require
 from .patches import Patch, applies
 from .redirects import once_imported, redirect
@@ -20,8 +22,8 @@ rewriters: list[Callable[[Graph], None]] = []
 def _run_before(passes: str, rewrite: Callable[[GraphModule], None]) -> None:
     """Has inductor call `rewrite` before its own passes of this name."""
 
-    def with_ours(stock: Callable[..., Any]) -> Callable[..., Any]:
-        def run(module: GraphModule, *args: Any, **kwargs: Any) -> Any:
+    def with_ours(stock: Function) -> Function:
+        def run(module: GraphModule, *args: object, **kwargs: object) -> object:
             rewrite(module)
             return stock(module, *args, **kwargs)
 
@@ -54,34 +56,37 @@ def will_be_captured() -> bool:
 
 def has_known_sizes(node: Node) -> bool:
     """Whether none of the sizes among its arguments depends on a tensor's values."""
-    unknown = require(_FEATURE, "torch.fx.experimental.symbolic_shapes:free_unbacked_symbols")
-    return not unknown([each.meta["val"] for each in node.all_input_nodes])
+    from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols  # slow to import
+
+    return not free_unbacked_symbols([each.meta["val"] for each in node.all_input_nodes])
 
 
-def all_arguments(node: Node) -> list[Any]:
+def all_arguments(node: Node) -> Args:
     """An operator's arguments in order, with their defaults."""
-    declared = node.target._schema.arguments[len(node.args) :]  # type: ignore[union-attr]
-    return [*node.args, *[node.kwargs.get(each.name, each.default_value) for each in declared]]
+    named = node.normalized_arguments(torch.nn.Module(), normalize_to_only_use_kwargs=True)
+    assert named is not None  # an overload has one signature
+    return tuple(named.kwargs.values())
 
 
-def insert(before: Node, function: Callable[..., Any], *args: Any) -> Node:
+def insert(before: Node, function: Function, *args: Any) -> Node:
     """Traces function(*args), whose arguments may hold nodes, into the graph. Gives its result."""
-    trace = require(_FEATURE, "torch.fx.experimental.proxy_tensor:make_fx")
+    from torch.fx.experimental.proxy_tensor import make_fx  # which is slow to import
+
     decompositions = require(_FEATURE, "torch._inductor.decomposition:select_decomp_table")()
     nodes: dict[Node, None] = {}
     map_arg(args, nodes.setdefault)
 
-    def of_values(*values: Any) -> Any:
+    def of_values(*values: Any) -> object:
         return function(*map_arg(args, dict(zip(nodes, values, strict=True)).__getitem__))
 
     values = [node.meta["val"] for node in nodes]
     with require(_FEATURE, "torch._guards:detect_fake_mode")(values):
-        traced = trace(of_values, decompositions)(*values).graph
+        traced = make_fx(of_values, decompositions)(*values).graph
     inputs = dict(zip(traced.find_nodes(op="placeholder"), nodes, strict=True))
     with before.graph.inserting_before(before):
         return before.graph.graph_copy(traced, inputs)  # type: ignore[return-value]
 
 
-def replace(node: Node, function: Callable[..., Any], *args: Any) -> None:
+def replace(node: Node, function: Function, *args: object) -> None:
     node.replace_all_uses_with(insert(node, function, *args))
     node.graph.erase_node(node)

@@ -10,7 +10,8 @@ from typing import Any, NoReturn, TypeVar
 
 import torch
 
-F = TypeVar("F", bound=Callable[..., Any])
+from .._types import Decorated
+
 T = TypeVar("T")
 
 
@@ -47,7 +48,7 @@ def find(feature: str, path: str) -> Any:
         return Missing(str(error))
 
 
-def needs(feature: str, *paths: str) -> Callable[[F], F]:
+def needs(feature: str, *paths: str) -> Callable[[Decorated], Decorated]:
     """Decorates a function that reads these names. If one is gone, calling it says so."""
     missing = [each for path in paths if isinstance(each := find(feature, path), Missing)]
     return lambda function: missing[0] if missing else function  # type: ignore[return-value]

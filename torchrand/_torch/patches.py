@@ -11,9 +11,9 @@ import contextlib
 import enum
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
-F = TypeVar("F", bound=Callable[..., Any])
+from .._types import Decorated
 
 
 class Description(NamedTuple):
@@ -119,13 +119,13 @@ def in_force() -> list[str]:
     return [patch.name.lower() for patch in Patch if patch in _in_force]
 
 
-def applies(patch: Patch) -> Callable[[F], F]:
+def applies(patch: Patch) -> Callable[[Decorated], Decorated]:
     """Decorates the function that proves and makes a lasting change. It then runs only once."""
 
-    def decorate(function: F) -> F:
+    def decorate(function: Decorated) -> Decorated:
         @functools.cache
         @functools.wraps(function)
-        def once(*args: Any) -> None:
+        def once(*args: object) -> None:
             function(*args)
             _in_force.add(patch)
 

@@ -1,23 +1,28 @@
 """The private names of torch that eager code reads. tests/project/test_private.py watches each one.
 
 Each is looked up with the feature that needs it, which is what an error names if it is gone.
+A few have a public wrapper, which would slow every small draw or import Dynamo. Each says so.
 """
 
 from __future__ import annotations
 
 import types
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.autograd.forward_ad as forward_ad
 
+from .._types import Decorated
 from .lookup import Missing, find, needs, require, unsupported
 
-F = TypeVar("F", bound=Callable[..., Any])
+if TYPE_CHECKING:
+    from torch._functorch.pyfunctorch import VmapInterpreter
+    from torch._ops import OpOverload as OpOverload
+    from torch.distributed.tensor import Placement
+    from torch.fx.experimental.proxy_tensor import ProxyTorchDispatchMode
 
 
-def at_trace_time(function: F) -> F:
+def at_trace_time(function: Decorated) -> Decorated:
     """torch.compiler.assume_constant_result, without the seconds that importing Dynamo takes."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
@@ -30,22 +35,24 @@ transforming = find(_DRAWS, "torch._C:_are_functorch_transforms_active")
 # Whether a tensor is anything but plain memory, or a dispatch mode is watching.
 is_special = find(_DRAWS, "torch._C:_dispatch_isTensorSubclassLike")
 dispatch_modes = find(_DRAWS, "torch._C:_len_torch_dispatch_stack")
-jit_tracing = find(_DRAWS, "torch._C:_is_tracing")
 in_function_mode = find(_DRAWS, "torch._C:_is_torch_function_mode_enabled")
 no_function_modes = find("the default source", "torch._C:DisableTorchFunction")
-increment_version = find("drawing in place", "torch._C:_increment_version")
 default_tensor_device = find(_DRAWS, "torch._C:_get_default_device")  # of the default tensor type
+# For the entry: torch.jit.is_tracing and torch.autograd.graph.increment_version without their
+# Python frames.
+jit_tracing = find(_DRAWS, "torch._C:_is_tracing")
+increment_version = find("drawing in place", "torch._C:_increment_version")
 # torch.empty_strided without the parser and the dispatcher, which take two thirds of its time. If
 # this raises, the entry declines, and Python allocates.
 empty_strided_on_cpu = find(_DRAWS, "torch._C:_dynamo.guards._empty_strided_cpu")
-# The same for the current GPU.
+# The same allocator, for the current GPU.
 empty_strided_on_gpu = find(_DRAWS, "torch._C:_dynamo.guards._empty_strided_cuda")
 # torch.cuda.current_device without its Python frames. A torch without CUDA does not have it.
 current_gpu = find(_DRAWS, "torch._C:_cuda_getDevice")
 
 
 def _holder(module: object, name: str, when_watching: object) -> object:
-    """Without the attribute, the entry takes every call to be watched, and declines it."""
+    """The module, or if it lacks `name` a stand-in that makes the entry decline every call."""
     return module if hasattr(module, name) else types.SimpleNamespace(**{name: when_watching})
 
 
@@ -128,26 +135,26 @@ def is_protected_view(tensor: torch.Tensor) -> bool:
 
 @needs("the gradient of a draw with a very large batch of keys", "torch:Tensor._version")
 def version_of(tensor: torch.Tensor) -> int:
-    """A count of its changes in place."""
+    """How often the tensor has been changed in place."""
     return tensor._version
 
 
-def _of_jagged(jagged: Any, name: str) -> Any:
+def _of_jagged(jagged: torch.Tensor, name: str) -> Any:
     if not hasattr(jagged, name):
         raise unsupported("drawing on a jagged tensor", f"one has no {name}")
     return getattr(jagged, name)
 
 
-def ragged_dim(jagged: Any) -> int:
+def ragged_dim(jagged: torch.Tensor) -> int:
     return _of_jagged(jagged, "_ragged_idx")
 
 
-def known_lengths(jagged: Any) -> dict[str, Any]:
+def known_lengths(jagged: torch.Tensor) -> dict[str, Any]:
     """A jagged tensor's least and greatest length, if it has them cached. Attention needs both."""
     return {name: _of_jagged(jagged, f"_maybe_{name}") for name in ("min_seqlen", "max_seqlen")}
 
 
-def sharding_split(placement: Any) -> int:
+def sharding_split(placement: Placement) -> int:
     """FSDP2's strided shard splits what the later mesh dimensions leave: into how many, or 1."""
     if placement.is_replicate() or type(placement) is torch.distributed.tensor.Shard:
         return 1
@@ -174,8 +181,6 @@ single_level = find(_FUNC, "torch._functorch.utils:enable_single_level_autograd_
 outside_transforms = find(_FUNC, "torch._functorch.pyfunctorch:temporarily_clear_interpreter_stack")
 no_transforms = find("a Generator under torch.func or on a GPU", "torch._C:_DisableFuncTorch")
 _levels = find(_FUNC, "torch._functorch.pyfunctorch:retrieve_all_functorch_interpreters")
-_is_wrapped = find(_FUNC, "torch._C:_functorch.is_functorch_wrapped_tensor")
-_unwrap = find(_FUNC, "torch._C:_functorch.get_unwrapped")
 _unwrap_for_grad = find(_FUNC, "torch._C:_functorch._unwrap_for_grad")
 
 
@@ -184,7 +189,7 @@ def _transform_depth() -> int:
     return len(_levels()) if transforming() else 0
 
 
-def _vmaps() -> list[Any]:
+def _vmaps() -> list[VmapInterpreter]:
     vmap = require(_FUNC, "torch._functorch.pyfunctorch:VmapInterpreter")
     return [level for level in _levels() if isinstance(level, vmap)]
 
@@ -202,9 +207,7 @@ def vmap_forbids_randomness() -> bool:
 
 def innermost(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor that holds the memory of one that torch.func has wrapped, with all its rows."""
-    while is_special(tensor) and _is_wrapped(tensor):
-        tensor = _unwrap(tensor)
-    return tensor
+    return torch.func.debug_unwrap(tensor) if is_special(tensor) else tensor
 
 
 def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
@@ -224,7 +227,7 @@ function_modes = find("torchrand.override", "torch.overrides:_get_current_functi
 
 @at_trace_time
 def exporting() -> bool:
-    """In torch 2.11, Dynamo would answer True in any compilation."""
+    """Whether torch.export is running. If Dynamo 2.11 traced this, it would always say so."""
     return torch.compiler.is_exporting()
 
 
@@ -233,6 +236,7 @@ def fx_tracing() -> bool:
     return dispatch_modes() > 0 and proxy_mode() is not None
 
 
-@needs("drawing under make_fx", "torch._C:_get_dispatch_mode", "torch._C:_TorchDispatchModeKey")
-def proxy_mode() -> Any:
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
+def proxy_mode() -> ProxyTorchDispatchMode | None:
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode  # which is slow to import
+
+    return get_proxy_mode()

@@ -7,16 +7,17 @@ import importlib.machinery
 import inspect
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from .._types import Function
 from .lookup import require, unsupported
 from .patches import Patch, applies
 
 
-def redirect(feature: str, function: Any, name: str, replace: Callable[[Any], Any]) -> None:
+def redirect(feature: str, function: Function, name: str, replace: Function) -> None:
     """Makes a function use replace(original) where it says `name`.
 
     The name is one of its globals, or else an attribute of torch.overrides. Only this function is
@@ -41,7 +42,9 @@ class _Waiting(importlib.abc.MetaPathFinder):
     def __init__(self, module: str, action: Callable[[], None]) -> None:
         self.module, self.action = module, action
 
-    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: object = None
+    ) -> importlib.machinery.ModuleSpec | None:
         spec: Any = name == self.module and importlib.machinery.PathFinder.find_spec(name, path)
         if not spec:
             return None
@@ -64,7 +67,7 @@ def once_imported(module: str, action: Callable[[], None]) -> None:
         sys.meta_path.insert(0, _Waiting(module, action))
 
 
-def redirect_dtensor_factories(feature: str, replace: Callable[[Any], Any]) -> None:
+def redirect_dtensor_factories(feature: str, replace: Function) -> None:
     """Redirects the helper of DTensor's rand and randn, without importing it, which is slow."""
     module = "torch.distributed.tensor"
 
@@ -77,6 +80,6 @@ def redirect_dtensor_factories(feature: str, replace: Callable[[Any], Any]) -> N
 
 
 @applies(Patch.DIRICHLET_GRADIENT)
-def redirect_dirichlet(feature: str, replace: Callable[[Any], Any]) -> None:
+def redirect_dirichlet(feature: str, replace: Function) -> None:
     """Redirects the autograd Function behind Dirichlet.rsample, and so behind Beta's."""
     redirect(feature, torch.distributions.Dirichlet.rsample, "_Dirichlet", replace)
