@@ -10,27 +10,39 @@ OLDEST := $(VENV)-oldest
 RUN := $(BIN)/python
 NATIVE := $(wildcard csrc/*/* tests/native/* benchmarks/*/*.cpp)
 
-.PHONY: demo test test-slow test-oldest bench bench-models cliffs battery gallery package-check build gpu-check cuda-check lint format clean
+.PHONY: demo test test-slow test-oldest test-full full-digest bench bench-models cliffs battery gallery package-check build gpu-check cuda-check lint format clean
 
 demo: build
 	$(RUN) examples/train.py
 
 # Idle OpenMP threads would otherwise spin on the core that the other worker needs.
-test test-slow test-oldest: export OMP_WAIT_POLICY := passive
-PYTEST := -m pytest -q -n 2
+test test-slow test-oldest test-full: export OMP_WAIT_POLICY := passive
+PYTEST := -m pytest -q -n 2 --dist loadgroup
 
 test: build
-	$(RUN) $(PYTEST) --dist loadgroup -m "not slow" $(ARGS)
+	$(RUN) $(PYTEST) -m "not slow and not full" $(ARGS)
 
 test-slow: build
-	$(RUN) $(PYTEST) --dist loadgroup -m slow $(ARGS)
+	$(RUN) $(PYTEST) -m slow $(ARGS)
 
 # The same binary serves every torch, so only the tests that lean on its internals run again.
+ON_OLDEST := tests/conversion tests/{training/test_compile,project/test_private,gpu/test_generated_code}.py
 test-oldest: build $(OLDEST)/ready
-	$(OLDEST)/bin/python $(PYTEST) $(ARGS) \
-		tests/conversion tests/{training/test_compile,project/test_private,gpu/test_generated_code}.py
+	$(OLDEST)/bin/python $(PYTEST) -m "not slow" --compile-once $(ON_OLDEST) $(ARGS)
 	TRITON_INTERPRET=1 OMP_NUM_THREADS=1 $(OLDEST)/bin/python $(PYTEST) $(ARGS) \
 		tests/functions/test_attention_fused.py
+
+# What only the kernels and the packaging can change. Run it before a release, and commit the digest
+# that it writes: .ci/run runs it whenever that is out of date.
+FULL_SOURCES := csrc build_support tests/native tests/kernels setup.py MANIFEST.in pyproject.toml
+test-full: build
+	$(RUN) $(PYTEST) -m full
+	TORCHRAND_TEST_GRAPHS=9 $(RUN) $(PYTEST) -k random_graphs
+	$(MAKE) package-check STEPS=wheel
+	$(MAKE) --silent --no-print-directory full-digest >.ci/full-digest
+
+full-digest:
+	@git ls-files -z $(FULL_SOURCES) | xargs -0 cat | sha256sum
 
 bench: build
 	$(RUN) benchmarks/cpu.py $(ARGS)
@@ -72,10 +84,9 @@ gpu-check:
 	PATH="$(OUTER_PATH)" PYTHON=$(PYTHON) tools/gpu_check.sh $(STEPS)
 
 # What can be checked without a GPU. It needs a CUDA toolkit, and installs torch's CUDA build.
-# With WHEEL=build/package-check it reads the wheel that package-check built, and compiles nothing.
 cuda-check: build $(OLDEST)/ready
 	$(OLDEST)/bin/python tools/triton_check.py
-	PATH="$(abspath $(OLDEST))/bin:$(OUTER_PATH)" $(OLDEST)/bin/python tools/cuda_check.py $(WHEEL)
+	PATH="$(abspath $(OLDEST))/bin:$(OUTER_PATH)" $(OLDEST)/bin/python tools/cuda_check.py
 
 # The oldest supported torch, whose build on PyPI is for CUDA 13. Its Triton's interpreter fails
 # with a later NumPy.

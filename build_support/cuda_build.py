@@ -82,7 +82,9 @@ def _run(command: list[str], work: Path) -> None:
     result = subprocess.run(
         command, cwd=work, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     )
-    print(f"{' '.join(command)}\n{result.stdout}", end="", flush=True)
+    with (work / "log").open("a") as log:
+        for file in sys.stdout, log:
+            print(f"{' '.join(command)}\n{result.stdout}", end="", file=file, flush=True)
     if result.returncode:
         errors = [line for line in result.stdout.splitlines() if "error" in line or "fatal" in line]
         first = " ".join(errors[0].split()) if errors else f"status {result.returncode}"

@@ -1,4 +1,6 @@
+import gc
 import importlib.util
+import os
 import re
 from collections import Counter
 from pathlib import Path
@@ -9,6 +11,10 @@ import torch
 from torchrand._arguments import warning
 
 pytest.register_assert_rewrite("helpers")
+# What inductor writes around our operators compiles in half the time without its vector headers.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
+# With the default thresholds, the collector keeps walking over torch's millions of objects.
+gc.set_threshold(50_000, 20, 100)
 
 # A GPU machine may have only torch and pytest. The tests that compare with the CPU need no more.
 _MISSING = [name for name in ("numpy", "scipy") if importlib.util.find_spec(name) is None]
@@ -23,7 +29,17 @@ def pytest_report_header():
     return [f"without {' and '.join(_MISSING)}, left out: {collect_ignore}"] if _MISSING else []
 
 
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption(
+        "--compile-once", action="store_true", help="run one case of each test marked `compiles`"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--compile-once"):
+        cases = {x.function if x.get_closest_marker("compiles") else x: x for x in items[::-1]}
+        kept = set(cases.values())
+        items[:] = [item for item in items if item in kept]
     for item in items:
         if item.get_closest_marker("cuda") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))

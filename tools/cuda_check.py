@@ -1,25 +1,27 @@
 """What can be known of the CUDA kernels without a GPU: `make cuda-check`.
 
 It builds them for the H100 and loads them beside a CUDA build of torch, then reads the compiler's
-output for inexact instructions, spills and the length of the inner loops. Given the folder where
-package_check.sh left a wheel and its log, it checks those instead of building.
+output for inexact instructions, spills and the length of the inner loops. It works on a copy of the
+package, whose CPU kernels `make build` has compiled.
 """
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
+import io
 import os
 import re
 import shutil
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
+import cuda_build
 from sass_budgets import BUDGETS, instructions
 
 ROOT = Path(__file__).resolve().parents[1]
-COPY = ROOT / "build/cuda-check"
+COPY, OBJECTS = ROOT / "build/cuda-check/copy", ROOT / "build/cuda-check/objects"
 
 
 def run(*command: object, **environment: str) -> str:
@@ -43,16 +45,13 @@ def expect(holds: object, what: str, evidence: object = "") -> None:
 
 
 def build() -> str:
-    print("Building for sm_90", flush=True)
-    settings = {"TORCH_CUDA_ARCH_LIST": "9.0+PTX", "NVCC_APPEND_FLAGS": "-Xptxas -v"}
-    return run(sys.executable, "setup.py", "build_ext", "--inplace", TORCHRAND_CUDA="1", **settings)
-
-
-def unpack(folder: Path) -> str:
-    (wheel,) = folder.glob("*.whl")
-    with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(COPY)
-    return (folder / "log").read_text()
+    """Returns the compiler's log. The library is compiled again only if its sources changed."""
+    os.environ.update(
+        TORCHRAND_CUDA="1", TORCH_CUDA_ARCH_LIST="9.0+PTX", NVCC_APPEND_FLAGS="-Xptxas -v"
+    )
+    with contextlib.redirect_stdout(io.StringIO()):  # a failure names its first error
+        cuda_build.build(COPY / "torchrand/_kernels", OBJECTS)
+    return (OBJECTS / "log").read_text()
 
 
 def cuda_state() -> str:
@@ -74,9 +73,9 @@ def demangled(text: str) -> str:
 
 def main() -> None:
     shutil.rmtree(COPY, ignore_errors=True)
-    shutil.copytree(ROOT, COPY, ignore=shutil.ignore_patterns(".*", "build", "*.so", "_cuda.json"))
+    shutil.copytree(ROOT, COPY, ignore=shutil.ignore_patterns(".*", "build"))
 
-    log = unpack(Path(sys.argv[1])) if sys.argv[1:] else build()
+    log = build()
     state = cuda_state()
     expect(state == "ready", "it builds, links and loads", state)
     tested = run(sys.executable, "-m", "pytest", "-v", "tests/project/test_build.py")

@@ -6,7 +6,7 @@
 # docs/install.md describes the steps. `cuda` and `pip` need a CUDA toolkit.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
-kept=$root/build/package-check # the wheel and its log, which `make cuda-check` can read too
+kept=$root/build/package-check # the wheel and its log
 python=${PYTHON:-python3}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -41,7 +41,7 @@ wheel() {
   rm -rf "$kept"
   mkdir -p "$kept"
   environment "${torches[0]}" build ninja "setuptools>=77"
-  PATH=$work/env/bin:$PATH NVCC_APPEND_FLAGS="${NVCC_APPEND_FLAGS:-} -Xptxas -v" \
+  PATH=$work/env/bin:$PATH \
     env/bin/python -m build --no-isolation --outdir "$kept" source >"$kept/log" 2>&1 ||
     { cat "$kept/log"; exit 1; }
   for torch in "${torches[@]}"; do

@@ -103,6 +103,7 @@ def test_pytorchs_own_samples_and_errors(name):
         if info.supports_dtype(dtype, "cpu"):
             for grad in {False, dtype is torch.float32 and info.supports_autograd}:
                 own = list(info.sample_inputs("cpu", dtype, requires_grad=grad))
+                own = own if dtype is torch.float32 else own[:12]  # the same shapes and options
                 samples += own + [sample.noncontiguous() for sample in own[:6] if not grad]
     variants = [f for f in (info.op, info.inplace_variant) if f is not None]
     calls = [partial(run, function, sample) for function in variants for sample in samples]

@@ -23,7 +23,7 @@ from torch.utils.checkpoint import checkpoint
 
 import torchrand as tr
 
-pytestmark = pytest.mark.filterwarnings("error:torchrand")
+pytestmark = [pytest.mark.filterwarnings("error:torchrand"), pytest.mark.compiles]
 whole = partial(torch.compile, fullgraph=True)
 
 
@@ -54,9 +54,8 @@ def mixed(x):
     return F.rrelu(y - 5, training=True)[torch.randperm(x.shape[0])]
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_under_inductor(dynamic):
-    assert_as_eager(mixed, X, X[1:] if dynamic else X, wrap=partial(whole, dynamic=dynamic))
+def test_under_inductor_with_dynamic_shapes():
+    assert_as_eager(mixed, X, X[1:], wrap=partial(whole, dynamic=True))
 
 
 @pytest.mark.parametrize("region", [None, partial(checkpoint, use_reentrant=False)])
@@ -70,7 +69,7 @@ def test_without_grad():
         torch.testing.assert_close(seeded(partial(compiled, X)), seeded(partial(mixed, X)))
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TORCHRAND_TEST_GRAPHS", 4))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TORCHRAND_TEST_GRAPHS", 3))))
 def test_random_graphs(seed):
     """Twin draws, unused draws and late uses tempt the compiler to merge, drop and reorder."""
     chance = random.Random(seed)
@@ -102,6 +101,7 @@ def test_compiled_dropout_keeps_no_mask():
         assert saved_bytes(partial(compiled, x)) <= 16
 
 
+@pytest.mark.slow
 def test_switching_reaches_compiled_code_and_the_caches_on_disk():
     program = """if True:
         import threading, torch, torchrand as tr

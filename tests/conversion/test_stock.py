@@ -144,8 +144,9 @@ def test_a_checkpoint_in_a_per_sample_block_that_has_ended():
         torch.testing.assert_close(run(function), run(mixed))
 
 
+@pytest.mark.compiles
 @each_conversion
-@pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])
+@pytest.mark.parametrize("backend", ["inductor", "eager", "aot_eager"])
 @pytest.mark.parametrize("is_inside", [False, True])
 def test_compiled_code_is_stocks_compiled_code(converted, backend, is_inside):
     def function(x):

@@ -8,9 +8,11 @@ import mpmath as mp
 import numpy as np
 import pytest
 from distribution_table import FILLS
-from native_build import feed, share_of_margin
+from native_build import accepted_share, feed, share_of_margin
 from scipy import stats
 from table import each_params
+
+pytestmark = pytest.mark.xdist_group("probe")  # which is compiled once
 
 TOP = 0xFFFFFFFF
 both = pytest.mark.parametrize("wide", [False, True], ids=["float32", "float64"])
@@ -82,16 +84,6 @@ def test_certain_outcomes_hold_for_any_words():
         assert feed("bernoulli", (1,), {}, rest=rest, halfword=halfword)[0] == 1
         assert feed("binomial", (7, 0), {}, rest=rest) == (0, True)
         assert feed("binomial", (7, 1), {}, rest=rest) == (7, True)
-
-
-def accepted_share(name, params, u):
-    """The count that proposal u gives, and the share of heights at which it is accepted."""
-    low, high = 0, 2**32
-    for _ in range(26):
-        middle = (low + high) // 2
-        count, accepted = feed(name, params, {0: middle, 1: u}, wide=True)
-        low, high = (middle, high) if accepted else (low, middle)
-    return count, high / 2**32
 
 
 REJECTION = [

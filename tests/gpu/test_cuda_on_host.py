@@ -8,7 +8,7 @@ import pytest
 from helpers import ROOT
 from native_build import SANITIZE, build, fuzz, target_object
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("sanitized")]
+pytestmark = [pytest.mark.full, pytest.mark.xdist_group("sanitized")]
 DRIVER = ["-c", "tests/native/cuda_on_host.cpp"]
 
 

@@ -9,7 +9,7 @@ from native_build import SANITIZE, build, fuzz, fuzz_program, run_in_bochs, targ
 
 import torchrand as tr
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.full
 BEST = tr.info()["cpu_paths"][0]
 ARM = "aarch64-linux-gnu-g++"
 without_avx512 = pytest.mark.skipif(BEST == "avx512", reason="this CPU runs AVX-512 itself")

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from native_build import maths
 
+pytestmark = pytest.mark.xdist_group("probe")  # which is compiled once
+
 
 def probit(p):
     with mp.workdps(80):

@@ -7,6 +7,8 @@ import random
 import pytest
 from native_build import is_ruled_out
 
+pytestmark = pytest.mark.xdist_group("probe")  # which is compiled once
+
 LAST = 2**32 - 1
 # The bounds are tightest where the gap to the last word is near a power of two.
 EDGES = [0, 1, *(LAST - max(2**k + step, 0) for k in range(32) for step in (-2, -1, 0, 1))]

@@ -64,10 +64,16 @@ def test_an_unbuilt_checkout_says_how_to_build(tmp_path):
 
 
 def test_the_cpu_path_can_be_chosen():
-    script = "import torchrand; print(torchrand.info()['cpu_path'])"
-    assert python("-c", script, TORCHRAND_CPU="portable").stdout.strip() == "portable"
-    assert python("-c", script, TORCHRAND_CPU="").stdout.strip() == tr.info()["cpu_paths"][0]
-    assert "TORCHRAND_CPU='sse'" in python("-c", script, TORCHRAND_CPU="sse").stderr
+    script = """if True:
+        import importlib, os
+        from torchrand._kernels import native
+        print(native.cpu_path)
+        for os.environ["TORCHRAND_CPU"] in "", "sse":
+            print(importlib.reload(native).cpu_path)
+    """
+    result = python("-c", script, TORCHRAND_CPU="portable")
+    assert result.stdout.split() == ["portable", tr.info()["cpu_paths"][0]]
+    assert "TORCHRAND_CPU='sse'" in result.stderr
 
 
 def test_without_cuda_kernels_the_error_says_why_and_how_to_rebuild():

@@ -1,6 +1,7 @@
 """On a torch whose private names have changed, a feature fails in words, and the import works."""
 
 import functools
+import gc
 import multiprocessing
 import pkgutil
 import re
@@ -73,6 +74,7 @@ def import_without(path):
             assert CLEAR in str(error) and path.replace(":", ".") in str(error), error
 
 
+@pytest.mark.slow
 def test_a_missing_name_stops_no_import_and_fails_each_feature_in_words():
     from helpers import python
 
@@ -202,7 +204,8 @@ def test_a_failed_enable_leaves_torch_as_it_was(monkeypatch):
     import torchrand as tr
 
     stock, tag = torch.rand(3, generator=torch.manual_seed(0)), torch.compiler.config.cache_key_tag
-    monkeypatch.delattr(torch._C, "_dispatch_has_computed_kernel_for_dispatch_key")
+    tr.enable(), tr.disable()  # so that only the last step, which registers, needs this name
+    monkeypatch.delattr(torch._C._dynamo.eval_frame, "set_code_exec_strategy")
     with pytest.raises(RuntimeError, match=f"torchrand.enable {CLEAR}"):
         tr.enable()
     assert not tr.is_enabled() and torch.compiler.config.cache_key_tag == tag
@@ -212,7 +215,8 @@ def test_a_failed_enable_leaves_torch_as_it_was(monkeypatch):
 if __name__ == "__main__":
     import torch._dynamo  # once, and not in each process
 
-    codes = {}
+    gc.freeze()  # or each process would copy torch's pages as it collected garbage
+    sys.dont_write_bytecode, codes = False, {}
     for each in PATHS:
         child = multiprocessing.get_context("fork").Process(target=import_without, args=(each,))
         child.start(), child.join()

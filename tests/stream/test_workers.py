@@ -42,7 +42,8 @@ def test_nothing_repeats_and_the_run_does(how, persistent):
 
 
 def test_spawned_workers_are_the_same():
-    assert epochs(Noise("generator"), multiprocessing_context="spawn") == epochs(Noise("generator"))
+    spawned = epochs(Noise("generator"), 1, multiprocessing_context="spawn")
+    assert spawned == epochs(Noise("generator"), 1)
 
 
 @pytest.mark.parametrize("how", ["folded", "seeded"])

@@ -79,7 +79,7 @@ def run_in_bochs(program, argument, folder):
 def _probe():
     target = flags.target_flags(tr.info()["cpu_paths"][0])
     library = ctypes.CDLL(
-        build("probe.so", [*target, "-shared", "-fPIC", "tests/native/probe.cpp"])
+        build("probe.so", [*target, "-O0", "-shared", "-fPIC", "tests/native/probe.cpp"])
     )
     library.maths.restype = library.feed.restype = library.share_of_margin.restype = ctypes.c_double
     library.is_ruled_out.restype = ctypes.c_bool
@@ -96,6 +96,18 @@ def feed(name, params, words, *, wide=False, rest=0, halfword=0):
     numbers, accepted = (ctypes.c_double * 4)(*params), ctypes.c_bool()
     value = _probe().feed(name.encode(), wide, numbers, column, ctypes.byref(accepted))
     return value, accepted.value
+
+
+def accepted_share(name, params, u):
+    """The count that proposal u gives, and the share of heights at which it is accepted."""
+    column, accepted = (ctypes.c_uint32 * 65)(0, u), ctypes.c_bool()
+    arguments = name.encode(), True, (ctypes.c_double * 4)(*params), column, ctypes.byref(accepted)
+    low, high = 0, 2**32
+    for _ in range(26):
+        column[0] = middle = (low + high) // 2
+        count = _probe().feed(*arguments)
+        low, high = (middle, high) if accepted else (low, middle)
+    return count, high / 2**32
 
 
 def share_of_margin(*numbers):

@@ -50,9 +50,12 @@ def test_eager(kind, options, ours):
 @each_source
 @each_mode
 def test_inside_compiled_code(kind, options):
+    # The modes differ only in what the partitioner saves, which does not need inductor's code.
+    backend = "inductor" if options is MODES["plain"] else "aot_eager_decomp_partition"
+
     def wrap(function):
         twice = region(kind, options)(function)
-        return torch.compile(lambda x: twice(twice(x)), fullgraph=True)
+        return torch.compile(lambda x: twice(twice(x)), fullgraph=True, backend=backend)
 
     expected = two_steps(network, kind, lambda function: lambda x: function(function(x)))
     for pair in zip(two_steps(network, kind, wrap), expected, strict=True):

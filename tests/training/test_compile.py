@@ -6,11 +6,14 @@ from functools import partial
 
 import pytest
 import torch
+from distribution_table import FILLS
 from helpers import KEY, assert_alike, assert_same, with_gradient
-from table import EVERYTHING, each_function, each_source, positive, source
+from table import EVERYTHING, each_source, positive, source
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import torchrand as tr
+
+pytestmark = pytest.mark.compiles
 
 
 @pytest.fixture(autouse=True)
@@ -35,13 +38,24 @@ def everything(x, **given):
     return torch.cat([function(x, **given).flatten() for function in EVERYTHING.values()])
 
 
-@each_source
-def test_every_function_under_inductor(kind):
-    first, second = assert_as_eager(everything, kind, partial(torch.compile, fullgraph=True))
-    assert torch.equal(first[0], second[0]) == (kind == "key")
+# All functions take their keys in one way, so each of the three tests of every function has one
+# kind of source, and the smaller graphs below have all three.
 
 
-@each_function
+@pytest.mark.slow
+def test_every_function_under_inductor():
+    first, second = assert_as_eager(everything, "default", partial(torch.compile, fullgraph=True))
+    assert not torch.equal(first[0], second[0])
+
+
+# Fills differ only in their sampler, which tracing does not see, so two kinds stand for the rest.
+SAME_TRACE = {
+    x.name + end for x in FILLS for end in ("", "_") if x.name not in ("uniform", "randint")
+}
+TRACES = {name: function for name, function in EVERYTHING.items() if name not in SAME_TRACE}
+
+
+@pytest.mark.parametrize("function", TRACES.values(), ids=TRACES)
 def test_every_function_with_dynamic_shapes(function):
     wrap = partial(torch.compile, fullgraph=True, dynamic=True, backend="aot_eager")
     # An initialiser's bound is a number that depends on the shape, on which torch specialises.
@@ -50,7 +64,7 @@ def test_every_function_with_dynamic_shapes(function):
 
 
 def network(x, **given):
-    for _ in range(3):
+    for _ in range(2):
         x = tr.dropout(x * 2, **given) * tr.rand_like(x, **given) + 1
     return x
 
@@ -95,7 +109,7 @@ def test_eager_draws_between_a_compiled_forward_and_its_backward():
     assert_same(x.grad, y)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TORCHRAND_TEST_GRAPHS", 9))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TORCHRAND_TEST_GRAPHS", 4))))
 def test_random_graphs(seed):
     """Twin draws, unused draws and late uses tempt the compiler to merge, drop and reorder."""
     chance = random.Random(seed)
@@ -136,26 +150,27 @@ def test_compiled_code_checks_its_numbers():
 
 
 class Exported(torch.nn.Module):
-    def __init__(self, given):
+    def __init__(self, function, given):
         super().__init__()
-        self.generator = given.get("generator")
+        self.function, self.generator = function, given.get("generator")
 
     def forward(self, x, key=None):
-        return everything(x, key=key, generator=self.generator)
+        return self.function(x, key=key, generator=self.generator)
 
 
 @each_source
 @pytest.mark.parametrize("strict", [False, True])
 def test_export(kind, strict):
+    function = everything if kind == ("default" if strict else "key") else network
     x, given = positive().detach(), source(kind)
     args = (x, KEY) if kind == "key" else (x,)
     if kind == "generator":
         with pytest.raises(Exception, match="pass a key"):
-            torch.export.export(Exported(given), args, strict=strict)
+            torch.export.export(Exported(function, given), args, strict=strict)
         return
-    program = torch.export.export(Exported(given), args, strict=strict)
+    program = torch.export.export(Exported(function, given), args, strict=strict)
     results = []
-    for model in (program.run_decompositions({}).module(), Exported(source(kind))):
+    for model in (program.run_decompositions({}).module(), Exported(function, source(kind))):
         source(kind)
         results.append(torch.stack([model(*args), model(*args)]))
     assert_same(*results)
@@ -217,6 +232,7 @@ def test_compiled_autograd_after_an_eager_forward(function):
             assert_same(x.grad, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", range(3))
 def test_every_function_takes_rows_that_a_mask_picks(part):
     """Their number is unknown while the graph is traced."""

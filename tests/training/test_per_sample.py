@@ -326,6 +326,7 @@ def test_with_checkpoints_enable_and_patch(name, reentrant):
     assert_equal_to_rounding(gradients(model, recomputed, dim, BATCHINGS[1]), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gpt2", "sequence first"])
 def test_a_compiled_model(name):
     model, loss, dim = MODELS[name]()

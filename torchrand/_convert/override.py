@@ -138,7 +138,8 @@ def _extend_reach() -> None:
     checkpoints.prove_wrapping()
     compiler.show_modes_under_dynamo(frozenset(SERVED))
     # Dynamo may trace into a mode. Compiled on its own, one would confuse tensors' attributes.
-    for mode in (Override, Serving, *Serving.__subclasses__()):
+    modes: list[type[Override]] = [Override, Serving, *Serving.__subclasses__()]
+    for mode in modes:
         hidden_from_dynamo(mode.__torch_function__)
     prepare_for_override()
 

@@ -1,1 +1,1 @@
-"""The public functions, each with its constraints and derivatives."""
+"""The public functions, each with its derivatives."""
