@@ -34,7 +34,8 @@ test-oldest: build $(OLDEST)/ready
 
 # What only the kernels and the packaging can change. Run it before a release, and commit the digest
 # that it writes: .ci/run runs it whenever that is out of date.
-FULL_SOURCES := csrc build_support tests/native tests/kernels setup.py MANIFEST.in pyproject.toml
+FULL_SOURCES := csrc build_support tests/native tests/kernels setup.py MANIFEST.in pyproject.toml \
+	tests/support/native_build.py tools/package_check.sh
 test-full: build
 	$(RUN) $(PYTEST) -m full
 	TORCHRAND_TEST_GRAPHS=9 $(RUN) $(PYTEST) -k random_graphs

@@ -4,7 +4,8 @@
 //
 // where `holds` is the test, and `needs` completes the error's sentence "<parameter> must ...". The
 // kernels keep only the test. Python asks for the words, and fills in {dtype}, the {least} and
-// {greatest} integers that the dtype holds exactly, and {i} for the name and value of parameter i.
+// the {end} of the integers that the dtype holds exactly, and {i} for the name and value of
+// parameter i.
 #pragma once
 
 #include "core/format.h"
@@ -26,7 +27,7 @@ TR_INLINE Mask<double> is_probability(auto& check, int parameter, Doubles p) {
 
 template <class T>
 TR_INLINE Mask<double> is_finite(auto& check, int parameter, Doubles x) {
-  const char* needs = kIsFloat<T> ? "be finite, and in float32's range for {dtype}" : "be finite";
+  const char* needs = kIsFloat<T> ? "be finite, and in float32's range" : "be finite";
   return check(parameter, needs, abs(x) <= double(kLargest<T>));
 }
 

@@ -24,7 +24,7 @@ struct RandInt : Sampler<int64_t, 2> {
     return check(0, "be less than {1}", low <= last) &&
            check(0, "be at least {least} for {dtype}",
                  low >= int64_t(max(format.lowest, -exact))) &&
-           check(1, "be at most {greatest} + 1 for {dtype}",
+           check(1, "be at most {end} for {dtype}",
                  last <= (most > 1e18 ? INT64_MAX : int64_t(most)));
   }
 

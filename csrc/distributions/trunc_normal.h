@@ -27,7 +27,7 @@ struct TruncNormal : Sampler<T, 4> {
     return is_finite<T>(check, 0, mean) && is_scale<T>(check, 1, std) &&
            check(2, "be a number", a == a) && check(3, "be a number", b == b) &&
            check(2, "not exceed {3}", a <= b) &&
-           check(2, "lie so that it and {3} have a {dtype} value between them",
+           check(2, "leave a {dtype} value between it and {3}",
                  a <= format.largest && b >= format.lowest && (a == b || format.at_least(a) <= b));
   }
 

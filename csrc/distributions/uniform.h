@@ -17,7 +17,7 @@ struct Uniform : Sampler<T, 2> {
     return check(0, "be finite, and in the range of {dtype}", format.holds(low)) &&
            check(1, "be finite, and in the range of {dtype}", format.holds(high)) &&
            check(0, "not exceed {1}", low <= high) &&
-           check(0, "lie so that it and {1} have a {dtype} value between them",
+           check(0, "leave a {dtype} value between it and {1}",
                  low == high || format.at_least(low) < high);
   }
 

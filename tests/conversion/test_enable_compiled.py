@@ -2,6 +2,7 @@
 
 import os
 import random
+import warnings
 from functools import partial
 
 import pytest
@@ -351,3 +352,17 @@ def test_a_draw_that_tracing_does_not_reach_is_served_in_both_passes():
         return checkpoint(region, x, use_reentrant=False)
 
     assert_as_eager(function, X, X, wrap=partial(whole, backend="aot_eager"))
+
+
+def test_a_symbolic_bound_compiles_once_until_it_leaves_the_dtypes_range():
+    def draw(x):
+        return torch.randint_like(x, x.shape[0]), torch.randint(x.shape[0], (3,), dtype=torch.uint8)
+
+    with enabled():
+        compiled = whole(draw, backend="aot_eager", dynamic=True)
+        with torch._dynamo.config.patch(error_on_recompile=True):
+            for x in torch.ones(5), torch.ones(200):
+                torch.testing.assert_close(seeded(partial(compiled, x)), seeded(partial(draw, x)))
+        with pytest.raises(RuntimeError, match="out of bounds"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            compiled(torch.ones(300))

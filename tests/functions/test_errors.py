@@ -206,7 +206,7 @@ def test_bounds_with_no_value_between_them(dtype):
     eps = torch.finfo(dtype).eps
     assert (tr.uniform(1, 1 + eps, 99, dtype=dtype) == 1).all()
     if dtype is not torch.float64:
-        with refused(ValueError, "value between them"):
+        with refused(ValueError, f"leave a {dtype} value between it and high"):
             tr.uniform(1 + eps / 4, 1 + eps, 3, dtype=dtype)
 
 

@@ -246,3 +246,12 @@ def test_every_function_takes_rows_that_a_mask_picks(part):
         torch.manual_seed(0)
         runs.append(function(*args))
     torch.testing.assert_close(*runs)
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32])
+def test_a_symbolic_bound_is_not_fixed_at_its_first_value(dtype):
+    def draw(x, key):
+        return tr.randint(1, x.shape[0], x.shape, dtype=dtype, key=key)
+
+    traced = make_fx(draw, tracing_mode="symbolic")(torch.ones(5), KEY)
+    assert_same(traced(torch.ones(300), KEY), draw(torch.ones(300), KEY))

@@ -38,7 +38,7 @@ def check_parameters(
     if fault is not None and not (None in parameters and re.search(r"{\d}", fault[1])):
         (index, needs), (least, greatest) = fault, exact_range(dtype)
         shown = [f"{name}={value}" for name, value in zip(names, given, strict=True)]
-        needs = needs.format(*shown, dtype=dtype, least=least, greatest=greatest)
+        needs = needs.format(*shown, dtype=dtype, least=least, end=greatest + 1)
         raise bad_value(function, names[index], needs, given[index])
 
 

@@ -148,9 +148,9 @@ class FillOperators:
         mutating(target, key, *params, *window)
         return target
 
-    def as_known(self, param: Param, dtype: torch.dtype) -> float | None:
-        """The number that the sampler will be given, or None if that is not known yet."""
-        return None if isinstance(param, Tensor) else param
+    def as_known(self, params: Sequence[Param], dtype: torch.dtype) -> list[float | None]:
+        """The numbers that the sampler will be given, with None for any that is not known yet."""
+        return [None if isinstance(param, Tensor) else param for param in params]
 
     def as_tensors(self, params: Sequence[Param]) -> list[Tensor]:
         return [
@@ -191,7 +191,7 @@ class FillOperators:
             for name, param in zip(self.names, params, strict=True)
         ]
         if not torch.compiler.is_dynamo_compiling():
-            numbers = [self.as_known(param, dtype) for param in checked]
+            numbers = self.as_known(checked, dtype)
             check_parameters(function, self.sampler, dtype, numbers, self.names, params)
         tensors = [param for param in params if isinstance(param, Tensor)]
         if tensors and are_used and all([x.is_cpu and is_concrete(x) for x in tensors]):

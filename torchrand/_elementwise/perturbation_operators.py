@@ -53,6 +53,7 @@ class PerturbationOperators:
     ) -> None:
         self.name, self.constants, self.vanishes = name, constants, vanishes
         self.find_dtype, self.dtypes, self.inputs = dtype, dtypes, ("input", *others)
+        self.takes_one_float = len(numbers) == 1 and number_type == "float"
         self.sampler = Sampler(sampler, result_dtypes or dtypes, dtypes)
         self.numbers, self.read = [text.partition("=")[0] for text in numbers], read
         rest = "".join(f"Tensor {other}, " for other in others) + "Tensor key, "
@@ -139,7 +140,13 @@ class PerturbationOperators:
         return self.check_numbers(function, numbers, input.dtype)
 
     def check_numbers(self, function: str, numbers: Args, dtype: torch.dtype) -> Args:
-        checked = tuple([self.read(function, x, numbers[i]) for i, x in enumerate(self.numbers)])
-        if not is_dynamo_compiling() and (constants := self.constants(*checked)):
+        is_eager, checked = not is_dynamo_compiling(), numbers
+        if not (is_eager and self.takes_one_float and type(numbers[0]) is float):
+            checked = tuple(
+                [self.read(function, x, numbers[i]) for i, x in enumerate(self.numbers)]
+            )
+        constants = self.constants(*checked) if is_eager else ()
+        if constants and entry.find_fault(self.sampler, dtype, constants):
+            self.read(function, self.numbers[0], numbers[0])  # whose own words come first
             check_parameters(function, self.sampler, dtype, constants, self.numbers, numbers)
         return checked

@@ -180,7 +180,7 @@ def binomial_(
     return BINOMIAL.fill((count, prob), tensor, generator, key, window)
 
 
-POISSON = Distribution("poisson", "rate", dtypes=_COUNTS)
+POISSON = Distribution("poisson", "rate", read=_as_exact, dtypes=_COUNTS)
 
 
 @documented(FILL)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._arguments.docstrings import IN_PLACE, LIKE, documented
-from .._arguments.dtypes import FLOATING, INTEGER
+from .._arguments.dtypes import FLOATING, INTEGER, exact_range
 from .._arguments.errors import bad_value
 from .._arguments.numbers import as_integer
 from .._arguments.options import LikeOptions, Options, Unpack, refuse_keywords
@@ -28,11 +28,14 @@ class _IntegerDistribution(Distribution):
     number_type, param_dtype = "SymInt", torch.int64
     param_dtypes = tuple(dtype for dtype in INTEGER if dtype is not torch.uint64)
 
-    def as_known(self, param: Param, dtype: torch.dtype) -> float | None:
-        """A symbolic size is left to the operator, unless stock may have to draw in our place."""
-        if isinstance(param, torch.SymInt):
-            return int(param) if dtype.is_floating_point else None
-        return super().as_known(_wrapped([param])[0], dtype)
+    def as_known(self, params: Sequence[Param], dtype: torch.dtype) -> list[float | None]:
+        """The entry cannot read a symbolic size. A guard keeps a valid one from being fixed."""
+        numbers = super().as_known(_wrapped(params), dtype)
+        if any([isinstance(x, torch.SymInt) for x in numbers]):
+            (low, high), (least, greatest) = params, exact_range(dtype)
+            is_valid = any([x is None for x in numbers]) or least <= low < high <= greatest + 1
+            return [None if x is None or is_valid else int(x) for x in numbers]
+        return numbers
 
     def as_tensors(self, params: Sequence[Param]) -> list[Tensor]:
         return super().as_tensors(_wrapped(params))

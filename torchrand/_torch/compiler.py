@@ -185,9 +185,8 @@ def keep_order_in_inductor(*operators: object) -> None:
     emit = require(feature, "torch._inductor.scheduler:Scheduler.codegen")
     state = require(feature, "torch._inductor.virtualized:V")
 
-    def calls(
-        step: BaseSchedulerNode,
-    ) -> bool:  # directly, or through the operator that saves torch's state
+    def calls(step: BaseSchedulerNode) -> bool:
+        """Whether it calls one of them, directly or through a wrapper that saves state."""
         seen = getattr(step.node, "op_overload", None), *getattr(step.node, "constant_args", ())
         return any(each is operator for each in seen for operator in operators)
 
