@@ -8,7 +8,7 @@ export PYTHONPATH := $(CURDIR):$(CURDIR)/tools:$(CURDIR)/build_support
 BIN := $(abspath $(VENV))/bin
 OLDEST := $(VENV)-oldest
 RUN := $(BIN)/python
-NATIVE := $(wildcard csrc/*/* tests/native/* benchmarks/*/*.cpp)
+NATIVE := $(wildcard csrc/*/* tests/native/* tests/emulator/* benchmarks/*/*.cpp)
 
 .PHONY: demo test test-slow test-oldest test-full full-digest bench bench-models cliffs battery gallery package-check build gpu-check cuda-check lint format clean
 
@@ -16,11 +16,11 @@ demo: build
 	$(RUN) examples/train.py
 
 # Idle OpenMP threads would otherwise spin on the core that the other worker needs.
-test test-slow test-oldest test-full: export OMP_WAIT_POLICY := passive
+test test-slow test-oldest test-full cuda-check: export OMP_WAIT_POLICY := passive
 PYTEST := -m pytest -q -n 2 --dist loadgroup
 
 test: build
-	$(RUN) $(PYTEST) -m "not slow and not full" $(ARGS)
+	$(RUN) $(PYTEST) -m "not (slow or full or emulated)" $(ARGS)
 
 test-slow: build
 	$(RUN) $(PYTEST) -m slow $(ARGS)
@@ -88,6 +88,7 @@ gpu-check:
 cuda-check: build $(OLDEST)/ready
 	$(OLDEST)/bin/python tools/triton_check.py
 	PATH="$(abspath $(OLDEST))/bin:$(OUTER_PATH)" $(OLDEST)/bin/python tools/cuda_check.py
+	$(RUN) $(PYTEST) -m emulated tests/gpu $(ARGS)
 
 # The oldest supported torch, whose build on PyPI is for CUDA 13. Its Triton's interpreter fails
 # with a later NumPy.

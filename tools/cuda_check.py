@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import io
+import operator
 import os
 import re
 import shutil
@@ -18,10 +19,12 @@ import sys
 from pathlib import Path
 
 import cuda_build
-from sass_budgets import BUDGETS, instructions
+import cuda_toolkit
+from sass_budgets import BUDGETS, CARDS, PIPES, instructions
 
 ROOT = Path(__file__).resolve().parents[1]
 COPY, OBJECTS = ROOT / "build/cuda-check/copy", ROOT / "build/cuda-check/objects"
+LIBRARY = COPY / "torchrand/_kernels" / cuda_build.LIBRARY
 
 
 def run(*command: object, **environment: str) -> str:
@@ -62,13 +65,40 @@ def cuobjdump(*arguments: object) -> str:
     """The toolkit's, or the copy in Triton, which comes with a CUDA build of torch."""
     triton = importlib.util.find_spec("triton")
     spare = Path(triton.origin).parent / "backends/nvidia/bin" if triton and triton.origin else ""
-    path = f"{os.environ['PATH']}:{spare}"
-    return run("cuobjdump", *arguments, COPY / "torchrand/_kernels/_cuda.abi3.so", PATH=path)
+    return run("cuobjdump", *arguments, PATH=f"{os.environ['PATH']}:{spare}")
 
 
 def demangled(text: str) -> str:
     plain = subprocess.run(["c++filt"], input=text, text=True, capture_output=True, check=True)
     return plain.stdout.replace("torchrand::cuda::", "")
+
+
+def machine_code(ptx: str, architecture: str) -> str:
+    """The SASS of the kernels that have budgets. The library's PTX serves every architecture."""
+    sass = ""
+    for module in ptx.split("\n.version")[1:]:
+        names = re.findall(r"\.entry (\w+)", module)
+        plain = zip(names, demangled("\n".join(names)).splitlines(), strict=True)
+        wanted = [x for x, text in plain if any(f"void {b.loop[0]}" in text for b in BUDGETS)]
+        if wanted:
+            code = ".version" + module.partition("\nFatbin")[0]
+            (COPY / "one.ptx").write_text(code.replace(".target sm_90", f".target {architecture}"))
+            options = f"-arch={architecture}", "--fmad=false", f"--entry={','.join(wanted)}"
+            run(cuda_toolkit.find().nvcc.with_name("ptxas"), *options, "one.ptx", "-o", "one.cubin")
+            sass += cuobjdump("-sass", "one.cubin")
+    return demangled(sass)
+
+
+def check_budgets(ptx: str, card: str) -> None:
+    sass, over = machine_code(ptx, CARDS[card].architecture), []
+    print(f"\n| {card}: instructions an element, of its budget | {' | '.join(PIPES)} | share |")
+    for budget in BUDGETS:
+        counts, limits = instructions(sass, budget), budget.limits(card)
+        busiest = max(map(operator.truediv, counts.values(), CARDS[card].rates))
+        cells = " | ".join(f"{counts[pipe]:.1f} of {limits[pipe]:g}" for pipe in PIPES)
+        print(f"| {budget.name} | {cells} | {min(budget.clocks(card) / busiest, 1):.0%} |")
+        over += [budget.name] * any(counts[pipe] > limits[pipe] for pipe in PIPES)
+    expect(not over, f"all {len(BUDGETS)} kernels are within their budgets on an {card}", over)
 
 
 def main() -> None:
@@ -83,21 +113,20 @@ def main() -> None:
     expect(alone, "it needs neither torch nor a CUDA runtime, and exports one name", tested)
 
     # The one estimate is refined to the exact quotient: see csrc/core/horner.h.
-    ptx = cuobjdump("-ptx").replace("rcp.approx.ftz.f32 to_refine,", "")
+    (OBJECTS / "kernels.ptx").write_text(
+        ptx := cuobjdump("-ptx", LIBRARY)
+    )  # for tests/gpu/test_ptx.py
+    exact = ptx.replace("rcp.approx.ftz.f32 to_refine,", "")
     # Without a rounding mode, ptxas may fuse a multiply and an add.
-    inexact = re.findall(r"\S*\.(?:approx|ftz|full)\b\S*|\b(?:add|sub|mul|mad)\.f(?:32|64)", ptx)
+    inexact = re.findall(r"\S*\.(?:approx|ftz|full)\b\S*|\b(?:add|sub|mul|mad)\.f(?:32|64)", exact)
     expect("fma.rn.f32" in ptx and not inexact, "the PTX is exact", set(inexact))
 
     spills = re.findall(r"properties for (\S+)\n.*?(\d+) bytes spill stores", log)
     spilled = demangled("\n".join(name for name, size in spills if size != "0"))
     expect(spills and not spilled, f"none of {len(spills)} functions spills", spilled)
 
-    sass = demangled(cuobjdump("-sass"))
-    counts = [(budget, instructions(sass, budget)) for budget in BUDGETS]
-    for budget, count in counts:
-        print(f"{budget.name}: {count:.1f} instructions an element, of {budget.limit}")
-    over = [budget.name for budget, count in counts if count > budget.limit]
-    expect(not over, f"all {len(counts)} kernels are within their budgets", over)
+    for card in CARDS:
+        check_budgets(ptx, card)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,8 @@
 """Counts the instructions that each CUDA kernel spends on an element, and holds them to a budget.
 
+Each pipe of a multiprocessor has its own rate, so each has its own budget: what it can do while the
+memory moves the element at a given share of its speed.
+
 A kernel's loop has branches for other dtypes, for edges and for rare values. The count is that of
 the shortest way round it that calls nothing and does all that a budget names, such as two 128-bit
 loads. So a kernel that no longer moves 128 bits at a time has no count, and fails.
@@ -9,14 +12,36 @@ from __future__ import annotations
 
 import heapq
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-# An H100 issues about 39 instructions in the time it takes to move 4 bytes.
-PER_BYTE = 39 / 4
+# The instructions of each pipe. Every instruction takes an issue slot too.
+PIPES = {
+    "issue": r"",
+    "logic": r"(IADD3|VIADD|P?LOP3|SHF|LEA|F?SEL|[IF]SETP|(V?I|F)MNMX|PRMT|MOV|I2FP|F2FP)\b",
+    "multiply": r"IMAD",
+    "special": r"(MUFU|POPC|FLO|(F2I|I2F|F2F|FRND)\b)",
+    "float64": r"(D(ADD|MUL|FMA|SETP|MNMX)|(F2I|I2F|F2F|FRND)\S*\.[FSU]64)",
+}
+
+
+@dataclass(frozen=True)
+class Card:
+    architecture: str
+    bytes_per_clock: float  # its memory's speed, over its multiprocessors and their boosted clock
+    rates: tuple[int, ...]  # of each pipe, in results for each clock and multiprocessor
+
+
+# An RTX 3090 has more memory speed for each multiprocessor than an RTX 4090 or an L4, whose pipes
+# are the same, and so has the tightest budgets of the three.
+CARDS = {
+    "H100": Card("sm_90", 3350 / 132 / 1.93, (128, 64, 64, 16, 64)),
+    "RTX 3090": Card("sm_86", 936 / 82 / 1.70, (128, 64, 64, 16, 2)),
+}
 TURNS = 16  # of each thread in a large draw, as in csrc/cuda/sweep.h
 
 LOAD, STORE, MULTIPLY = r"LDG\.E\.128", r"STG\.E\.128", r"IMAD\.WIDE\.U32"
-DIVIDE, TO_BFLOAT16 = r"MUFU\.RCP ", r"F2FP\.BF16"
+DIVIDE, TO_BFLOAT16 = r"MUFU\.RCP ", r"F2FP?\.BF16"
 PER_BLOCK = 18  # of Philox's 20 multiplies, at least so many stay in the loop
 
 
@@ -29,10 +54,20 @@ class Budget:
     blocks: int  # of Philox that a turn computes
     needs: dict[str, int] = field(default_factory=dict)
     period: int = 1  # the turns that those blocks serve
+    # A lower share, for a pipe of a card that is known to hold the kernel back.
+    short_of: dict[tuple[str, str], float] = field(default_factory=dict)
 
-    @property
-    def limit(self) -> int:
-        return round(PER_BYTE * self.moved / self.share)
+    def clocks(self, card: str) -> float:
+        """How long the memory takes to move an element, in a multiprocessor's clocks."""
+        return self.moved / CARDS[card].bytes_per_clock
+
+    def limits(self, card: str) -> dict[str, float]:
+        """The most instructions that each pipe may spend on an element."""
+        most = {
+            pipe: rate * self.clocks(card) / self.short_of.get((card, pipe), self.share)
+            for pipe, rate in zip(PIPES, CARDS[card].rates, strict=True)
+        }
+        return {pipe: round(x, 0 if x > 10 else 1) for pipe, x in most.items()}
 
 
 def _vector(sampler: str, length: int, form: str = "along") -> tuple[str, int]:
@@ -58,6 +93,7 @@ BUDGETS = [
         4,
         {STORE: 1},
         4,
+        short_of={("H100", "logic"): 0.8},
     ),
     Budget(
         "float32 dropout, transposed or channels_last",
@@ -95,8 +131,25 @@ BUDGETS = [
     ),
     Budget("float32 rounded to bfloat16", _vector(_ROUND, 8), 6, 0.9, 1, {**_HALVES, LOAD: 2}),
     Budget("float32 rounded to float8", _vector(_ROUND, 16), 5, 0.9, 2, {STORE: 1, LOAD: 4}),
+    Budget(
+        "a stochastic sum in bfloat16",
+        _vector("StochasticAdd", 8),
+        6,
+        0.9,
+        1,
+        {**_HALVES, LOAD: 2, r"F2F\.F64\.F32": 16},
+        short_of={("RTX 3090", "float64"): 0.4},
+    ),
     # Forward and backward together may take as long as writing and reading stock's mask of bytes.
-    Budget("a packed mask", ("packed_kernel<PackedBernoulli>", 32), 1, 0.7, 4, {r"STG\.E ": 1}),
+    Budget(
+        "a packed mask",
+        ("packed_kernel<PackedBernoulli>", 32),
+        1,
+        0.7,
+        4,
+        {r"STG\.E ": 1},
+        short_of={("H100", "logic"): 0.55},
+    ),
     Budget("a class of float32 logits", ("argmax_kernel<LogitArgmax>", 8), 4, 0.9, 2, {LOAD: 2}),
     Budget("a class of float32 weights", ("argmax_kernel<WeightArgmax>", 8), 4, 0.9, 2, {LOAD: 2}),
 ]
@@ -133,13 +186,23 @@ def shortest_turn(code: list[str], needs: dict[str, int]) -> list[int]:
     return []
 
 
-def instructions(sass: str, budget: Budget) -> float:
-    """For one element, with its share of all that comes before the loop. `sass` is demangled."""
+def instructions(sass: str, budget: Budget) -> dict[str, float]:
+    """By pipe, for one element, with its share of all that comes before the loop."""
     name, length = budget.loop
     (kernel,) = (each for each in sass.split("Function : ") if each.startswith(f"void {name}"))
     code = re.findall(r"/\*[0-9a-f]{4,}\*/\s+(.*?);", kernel)
     computing = shortest_turn(code, {**budget.needs, MULTIPLY: PER_BLOCK * budget.blocks})
     if not computing:
-        return float("inf")
-    others = (budget.period - 1) * len(shortest_turn(code, budget.needs))
-    return ((len(computing) + others) / budget.period + min(computing) / TURNS) / length
+        return dict.fromkeys(PIPES, float("inf"))
+    others = shortest_turn(code, budget.needs) * (budget.period - 1)
+
+    def count(pattern: str, places: Iterable[int]) -> int:
+        return sum(bool(re.match(rf"(@\S+ )?{pattern}", code[at])) for at in places)
+
+    return {
+        pipe: (
+            count(x, computing + others) / budget.period + count(x, range(min(computing))) / TURNS
+        )
+        / length
+        for pipe, x in PIPES.items()
+    }

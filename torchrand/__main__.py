@@ -1,6 +1,9 @@
 """`python -m torchrand` reports on the installation, and exits with 1 if a device fails."""
 
+import importlib.metadata
 import sys
+import time
+import warnings
 
 import torch
 
@@ -8,7 +11,9 @@ from . import _known_answers
 from ._kernels import cuda, cuda_problems, native
 from ._kernels.info import info
 
-_REPORT = "Reinstall without compiler flags of your own, and if that does not help, report it"
+_REPORT = (
+    "Reinstall without compiler flags of your own, and if that does not help, report all of this"
+)
 
 
 def _say(subject: str, text: object) -> None:
@@ -16,13 +21,20 @@ def _say(subject: str, text: object) -> None:
 
 
 def _check(device: str, name: str) -> bool:
-    try:
+    start, total = time.perf_counter(), len(_known_answers.CHECKS)
+    with warnings.catch_warnings(record=True) as warned:
         wrong = _known_answers.wrong_on(device)
-    except RuntimeError as error:
-        _say(device, f"{name}: FAILED: {error}")
-        return False
-    right = f"all {len(_known_answers.ANSWERS)} known answers are right"
-    _say(device, f"{name}: " + (f"WRONG in {', '.join(wrong)}. {_REPORT}" if wrong else right))
+    right = f"{total - len(wrong)} of" if wrong else "all"
+    _say(
+        device,
+        f"{name}: {right} {total} known answers are right ({time.perf_counter() - start:.1f} s)",
+    )
+    for warning in warned:
+        _say("  warning", warning.message)
+    for each in wrong:
+        _say("  WRONG", each)
+    if wrong:
+        _say("  to do", _REPORT)
     return not wrong
 
 
@@ -50,6 +62,8 @@ def main() -> int:
     _say("torchrand", facts["torchrand"])
     _say("Python", f"{facts['python']} on {facts['platform']}")
     _say("torch", f"{facts['torch']}, with CUDA {torch.version.cuda or 'left out'}")
+    tritons = [each.version for each in importlib.metadata.distributions(name="triton")]
+    _say("Triton", ", ".join(tritons) or "none, so a GPU's attention is not fused")
     _say("driver", f"for CUDA {cuda_problems.dotted(driver)}" if driver else "none of NVIDIA's")
     _say("CPU kernels", f"{native.cpu_path} runs; this CPU can run {', '.join(native.cpu_paths)}")
     built = f"built with CUDA {cuda.toolkit} for {cuda.architectures}"

@@ -1,6 +1,8 @@
 """A few draws whose bits are known, with which an installation checks each device."""
 
+import functools
 import hashlib
+import math
 from collections.abc import Callable
 
 import torch
@@ -8,12 +10,13 @@ from torch import Tensor
 
 import torchrand as tr
 
+from ._functions.packed_mask import BITS, packed_mask
+
+Draw = Callable[[str, Tensor], Tensor]  # of a device and a key
 _COUNT = 200_000  # long enough to meet rare words
 
 
-def _fill(
-    function: Callable[..., Tensor], *params: float, dtype: torch.dtype
-) -> Callable[[str, Tensor], Tensor]:
+def _fill(function: Callable[..., Tensor], *params: float, dtype: torch.dtype) -> Draw:
     return lambda device, key: function(*params, _COUNT, dtype=dtype, device=device, key=key)
 
 
@@ -21,23 +24,53 @@ def _dropout(device: str, key: Tensor) -> Tensor:
     return tr.dropout(torch.full((_COUNT,), 1.5, dtype=torch.bfloat16, device=device), 0.3, key=key)
 
 
+def _transposed(device: str, key: Tensor) -> Tensor:
+    return tr.uniform_(torch.empty(500, 400, dtype=torch.float32, device=device).T, -1, 3, key=key)
+
+
+def _of_tensors(device: str, key: Tensor) -> Tensor:
+    return tr.normal(torch.ones(_COUNT, dtype=torch.float32, device=device), 2, key=key)
+
+
+def _packed(device: str, key: Tensor) -> Tensor:
+    words = packed_mask(key, 0.3125, [_COUNT], torch.device(device), [_COUNT], [0])
+    return (words[:, None] >> torch.arange(BITS, device=device) & 1).bool()
+
+
+def _ramp(*shape: int) -> Tensor:
+    return ((torch.arange(math.prod(shape)) * 37 % 61 + 1) / 16).view(shape).float()
+
+
 def _categorical(device: str, key: Tensor) -> Tensor:
-    logits = (torch.arange(40 * 300) * 37 % 61 + 1) / 16
-    return tr.categorical(logits.view(40, 300).to(device), key=key)
+    return tr.categorical(_ramp(40, 300).to(device), key=key)
 
 
-# The names and digests are those of tests/fixtures/digests.json.
-ANSWERS: dict[str, tuple[str, Callable[[str, Tensor], Tensor]]] = {
-    "uniform torch.float32": ("fb5aba50887e3e23", _fill(tr.uniform, -1, 3, dtype=torch.float32)),
-    "normal torch.float32": ("e06d6858e5ac933b", _fill(tr.normal, 1, 2, dtype=torch.float32)),
-    "normal torch.float64": ("9a52b10ad5e84b98", _fill(tr.normal, 1, 2, dtype=torch.float64)),
-    "gamma torch.float16": ("a90463f03ce09598", _fill(tr.gamma, 2.5, 2, dtype=torch.float16)),
-    "randint torch.int32": ("2b64131561b2e5b9", _fill(tr.randint, -3, 50, dtype=torch.int32)),
-    "bernoulli torch.bool": ("bfd39fd31590e150", _fill(tr.bernoulli, 0.3125, dtype=torch.bool)),
-    "dropout torch.bfloat16": ("21db5f9a0bad2de4", _dropout),
-    "categorical of one of torch.float32": ("d0d05eb6c50d257e", _categorical),
+def _filter(classes: int) -> Draw:
+    def draw(device: str, key: Tensor) -> Tensor:
+        logits = tr.gaussian_noise(_ramp(20, classes).to(device), 1.0, key=key)
+        return tr.filter_logits(logits, temperature=0.7, top_k=200, top_p=0.8)
+
+    return draw
+
+
+# Each kind of kernel on a GPU has a row. tests/fixtures/digests.json has the same digests.
+ANSWERS: dict[str, tuple[str, Draw]] = {
+    "float32 uniform": ("fb5aba50887e3e23", _fill(tr.uniform, -1, 3, dtype=torch.float32)),
+    "transposed uniform": ("fb5aba50887e3e23", _transposed),
+    "float32 normal": ("e06d6858e5ac933b", _fill(tr.normal, 1, 2, dtype=torch.float32)),
+    "normal of a tensor": ("e06d6858e5ac933b", _of_tensors),
+    "float64 normal": ("9a52b10ad5e84b98", _fill(tr.normal, 1, 2, dtype=torch.float64)),
+    "float16 gamma": ("a90463f03ce09598", _fill(tr.gamma, 2.5, 2, dtype=torch.float16)),
+    "int32 randint": ("2b64131561b2e5b9", _fill(tr.randint, -3, 50, dtype=torch.int32)),
+    "bernoulli": ("bfd39fd31590e150", _fill(tr.bernoulli, 0.3125, dtype=torch.bool)),
+    "packed mask": ("bfd39fd31590e150", _packed),
+    "bfloat16 dropout": ("21db5f9a0bad2de4", _dropout),
+    "categorical": ("d0d05eb6c50d257e", _categorical),
+    "filters on short rows": ("e8b2652a39a2b27b", _filter(300)),
+    "filters on long rows": ("5891bcf6eb6e3e78", _filter(5000)),
     "split": ("8909b5dbe3f5c8bd", lambda device, key: tr.split(key.to(device), 100)),
 }
+_KEY = 0x0123456789ABCDEF, 2**34 - 1003
 
 
 def digest(tensor: Tensor) -> str:
@@ -45,7 +78,36 @@ def digest(tensor: Tensor) -> str:
     return hashlib.sha256(bytes(stored.flatten().tolist())).hexdigest()[:16]
 
 
+def _has_bits(known: str, draw: Draw, device: str) -> bool:
+    return digest(draw(device, tr.key(*_KEY))) == known
+
+
+def _attention_is_right(device: str) -> bool:
+    """Both passes in float16, against attention written out in float64 around a known mask."""
+    *operands, grad = tr.randn(4, 2, 2, 200, 64, dtype=torch.float16, key=tr.key(*_KEY))
+    q, k, v = ours = [x.to(device, copy=True).requires_grad_() for x in operands]
+    out = tr.scaled_dot_product_attention(q, k, v, None, 0.3, True, key=tr.key(1))
+    q, k, v = exact = [x.double().requires_grad_() for x in operands]
+    scores = (q @ k.mT / 8).masked_fill(torch.ones(200, 200, dtype=torch.bool).triu(1), -math.inf)
+    expected = tr.dropout(scores.softmax(-1), 0.3, key=tr.key(1)) @ v
+    found = out, *torch.autograd.grad(out, ours, grad.to(out))
+    wanted = expected, *torch.autograd.grad(expected, exact, grad.double())
+    pairs = zip(found, wanted, strict=True)
+    return all((a.cpu() - b).abs().max() <= 3 * 2**-10 * b.abs().max() for a, b in pairs)
+
+
+CHECKS: dict[str, Callable[[str], bool]] = {
+    **{name: functools.partial(_has_bits, *answer) for name, answer in ANSWERS.items()},
+    "attention": _attention_is_right,
+}
+
+
 def wrong_on(device: str) -> list[str]:
-    """The names of the draws that give other bits on this device."""
-    key = tr.key(0x0123456789ABCDEF, 2**34 - 1003)
-    return [name for name, (known, draw) in ANSWERS.items() if digest(draw(device, key)) != known]
+    """The checks that fail on this device, each with any error that it raised."""
+    wrong = []
+    for name, is_right in CHECKS.items():
+        try:
+            wrong += [] if is_right(device) else [name]
+        except Exception as error:  # which must not hide what the other kernels do
+            wrong.append(f"{name} ({type(error).__name__}: {str(error).strip()[:300]})")
+    return wrong

@@ -26,13 +26,13 @@ TR_INLINE Mask<double> is_probability(auto& check, int parameter, Doubles p) {
 // In the next three, a kernel of type T must be able to hold the number, or the rate's reciprocal.
 
 template <class T>
-TR_INLINE Mask<double> is_finite(auto& check, int parameter, Doubles x) {
+TR_INLINE Mask<double> is_finite(auto& check, int parameter, auto x) {
   const char* needs = kIsFloat<T> ? "be finite, and in float32's range" : "be finite";
   return check(parameter, needs, abs(x) <= double(kLargest<T>));
 }
 
 template <class T>
-TR_INLINE Mask<double> is_scale(auto& check, int parameter, Doubles x) {
+TR_INLINE Mask<double> is_scale(auto& check, int parameter, auto x) {
   return check(parameter, "be finite and not negative", x >= 0.0) &&
          is_finite<T>(check, parameter, x);
 }

@@ -33,7 +33,7 @@ TR_INLINE float refined_quotient(float a, float b, float estimate) {
 
 // a / b, correctly rounded, where neither is near the ends of the range of exponents. On a GPU this
 // is the compiler's own division without its test for those, which is a branch for each element.
-// tests/gpu/test_cuda_on_host.py tries it on every pair that occurs.
+// tests/kernels/test_kernels.py tries it on every pair that occurs.
 template <class V>
 TR_INLINE V moderate_quotient(V a, V b) {
 #ifdef __CUDA_ARCH__

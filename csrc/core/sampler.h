@@ -26,6 +26,7 @@ struct Sampler {
   // Whether a CPU should speculate: see cpu/speculative.h. All its members must be lanes.
   static constexpr bool kSpeculative = false;
 
+  static constexpr bool kRoundsParams = false;  // if so, it uses each only as a Value
   // What a driver computes ahead. A GPU thread shares it between its elements.
   static constexpr int kWords = kUnitWords<T>;
   static constexpr bool kFlips = false;
@@ -51,23 +52,21 @@ struct Attempt {
 // The calls that drivers make, with the parameters and inputs in arrays.
 
 template <class S, size_t... I>
-TR_INLINE auto check_params(auto& check, const Lanes<typename S::Param>* params,
-                            std::index_sequence<I...>) {
+TR_INLINE auto check_params(auto& check, const auto* params, std::index_sequence<I...>) {
   return S::valid(check, params[I]...);
 }
 template <class S>
-TR_INLINE Mask<double> is_valid(const Format& format, const Lanes<typename S::Param>* params) {
+TR_INLINE Mask<double> is_valid(const Format& format, const auto* params) {
   const TestOnly check{format};
   return check_params<S>(check, params, std::make_index_sequence<S::kParams>{});
 }
 
 template <class S, size_t... I>
-TR_INLINE S construct(const Format& format, const Lanes<typename S::Param>* params,
-                      std::index_sequence<I...>) {
+TR_INLINE S construct(const Format& format, const auto* params, std::index_sequence<I...>) {
   return S(format, params[I]...);
 }
 template <class S>
-TR_INLINE S construct(const Format& format, const Lanes<typename S::Param>* params) {
+TR_INLINE S construct(const Format& format, const auto* params) {
   return construct<S>(format, params, std::make_index_sequence<S::kParams>{});
 }
 

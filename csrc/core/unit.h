@@ -12,11 +12,14 @@ namespace torchrand::TR_TARGET {
 template <class T>
 constexpr int kUnitWords = sizeof(T) / 4;
 
+template <class Column>
+concept Speculative = requires(Column column) { column.is_spoilt; };
+
 // Whether to take the branch for a rare case. A speculative column never does, but notes that it
 // should have, and its driver draws that element again.
 template <class Column>
 TR_INLINE bool is_rare_case(Column& column, bool is_so) {
-  if constexpr (requires { column.is_spoilt; }) return column.is_spoilt |= is_so, false;
+  if constexpr (Speculative<Column>) return column.is_spoilt |= is_so, false;
   else return is_so;
 }
 
@@ -114,6 +117,14 @@ struct Coin {
     const auto scaled = p * T(65536), whole = floor(scaled);
     threshold = convert<int32_t>(whole);
     remainder = scaled - whole;
+  }
+
+  // The same coin, with no arithmetic in double until a tie needs the remainder.
+  TR_INLINE explicit Coin(float p)
+    requires(kLanes == 1 && !kIsFloat<T>)
+  {
+    const Coin<float> narrow(p);
+    threshold = narrow.threshold, remainder = T(narrow.remainder);
   }
 
   TR_INLINE Mask<float> flip(Flipped& coin) const { return Mask<float>(coin.heads); }

@@ -40,6 +40,8 @@ enum Operand {
   kInput,
   kParam = kInput + kMaxInputs,
   kOperands = kParam + kMaxParams,
+  // For a sampler that packs, this has no data. Its offset is a word's row less its first column.
+  kSlack = kParam + 1,
 };
 
 struct Axis {

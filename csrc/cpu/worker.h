@@ -162,6 +162,7 @@ class Worker {
     const auto* values = reinterpret_cast<const float*>(values_);
     auto* const words = reinterpret_cast<uint32_t*>(address(tile, kOut));
     for (int row = 0; row < tile.rows.size; ++row, values += kPackedBits) {
+      if (double(tile.offset(kSlack, row, 0)) < -reinterpret<double>(work_.constant[1])) continue;
       uint32_t word = 0;
       for (int at = 0; at < kPackedBits; at += kLanes)
         word |= uint32_t(lane_bits(load(values + at) > 0.0f)) << at;

@@ -1,5 +1,4 @@
-// What the CUDA driver needs of the platform. tests/native/host_device.h offers the same on the
-// host, so that the driver itself can be run without a GPU.
+// What the CUDA driver needs of the platform: launches, warps, shared memory and assertions.
 #pragma once
 #define TR_TARGET cuda
 
@@ -20,8 +19,9 @@
 namespace torchrand::cuda {
 
 constexpr int kThreads = 256, kWarp = 32;
-// About as many threads as a large GPU runs at once. With fewer, none takes a second turn.
-constexpr int64_t kResidentThreads = 1 << 18;
+// About as many threads as a large GPU runs at once. With fewer, none takes a second turn. Only
+// the host reads it, and the tests' emulator lowers it so that small draws take turns too.
+extern int64_t resident_threads;
 
 __device__ inline int64_t block_index() { return blockIdx.x; }
 __device__ inline int thread_index() { return threadIdx.x; }
@@ -84,18 +84,16 @@ void launch(void (*kernel)(Args...), int64_t blocks, void* stream, const Same<Ar
   check(cudaGetLastError());
 }
 
-// A team is a block whose threads share memory. They all take the same steps, and differ, or write
-// to that memory, only inside `together`.
-constexpr int kTeam = 512;  // twice as many would have too few registers each
-#define TR_TEAM_KERNEL __global__ __launch_bounds__(kTeam)
-#define TR_SHARED __shared__
+// A team is a block or a warp, whose threads share memory. They all take the same steps, and
+// differ, or write to that memory, only inside `together`.
+constexpr int kLargeTeam = 512;  // twice as many would have too few registers each
 
-template <class Step>
+template <int Team, class Step>
 TR_INLINE void together(Step step) {
 #ifdef __CUDA_ARCH__
-  __syncthreads();
-  step(int(threadIdx.x));
-  __syncthreads();
+  Team == kWarp ? __syncwarp() : __syncthreads();
+  step(int(threadIdx.x % Team));
+  Team == kWarp ? __syncwarp() : __syncthreads();
 #endif
 }
 
@@ -114,11 +112,6 @@ TR_INLINE void raise_shared(T& highest, T value) {
   using Native = std::conditional_t<sizeof(T) == 8, long long, int>;
   atomicMax(reinterpret_cast<Native*>(&highest), Native(value));
 #endif
-}
-
-template <class... Args>
-void launch_teams(void (*kernel)(Args...), int64_t teams, void* stream, const Same<Args>&... args) {
-  launch<kTeam>(kernel, teams, stream, args...);
 }
 
 }  // namespace torchrand::cuda

@@ -46,12 +46,26 @@ bool launch_form(const Work& work, int axis, const typename VectorDraw<S, N, F>:
   return false;
 }
 
+// Rounds the parameters that are numbers, if the kernel holds floats. Returns false for a number
+// that rounding could make valid, or invalid.
+template <class Param>
+bool store_constants_as(Work& work) {
+  if constexpr (kIsFloat<Param>) {
+    const FloatMode mode;
+    for (uint64_t& bits : work.constant) {
+      const double x = reinterpret<double>(bits);
+      if (x != 0 && !(abs(x) >= double(FLT_MIN) && abs(x) <= double(FLT_MAX))) return false;
+      bits = reinterpret<uint32_t>(float(x));
+    }
+  }
+  return true;
+}
+
 // Returns whether the vector kernel could take the work.
 template <class S>
 bool launch_vector(const Work& work, const Samplings<S>& samplings, void* stream) {
   for (int k = kInput; k < kOperands; ++k) {
-    const DTypes loadable =
-        k < kParam ? kLoadable<typename S::Value> : kLoadable<typename S::Param>;
+    const DTypes loadable = k < kParam ? kLoadable<typename S::Value> : kLoadable<VectorParam<S>>;
     if (work.data[k] && !(loadable & dtypes(work.dtype[k]))) return false;
   }
   // A group follows the output's memory if the stream lets it, and otherwise the stream.
@@ -61,8 +75,11 @@ bool launch_vector(const Work& work, const Samplings<S>& samplings, void* stream
   const int axis = repeats_along(first) && (is_wide || running < 0) ? 0 : running;
   if (axis < 0) return false;
   if (samplings.varying) {
-    if constexpr (S::kInputs == 0 && S::kParams > 0 && S::kParams <= 2)
-      return launch_form<S, Form::kVarying>(work, axis, samplings.format, stream);
+    if constexpr (S::kInputs == 0 && S::kParams > 0 && S::kParams <= 2) {
+      Work own = work;
+      return store_constants_as<VectorParam<S>>(own) &&
+             launch_form<S, Form::kVarying>(own, axis, samplings.format, stream);
+    }
     return false;
   }
   const bool across = axis > 0 && is_wide && first.stride[kOut] == 1 && first.stride[kKey] == 0;
@@ -89,12 +106,17 @@ bool draw_with(const Work& work, void* stream) {
     launch(argmax_kernel<S>, blocks_for(threads), stream, work, samplings, threads);
   } else if constexpr (S::kFilters) {
     const int64_t rows = Groups::along(work, 0, 1).count / work.axis[0].size;
-    launch_teams(filter_kernel<S>, rows, stream, work, samplings);
+    if (work.axis[0].size <= kShortRow)
+      launch(filter_kernel<S, kWarp>, blocks_for(rows * kWarp), stream, work, samplings, rows);
+    else launch<kLargeTeam>(filter_kernel<S, kLargeTeam>, rows, stream, work, samplings, rows);
   } else if constexpr (S::kPacks) {
     if (samplings.varying) return false;
     SweepPlanner planner(work, 0, kPackedBits);
     const Sweep& sweep = planner.along();
-    launch(packed_kernel<S>, blocks_for(sweep.threads), stream, sweep, samplings.constant);
+    const int64_t least_slack =
+        -int64_t(clamp(params[1], -0x1p50, 0x1p50)) * size_of(work.dtype[kSlack]);
+    launch(packed_kernel<S>, blocks_for(sweep.threads), stream, sweep, samplings.constant,
+           least_slack);
   } else if constexpr (S::kRejects || S::kWords > 2 || Column<S>::kAhead == 0) {
     launch_general(work, samplings, stream);  // memory is not what these wait for
   } else if (!launch_vector(work, samplings, stream)) {

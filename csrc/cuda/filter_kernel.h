@@ -8,14 +8,18 @@
 
 namespace torchrand::TR_TARGET {
 
-template <class T>
+// Up to this many classes, a row is a warp's. A whole block would leave most of its threads idle.
+constexpr int kShortRow = 1024;
+
+template <class T, int Team>
 class TeamRow {
  public:
   using Order = Signed<T>;
-  static constexpr int kParts = kMostBins / kWarp, kLeaders = kTeam;
+  static constexpr int kBins = Team == kWarp ? bins_for(kShortRow) : kMostBins;
+  static constexpr int kParts = kBins / kWarp, kLeaders = Team;
 
   struct Shared {
-    uint64_t sums[kMostBins], parts[kParts];  // each of the latter is kWarp of the former
+    uint64_t sums[kBins], parts[kParts];  // each of the latter is kWarp of the former
     Order highest, lowest_complement, leading_complement;
   };
 
@@ -28,11 +32,11 @@ class TeamRow {
         out_(span_of(work, start, kOut)),
         shared_(shared) {
     const Order masked = order_of<T>(T(-kInfinity)), last = order_of<T>(T(kInfinity));
-    together([&](int thread) {
+    together<Team>([&](int thread) {
       if (thread == 0)
         shared.highest = masked, shared.lowest_complement = shared.leading_complement = ~last;
     });
-    together([&](int thread) {
+    together<Team>([&](int thread) {
       Order low = last, high = masked;
       for_each_logit(thread, [&](T logit) {
         const Order order = order_of<T>(logit);
@@ -47,16 +51,16 @@ class TeamRow {
 
   template <class Amount>
   TR_INLINE void tally(const Bins<T> bins, Amount amount) {
-    together([&](int thread) {
-      for (int bin = thread; bin < kMostBins; bin += kTeam) shared_.sums[bin] = 0;
+    together<Team>([&](int thread) {
+      for (int bin = thread; bin < kBins; bin += Team) shared_.sums[bin] = 0;
     });
-    together([&](int thread) {
+    together<Team>([&](int thread) {
       for_each_logit(thread, [&](T logit) {
         const Order order = order_of<T>(logit);
         if (bins.holds(order)) add_shared(shared_.sums[bins.bin_of(order)], amount(logit));
       });
     });
-    together([&](int thread) {
+    together<Team>([&](int thread) {
       if (thread >= kParts) return;
       uint64_t sum = 0;  // each thread starts at another bank
       for (int i = 0; i < kWarp; ++i) sum += shared_.sums[thread * kWarp + (thread + i) % kWarp];
@@ -81,7 +85,7 @@ class TeamRow {
 
   // A NaN for `least` fills the row.
   TR_INLINE void write(T least) const {
-    together([&](int thread) {
+    together<Team>([&](int thread) {
       for_each_group(thread, [&](int64_t index, T(&logits)[N]) {
         TR_UNROLL
         for (T& logit : logits)
@@ -110,7 +114,7 @@ class TeamRow {
   template <class Visit>
   TR_INLINE void for_each_group(int thread, Visit visit) const {
     TR_ROLLED
-    for (int64_t index = thread * N; index < classes; index += kTeam * N) {
+    for (int64_t index = thread * N; index < classes; index += Team * N) {
       T logits[N];
       at(input_, index).load(logits);
       visit(index, logits);
@@ -132,12 +136,22 @@ class TeamRow {
   Shared& shared_;
 };
 
-template <class S>
-TR_TEAM_KERNEL void filter_kernel(TR_BY_VALUE Work work, TR_BY_VALUE Samplings<S> samplings) {
+template <int Team>
+constexpr int kFilterThreads = Team == kWarp ? kThreads : Team;
+
+template <class S, int Team>
+__global__ __launch_bounds__(kFilterThreads<Team>,
+                             1) void filter_kernel(TR_BY_VALUE Work work,
+                                                   TR_BY_VALUE Samplings<S> samplings,
+                                                   int64_t rows) {
   using T = typename S::Value;
-  TR_SHARED typename TeamRow<T>::Shared shared;
-  const auto start = Location::of<1>(work, 0, block_index() * work.axis[0].size);
-  TeamRow<T> row(work, start, shared);
+  constexpr int kTeams = kFilterThreads<Team> / Team;
+  __shared__ typename TeamRow<T, Team>::Shared shared[kTeams];
+  const int team = kTeams == 1 ? 0 : thread_index() / Team;
+  const int64_t index = block_index() * kTeams + team;
+  if (index >= rows) return;
+  const auto start = Location::of<1>(work, 0, index * work.axis[0].size);
+  TeamRow<T, Team> row(work, start, shared[team]);
   T least = T(NAN);  // which marks the row as bad, if its parameters are
   samplings.with_sampler(work, start, [&](const S& sampler) { least = sampler.least_kept(row); });
   row.write(least);

@@ -6,7 +6,8 @@
 namespace torchrand::TR_TARGET {
 
 template <class S>
-TR_KERNEL(3) void packed_kernel(TR_BY_VALUE Sweep sweep, TR_BY_VALUE S sampler) {
+TR_KERNEL(3) void packed_kernel(TR_BY_VALUE Sweep sweep, TR_BY_VALUE S sampler,
+                                int64_t least_slack) {
   constexpr int kEach = kBlockElements<S>;
   const int64_t thread = block_index() * kThreads + thread_index();
   if (thread >= sweep.threads) return;
@@ -14,6 +15,7 @@ TR_KERNEL(3) void packed_kernel(TR_BY_VALUE Sweep sweep, TR_BY_VALUE S sampler) 
   const bool aligned = GroupColumns<S, kPackedBits>::is_aligned(cursor.place);
   TR_ROLLED
   for (int left = cursor.turns; left > 0; --left, cursor.next_turn()) {
+    if (int64_t(cursor.span(kSlack).address) < least_slack) continue;
     GroupColumns<S, kPackedBits> columns;
     columns.set(cursor.place.seed, cursor.place, 1, aligned);
     uint32_t heads = 0;

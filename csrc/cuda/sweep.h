@@ -54,7 +54,7 @@ class SweepPlanner {
   // changes.
   const Sweep& along() {
     cut_into_groups(true);
-    const int turns = int(max(min(count_threads() / kResidentThreads, kMostTurns), 1));
+    const int turns = int(max(min(count_threads() / resident_threads, kMostTurns), 1));
     const auto starts_along = [&](int i) {
       const int64_t starts = ceiling(axis_at(i).size, turns);
       return i == sweep_.group_axis ? max(starts, 8) : ceiling(starts, 16) * 16;
@@ -71,7 +71,7 @@ class SweepPlanner {
   const Sweep& across(int axis, int block_elements) {
     cut_into_groups(false);
     const int blocks =
-        int(max(min(count_threads() / kResidentThreads, kMostTurns), 1) + block_elements - 1) /
+        int(max(min(count_threads() / resident_threads, kMostTurns), 1) + block_elements - 1) /
         block_elements;
     return take_turns(axis, blocks * block_elements, blocks * block_elements, 1);
   }

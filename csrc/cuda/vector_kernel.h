@@ -29,11 +29,20 @@ constexpr DTypes kStorable = [] {
   return all;
 }();
 
-// One element's. With constant parameters, the kernel is given a sampler, and otherwise a Format.
+// The type in which the kernel holds parameters that vary. Float gives the same bits if the sampler
+// rounds them to it anyway, or if its only parameter is a tensor of floats. The compiler then
+// leaves out the conversions to double and back, which most GPUs do at 1/64 of their speed.
+template <class S>
+using VectorParam =
+    std::conditional_t<kIsFloat<typename S::Value> && (S::kRoundsParams || S::kParams == 1), float,
+                       typename S::Param>;
+
+// One element's operands. With constant parameters, the kernel is given a sampler, and otherwise a
+// Format.
 template <class S>
 struct Operands {
   typename S::Value inputs[S::kInputs + 1];
-  typename S::Param params[S::kParams + 1];
+  VectorParam<S> params[S::kParams + 1];
 };
 
 template <class S>
@@ -68,7 +77,7 @@ TR_OUTLINE auto draw_again(const Format& format, Operands<S> own, Column<S> colu
 template <class S, int N, Form F>
 struct VectorDraw {
   using T = typename S::Value;
-  using Param = typename S::Param;
+  using Param = VectorParam<S>;
   using Sampling = std::conditional_t<F == Form::kVarying, Format, S>;
 
   // Draws the cursor's group, whose element i has the column column_of(i).
@@ -82,7 +91,8 @@ struct VectorDraw {
     TR_UNROLL
     for (int k = 0; k != (F == Form::kVarying ? S::kParams : 0); ++k) {
       TR_UNROLL
-      for (int i = 0; i < N; ++i) params[k][i] = reinterpret<Param>(work.constant[k]);
+      for (int i = 0; i < N; ++i)
+        params[k][i] = reinterpret<Param>(Unsigned<Param>(work.constant[k]));
       if (work.data[kParam + k]) cursor.span(kParam + k).load(params[k]);
     }
 

@@ -38,6 +38,10 @@ TR_INLINE int bit_length(uint64_t x) {
 
 constexpr int kMostBins = 2048;
 
+TR_INLINE constexpr int bins_for(int64_t classes) {
+  return classes < 256 ? 64 : classes < 4 * kMostBins ? int(classes / 4) : kMostBins;
+}
+
 // Equal parts of the orders from `low` to `high`. The highest part is bin 0.
 template <class T>
 struct Bins {
@@ -110,7 +114,7 @@ struct Filter : Sampler<T, 4, 1> {
  private:
   // The highest order from `low` on at which the amounts, summed from the top, reach their goal.
   TR_INLINE static Order search(auto& row, Order low, auto amount, auto goal_of) {
-    const int most = int(min(max(row.classes / 4, 64), kMostBins));
+    const int most = bins_for(row.classes);
     Bins<T> bins(low, row.highest, most);
     for (uint64_t goal = 0; bins.low < bins.high; bins = bins.within(row.reach(goal), most)) {
       row.tally(bins, amount);

@@ -8,10 +8,11 @@ namespace torchrand::TR_TARGET {
 
 template <class T, class Derived>
 struct LocationScale : Sampler<T, 2> {
+  static constexpr bool kRoundsParams = true;
   Lanes<T> location, scale;
   Support<T> support;
 
-  TR_INLINE static Mask<double> valid(auto& check, Doubles location, Doubles scale) {
+  TR_INLINE static Mask<double> valid(auto& check, auto location, auto scale) {
     return is_finite<T>(check, 0, location) && is_scale<T>(check, 1, scale);
   }
 

@@ -8,6 +8,9 @@
 #include "ops/gpu.h"
 
 namespace torchrand::cuda {
+
+int64_t resident_threads = 1 << 18;
+
 namespace {
 
 bool is_capturing(Stream stream) {
@@ -25,7 +28,7 @@ bool draw_in_own_shard(const Work& work, void* stream, std::integer_sequence<int
 void launch_work(const Work& work, Stream stream) {
   const OnDevice current(stream.device);
   if (!draw_in_own_shard(work, stream.handle, std::make_integer_sequence<int, kShards>{})) {
-    throw std::runtime_error("torchrand: invalid parameters");
+    throw std::invalid_argument("torchrand: invalid parameters");
   }
 }
 

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstring>
 #include <span>
 #include <stdexcept>
@@ -170,6 +172,8 @@ inline Work describe(const Request& request) {
   std::vector<Axis> axes;
   axes.reserve(dims);
   if (request.packs) axes.push_back({kPackedBits, {}}), axes[0].stride[kPosition] = 1;
+  // Without a limit to their reach, rows may merge.
+  const bool has_reach = request.packs && std::bit_cast<double>(work.constant[1]) < HUGE_VAL;
   int64_t positions = 1;
   for (int dim = dims - 1; dim >= 0; --dim) {
     Axis axis{sizes[dim], {}};
@@ -179,6 +183,7 @@ inline Work describe(const Request& request) {
       const int own = int(views[i]->sizes.size());
       axis.stride[i] = stride_along(*views[i], own, dims - own, dim, axis.size);
     }
+    if (has_reach && dim >= dims - 2) axis.stride[kSlack] = dim == dims - 1 ? -kPackedBits : 1;
     if (dim >= batch && whole[dim] != 1) {
       const int64_t start = request.start.empty() ? 0 : request.start[dim];
       const int64_t covers = request.packs && dim == dims - 1 ? kPackedBits : 1;

@@ -26,7 +26,7 @@ def launched(monkeypatch):
     monkeypatch.setattr(fused, "kernel", lambda name: names.append(name) or kernel(name))
     if INTERPRETED:
         monkeypatch.setattr(compiler, "GPU", "cpu")
-        monkeypatch.setattr(fused, "_has_tensor_cores", lambda _: True)
+        monkeypatch.setattr(fused, "_can_launch", lambda _: True)
     return names
 
 
@@ -41,7 +41,28 @@ def test_against_float64(case, launched):
 def test_a_group_at_a_time(case, launched, monkeypatch):
     monkeypatch.setattr(fused, "_BITS_AT_ONCE", 1)
     CASES[case].check(torch.float16, DEVICE)
-    assert launched.count("forward") == torch.Size(CASES[case].k[:-2]).numel()
+    bands = -(-CASES[case].q[-2] // 128)
+    assert launched.count("forward") == torch.Size(CASES[case].k[:-2]).numel() * bands
+
+
+@pytest.mark.parametrize(
+    "case", ["causal", "causal, more queries", "causal, more keys", "boolean", "window"]
+)
+def test_a_long_mask_is_drawn_in_bands_and_never_past_the_diagonal(case, monkeypatch):
+    drawn, draw = [], fused.draw_packed_mask
+
+    def counting(words, *args):
+        draw(words.fill_(-1), *args)  # a word is all ones with a chance of 0.3^32
+        drawn.append((words.numel() * 32, words.ne(-1).cpu(), args[-1]))
+
+    monkeypatch.setattr(fused, "_BITS_AT_ONCE", 1)
+    monkeypatch.setattr(fused, "draw_packed_mask", counting)
+    CASES[case].check(torch.float16, DEVICE)
+    assert max(bits for bits, *_ in drawn) <= 128 * 320
+    for _, is_drawn, reach in drawn:
+        rows, words = torch.meshgrid(*map(torch.arange, is_drawn.shape[-2:]), indexing="ij")
+        assert (is_drawn == (32 * words <= rows + reach)).all()
+        assert (reach < torch.inf) == case.startswith("causal")
 
 
 def test_the_mask_is_dropouts():

@@ -36,7 +36,8 @@ def composed(input, key, samples, mode, temperature=1.0):
 
 @each_shape
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_choices(shape, dtype):
+def test_choices(shape, dtype, monkeypatch):
+    monkeypatch.setattr(gpu_rows, "_PIECE", 2**17)  # so that the larger shapes take several
     weights = tr.uniform(0.01, 9, shape, dtype=dtype, key=KEY)
     temperatures = tr.randint(3, (*shape[:-1], 1), key=KEY) * 0.75
     for key, x in zip([*keys_for(shape[:-1]), KEY, KEY], layouts(weights), strict=False):

@@ -120,3 +120,21 @@ def test_a_bad_element_becomes_nan(draw):
 def test_a_bad_integer_element_trips_an_assertion():
     call = "tr.bernoulli(torch.tensor([0.5, 2.0]).cuda(), dtype=torch.int64).cpu()"
     assert "device-side assert" in python("-c", f"import torch, torchrand as tr; {call}").stderr
+
+
+def test_a_generator_on_the_gpu_is_ordered_between_streams():
+    generator, twin, drawn = tr.Generator(1, device="cuda"), tr.Generator(1), []
+    tr.rand(999, device="cuda", generator=tr.Generator(0, device="cuda"))  # loads the kernels
+    for delay in (200_000_000, 0):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(delay)
+            drawn.append(tr.rand(999, device="cuda", generator=generator))
+    torch.cuda.synchronize()
+    for x in drawn:
+        assert_same(x, tr.rand(999, generator=twin))
+
+
+def test_a_generator_that_names_no_gpu_draws_on_the_tensors():
+    device = torch.device("cuda", torch.cuda.device_count() - 1)
+    named, unnamed = (torch.Generator(x).manual_seed(1) for x in (device, "cuda"))
+    assert_same(*[tr.rand(999, device=device, generator=x) for x in (named, unnamed)])

@@ -1,93 +1,21 @@
-"""What the entry does for a GPU, tried without one.
-
-DLPack is made to report some of the CPU's tensors as CUDA's, and the driver runs on the host.
-"""
-
-import copy
-import ctypes
+"""What the entry does for a GPU, tried on an emulated one."""
 
 import pytest
 import torch
+from emulated_gpu import emulated_gpu
 from helpers import KEY, GpuGenerator, assert_same, drop_in, enabled
-from native_build import build
 
 import torchrand as tr
 from torchrand._functions.continuous import NORMAL
-from torchrand._kernels import cuda, native
+from torchrand._kernels import native
 
-pytestmark = pytest.mark.skipif(cuda.problem is None, reason="it would replace the real library")
-READ = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(ctypes.c_int32))
-STREAM = ctypes.PYFUNCTYPE(
-    ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.POINTER(ctypes.c_void_p)
-)
-CAPSULE = b"dlpack_exchange_api"
-
-
-class Gpu:
-    """Marks tensors as being on GPU 1."""
-
-    def __init__(self):
-        path = build("gpu.so", ["-O1", "-shared", "-fPIC", "tests/native/gpu_on_host.cpp"])
-        self.library = ctypes.CDLL(path)
-        self.capturing = ctypes.c_int.in_dll(self.library, "capturing")
-        self.last_device = ctypes.c_int.in_dll(self.library, "last_device")
-        self.last_stream = ctypes.c_void_p.in_dll(self.library, "last_stream")
-        self.capturing.value, self.last_device.value = 0, -1
-        self.streams, self.current, self.allocators = {(2, 1): 0x5000}, 1, []
-
-        pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-        capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
-        address = pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(
-            native.TORCH.dlpack_exchange_api, CAPSULE
-        )
-        self.table = (ctypes.c_void_p * 7).from_buffer_copy(ctypes.string_at(address, 56))
-        self.real_read, self.read = READ(self.table[5]), READ(self._read)
-        self.table[5] = ctypes.cast(self.read, ctypes.c_void_p)
-        self.stream = STREAM(self._stream)
-        self.table[6] = ctypes.cast(self.stream, ctypes.c_void_p)
-        self.names = copy.copy(native.TORCH)
-        self.names.dlpack_exchange_api = capsule(("PyCapsule_New", ctypes.pythonapi))(
-            self.table, CAPSULE, None
-        )
-        self.names.current_gpu = lambda: self.current
-        self.names.empty, self.names.empty_on_gpu = self._empty, self._empty_on_current
-
-    def use(self, serves):
-        table = ctypes.c_char.in_dll(self.library, "torchrand_gpu")
-        native.entry.use_gpu(ctypes.addressof(table), serves)
-
-    def __call__(self, tensor):
-        tensor = tensor.clone()
-        tensor.is_marked = True
-        return tensor
-
-    def _empty(self, size, dtype, device):
-        self.allocators.append("general")
-        return self(torch.empty(getattr(size, "shape", size), dtype=dtype))
-
-    def _empty_on_current(self, sizes, strides, dtype):
-        self.allocators.append("current")
-        return self(torch.empty_strided(sizes, strides, dtype=dtype))
-
-    def _stream(self, kind, index, found):
-        found[0] = self.streams[kind, index]
-        return 0
-
-    def _read(self, tensor, words):
-        status = self.real_read(tensor, words)
-        if hasattr(tensor, "is_marked"):
-            words[2], words[3] = 2, 1  # kDLCUDA, and the index
-        return status
+pytestmark = pytest.mark.emulated
 
 
 @pytest.fixture
 def gpu():
-    gpu = Gpu()
-    native.entry.use_torch(gpu.names)
-    gpu.use(lambda index: True)
-    yield gpu
-    native.entry.use_torch(native.TORCH)
-    native.entry.use_gpu(0, None)
+    with emulated_gpu() as gpu:
+        yield gpu
 
 
 def offer(*params, size=(3, 70), device="cuda", generator=None, key=None):
@@ -97,7 +25,7 @@ def offer(*params, size=(3, 70), device="cuda", generator=None, key=None):
 def test_every_source_and_parameter_gives_the_values_of_the_cpu(gpu):
     mean, keys = tr.randn(3, 70, key=KEY), tr.split(KEY, 3)
     assert_same(offer(1.0, 2.0, key=KEY), tr.normal(1, 2, (3, 70), key=KEY))
-    assert gpu.last_device.value == 1
+    assert gpu.state.device == 1
     assert_same(offer(1, torch.tensor(2), key=gpu(keys)), tr.normal(1, 2, (3, 70), key=keys))
     beside = offer(gpu(mean), 2.0, size=None, device=None, key=gpu(KEY))
     assert beside.is_marked
@@ -112,12 +40,12 @@ def test_what_python_must_move_or_refuse_is_declined(gpu):
     assert offer(0.0, 1.0, device="cpu", key=gpu(KEY)) is None
     for params in [(x, 1.0), (0.0, -1.0), (gpu(x), -1.0), (gpu(x), torch.tensor(-1.0))]:
         assert offer(*params, generator=generator) is None
-    assert generator.get_offset() == 0 and gpu.last_device.value == -1
+    assert generator.get_offset() == 0 and gpu.state.launches == 0
     assert offer(0.0, gpu(-x)).isnan().all()
 
 
 def test_a_captured_graph_takes_only_a_key_on_the_gpu(gpu):
-    gpu.capturing.value, generator, state = 1, tr.Generator(1), torch.get_rng_state()
+    gpu.state.capturing, generator, state = 1, tr.Generator(1), torch.get_rng_state()
     for source in (
         {},
         {"key": KEY},
@@ -136,7 +64,7 @@ def test_under_drop_in_the_default_key_is_the_gpus_own(gpu, monkeypatch):
         for offset in (0, 4):
             assert_same(offer(0.0, 1.0), tr.randn(3, 70, key=tr.fold_in(tr.key(-3), offset)))
         assert offer(0.0, -1.0) is None
-        gpu.capturing.value = 1
+        gpu.state.capturing = 1
         assert offer(0.0, 1.0) is None
     assert generator.offset == 8 and torch.equal(torch.get_rng_state(), state)
 
@@ -152,7 +80,7 @@ def test_a_launch_goes_to_torchs_current_stream(gpu):
     for stream in (0x5000, None, 0x6000):
         gpu.streams[2, 1] = stream
         assert offer(0.0, 1.0) is not None
-        assert gpu.last_stream.value == stream
+        assert gpu.state.stream == stream
 
 
 @pytest.mark.parametrize(("current", "allocator"), [(1, "current"), (0, "general")])
@@ -172,4 +100,4 @@ def test_a_gpu_that_is_not_served_is_declined_and_asked_about_once(gpu):
     gpu.use(lambda index: asked.append(index) or False)
     assert offer(0.0, 1.0, generator=generator) is None
     assert not native.entry.can_read(gpu(KEY))
-    assert (asked, generator.get_offset(), gpu.last_device.value) == ([1], 0, -1)
+    assert (asked, generator.get_offset(), gpu.state.launches) == ([1], 0, 0)

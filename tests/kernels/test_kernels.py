@@ -3,6 +3,7 @@
 import os
 import platform
 import shutil
+import subprocess
 
 import pytest
 from native_build import SANITIZE, build, fuzz, fuzz_program, run_in_bochs, target_object
@@ -72,3 +73,9 @@ def test_the_geometry_of_avx512_on_any_cpu():
     quick = ["-O0", "-fsanitize=address", "-Wno-psabi"]
     wide = build("wide.o", [*quick, "-include", "tests/native/wide.h", "-c", "csrc/cpu/target.cpp"])
     assert_matches("wide", fuzz("wide", [wide, target_object("portable", ["-O1"])], quick, [25]))
+
+
+def test_a_gpus_short_division_is_exact_wherever_it_is_used():
+    fast = ["-O2", *["-mfma"] * (platform.machine() == "x86_64"), "tests/native/quotient.cpp"]
+    printed = subprocess.check_output([build("quotient", fast)], text=True)
+    assert printed == f"0 of {3 * (9 * 2**23 + 1)} are wrong\n"

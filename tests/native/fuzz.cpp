@@ -120,7 +120,7 @@ const char* run_case(int sampler, uint64_t seed) {
   return "no valid parameters were found";
 }
 
-// The end of a draw of more than 2^32 elements. Only the CUDA driver's stand-in skips the rest.
+// The end of a draw of more than 2^32 elements. Only the emulated GPU skips the rest.
 bool far_end_is_right(int64_t stride) {
   const int64_t size = (int64_t{1} << 33) + 21, last = 5000, start = size - last, one = 1;
   char* far = static_cast<char*>(mmap(nullptr, size * stride, PROT_READ | PROT_WRITE,

@@ -121,7 +121,7 @@ class RandomCase {
     if (name == "bernoulli" && chance(3)) return pick({DType::kBool, DType::kUInt8, DType::kInt64});
     if (name == "randint" && chance(2)) return pick({DType::kInt32, DType::kInt16});
     if (name == "stochastic_round" && chance(2)) return DType(int(DType::kFloat8E4M3) + below(4));
-    const bool narrows = signature.value == DType::kFloat32 || name == "stochastic_add";
+    const bool narrows = signature.value == DType::kFloat32 || signature.inputs == 2;
     return narrows ? real_dtype(DType::kFloat32) : signature.value;
   }
 

@@ -1,6 +1,7 @@
 """What an install builds, and what it says where the CUDA kernels cannot be built or run."""
 
 import json
+import re
 import shutil
 import sys
 import sysconfig
@@ -111,12 +112,25 @@ def test_a_toolkit_before_12_is_passed_over(toolkit):
         ("12.4", [(7, 0), (12, 0)], "", "7.0 9.0+PTX"),
         ("13.0", [(9, 0)], "8.0 9.0a;12.1+PTX;", "8.0 9.0a 12.1+PTX"),
         ("13.0", [], "8.0;Ampere", "8.0 8.6+PTX"),
+        ("12.4", [], "5.2 6.0 6.1 7.0 7.5 8.6+PTX", "7.0 7.5 8.6+PTX"),
+        ("13.0", [], "Pascal;Volta;9.0", "9.0"),
+        ("12.4", [(6, 1), (8, 6)], "", "8.6+PTX"),
     ],
 )
 def test_the_architectures(toolkit, monkeypatch, release, gpus, given, expected):
     monkeypatch.setattr(cuda_architectures, "visible", lambda: gpus)
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", given)
     assert cuda_architectures.choose(toolkit(release)) == expected.split()
+
+
+def test_architectures_that_are_too_old_are_named(toolkit, monkeypatch, capsys):
+    found = toolkit("12.4")
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "5.2;6.1+PTX;8.0")
+    cuda_architectures.choose(found)
+    assert "no CUDA kernels for 5.2 6.1+PTX" in capsys.readouterr().err
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "6.1")
+    with pytest.raises(cuda_toolkit.Unusable, match=r"has only 6\.1.* 7\.0"):
+        cuda_architectures.choose(found)
 
 
 def test_a_gpu_that_the_toolkit_has_dropped(toolkit, monkeypatch):
@@ -275,9 +289,7 @@ def test_the_report_fails_for_a_gpu_with_no_kernels(old_gpu, monkeypatch, capsys
 
 def test_the_known_answers_are_the_frozen_ones(device):
     frozen = json.loads((ROOT / "tests/fixtures/digests.json").read_text())
-    assert {
-        name: known for name, (known, _) in _known_answers.ANSWERS.items()
-    }.items() <= frozen.items()
+    assert {known for known, _ in _known_answers.ANSWERS.values()} <= set(frozen.values())
     assert _known_answers.wrong_on(device) == []
 
 
@@ -287,4 +299,7 @@ def test_the_report_fails_for_a_wrong_answer(monkeypatch, capsys):
     assert f"{tr.info()['cpu_path']} runs" in capsys.readouterr().out
     monkeypatch.setattr(tr, "dropout", lambda x, p, key: x)
     assert report.main() == 1
-    assert "WRONG in dropout torch.bfloat16." in capsys.readouterr().out
+    assert re.search(r"13 of 15 known.*\n +WRONG: +bfloat16 dropout\n", capsys.readouterr().out)
+    monkeypatch.setattr(tr, "categorical", lambda x, key: 1 / 0)
+    assert report.main() == 1
+    assert re.search(r"12 of 15.*categorical .ZeroDivisionError", capsys.readouterr().out, re.S)

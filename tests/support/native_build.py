@@ -17,7 +17,9 @@ SANITIZE = ["-O0", "-fsanitize=address,undefined,float-cast-overflow", "-fno-san
 
 def build(name, arguments, compiler=flags.CXX):
     """The output of a compiler run, which is reused until a source or an argument changes."""
-    sources = sorted([*ROOT.glob("csrc/*/*"), *ROOT.glob("tests/native/*")])
+    sources = sorted(
+        [*ROOT.glob("csrc/*/*"), *ROOT.glob("tests/native/*"), *ROOT.glob("tests/emulator/*")]
+    )
     command = [*compiler.split(), *flags.COMMON, *flags.WARNINGS, "-Icsrc", *map(str, arguments)]
     digest = hashlib.sha256(repr([command, [path.read_bytes() for path in sources]]).encode())
     output = ROOT / "build/tests" / f"{digest.hexdigest()[:12]}-{name}"

@@ -107,7 +107,8 @@ def scaled_dot_product_attention(
     # The fused kernels need half precision, but a CPU would only convert it back.
     result = autocast_dtype(q)
     given = torch.promote_types(torch.promote_types(q.dtype, k.dtype), v.dtype)
-    q, k, v = [x.to(result if compiler.is_gpu(q.device) else given) for x in (q, k, v)]
+    dtype = result if compiler.is_gpu(q.device) else given
+    q, k, v = [_as_dtype(x, dtype) for x in (q, k, v)]
     attn_mask = attn_mask if attn_mask is None else with_overflows(attn_mask)
     if enable_gqa and k.shape[-3] != v.shape[-3]:
         k, v = [x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (k, v)]
@@ -120,7 +121,11 @@ def scaled_dot_product_attention(
     placed, operands = _placed(source, shape, _aligned(q, k, wide.joined(v), attn_mask, shape))
     whole, start = placed.window[0] or shape, placed.window[1] or [0] * len(shape)
     out = placed.restore(_attend(operands, numbers, placed.key, whole, start))
-    return placed.listed(wide.parted(out).to(result))
+    return placed.listed(_as_dtype(wide.parted(out), result))
+
+
+def _as_dtype(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return x if x.dtype is dtype else x.to(dtype)
 
 
 def _aligned(
@@ -146,7 +151,7 @@ def _attend(
         return _attend(with_heads, numbers, key[None], (1, *whole), (0, *start))[0]
     args = *operands, key, *numbers, whole, start
     with unlisted():
-        return in_steps(Problem(*args)) if private.in_forward_mode() else attend(*args)[0]
+        return in_steps(Problem(*args)) if private.in_forward_mode() else attend(*args)
 
 
 def _placed(source: Source, shape: Shape, operands: _Operands) -> tuple[Placement, _Operands]:

@@ -74,6 +74,8 @@ def _weights_shape(named: dict[str, Tensor], gqa: bool) -> Shape:
         raise bad_value(FUNCTION, "k", f"have the width {q.shape[-1]} of q", k.shape[-1])
     if v.shape[-2] != k.shape[-2]:
         raise bad_value(FUNCTION, "v", f"have the length {k.shape[-2]} of k", v.shape[-2])
+    if type(q) is Tensor and not torch.compiler.is_compiling() and len({*batches.values()}) == 1:
+        return *q.shape[:-1], k.shape[-2]
     broadcast(FUNCTION, batches)
     batches.pop("the batch of v")
     return *broadcast(FUNCTION, batches), q.shape[-2], k.shape[-2]

@@ -7,8 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
+from .._arguments.memory import is_recorded
+from .._arguments.tensors import PLAIN_TYPES
 from .._functions.dropout import DROPOUT
+from .._kernels.native import entry
 from .._operators.derivatives import savable
 from .._operators.launch import key_tensor
 from .._operators.library import define_opaque, library
@@ -79,7 +83,7 @@ def _backward(*args: Any) -> tuple[Tensor, ...]:
     return dq, dk, dv, total.to(dmask.dtype)
 
 
-attend = define_opaque(f"_attention({_PROBLEM}) -> (Tensor, Tensor)", _forward, _allocate)
+_attend = define_opaque(f"_attention({_PROBLEM}) -> (Tensor, Tensor)", _forward, _allocate)
 _attend_backward = define_opaque(
     f"_attention_backward({_PROBLEM}, Tensor grad, Tensor? out, Tensor? statistics, "
     "bool wants_mask) -> (Tensor, Tensor, Tensor, Tensor)",
@@ -103,6 +107,23 @@ def _gradients_in_steps(problem: Problem, grad: Tensor, *operands: object) -> tu
     """The gradients of the first operands, as a differentiable function of them."""
     rest = problem[len(operands) :]
     return torch.func.vjp(lambda *xs: in_steps(Problem(*xs, *rest)), *operands)[1](grad)
+
+
+def _is_direct(args: Args) -> bool:
+    """Whether nothing could tell that the dispatcher was skipped. It is a third of a small call."""
+    if is_dynamo_compiling() or entry.is_watched():
+        return False
+    tensors = [x for x in args if isinstance(x, Tensor)]
+    return all(
+        [type(x) in PLAIN_TYPES and not (private.is_special(x) or x.is_neg()) for x in tensors]
+    )
+
+
+def attend(*args: object) -> Tensor:
+    """The result of the Problem with these fields."""
+    if not _is_direct(args):
+        return _attend(*args)[0]
+    return (_Forward.apply if is_recorded(args[:_OPERANDS]) else _forward)(*args)[0]
 
 
 def _below(operator: Function, args: Args) -> Any:
@@ -130,7 +151,7 @@ def _padded(gradients: tuple[Tensor | None, ...], count: int) -> tuple[Tensor | 
 class _Forward(private.SingleLevelFunction):
     @staticmethod
     def forward(ctx: Any, *args: Any) -> tuple[Tensor, Tensor]:
-        out, statistics = _below(attend, args)
+        out, statistics = _forward(*args) if _is_direct(args) else _below(_attend, args)
         ctx.mark_non_differentiable(statistics)
         # Without the fused kernels the result is not kept, and so may be changed in place.
         _save(ctx, args, *((out, statistics) if fused.covers(Problem(*args)) else (None, None)))
@@ -143,7 +164,9 @@ class _Forward(private.SingleLevelFunction):
             found = _gradients_in_steps(problem, grad, *problem[:count])
         else:
             out = out if out is None else out.detach()
-            found = _attend_backward(*problem, grad, out, statistics, count == 4)[:count]
+            args = *problem, grad, out, statistics, count == 4
+            is_direct = not torch.is_grad_enabled() and _is_direct(args)
+            found = (_backward if is_direct else _attend_backward)(*args)[:count]
         return _padded(found, _ARGUMENTS)
 
 
@@ -189,6 +212,6 @@ def _mapping(operator: Function) -> Function:
     return rule
 
 
-for _operator, _function in (attend, _Forward), (_attend_backward, _Backward):
+for _operator, _function in (_attend, _Forward), (_attend_backward, _Backward):
     library.impl(_operator, _recording(_operator, _function), "Autograd")
     torch.library.register_vmap(_operator, _mapping(_operator), lib=library)

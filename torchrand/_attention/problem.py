@@ -58,7 +58,9 @@ class Problem(NamedTuple):
 
     def source_of(self, block: Index) -> tuple[Key, Sequence[int], list[int]]:
         """The key, window_shape and window_start of a block of the weights."""
-        key = self.key[block[: self.key.dim() - 1]] if isinstance(self.key, Tensor) else self.key
+        key = self.key
+        if isinstance(key, Tensor) and key.dim() > 1:
+            key = key[block[: key.dim() - 1]]
         return key, self.whole, [at + own.start for at, own in zip(self.start, block, strict=True)]
 
 

@@ -1,8 +1,10 @@
 """Flash attention (Dao, "FlashAttention-2", 2023), whose dropout mask is read from packed bits.
 
-A tensor comes as a pointer with its four strides, for the batch, head, row and column. The rest are
-dense: `bits` has a word for each 32 keys of a query, and `statistics` and `deltas` have two numbers
-and one for a query. No kernel uses an atomic, so the gradients are the same in every run.
+A tensor comes as a pointer with its four strides, for the batch, head, row and column. `statistics`
+and `deltas` are dense, with two numbers and one for a query. A launch serves one band of the
+weights. Its `bits` are a pointer, the band's first row and first word of 32 keys, and how many
+of each it has. They lie by head, then word, then row. No kernel uses an atomic, so every run gives
+the same gradients.
 
 A tile's scores are its queries by its keys, or in `by_keys` the transpose. The helpers take `rows`
 and `keys` as indices that broadcast to either.
@@ -62,6 +64,12 @@ def _store(
 
 
 @triton.jit
+def _inside(indices: tl.tensor, count: tl.tensor, RAGGED: tl.constexpr) -> tl.tensor:
+    """Clamps only if it must, since Triton cannot then load by vectors."""
+    return tl.minimum(indices, count - 1) if RAGGED else indices
+
+
+@triton.jit
 def _scores(
     products: tl.tensor,
     scale: tl.tensor,
@@ -81,9 +89,9 @@ def _scores(
     scores = products * (scale if ADDITIVE else scale * LOG2_E)
     if mask is not None:
         places, row_stride, key_stride = _head(mask, batch, head)
-        places += tl.minimum(keys, count - 1).to(tl.int64) * key_stride
+        places += _inside(keys, count, RAGGED).to(tl.int64) * key_stride
         if not PADDING:
-            places += tl.minimum(rows, length - 1).to(tl.int64) * row_stride
+            places += _inside(rows, length, RAGGED).to(tl.int64) * row_stride
         if ADDITIVE:
             scores += tl.load(places).to(tl.float32)
         else:
@@ -106,30 +114,33 @@ def _weights(
 
 @triton.jit
 def _kept(
-    bits: tl.tensor,
+    bits: tl.tuple,
+    flat_head: tl.tensor,
     rows: tl.tensor,
     first: tl.tensor,
     offsets: tl.tensor,
-    length: tl.tensor,
-    count: tl.tensor,
     KEYS: tl.constexpr,
+    RAGGED: tl.constexpr,
 ) -> tl.tensor:
     """For the keys `first + offsets`. A row's few words are loaded once, and not for each key."""
-    pitch = tl.cdiv(count, 32)
-    places = bits + tl.minimum(rows, length - 1) * pitch
-    words = tl.load(places + first // 32)
+    pointer, first_row, first_word, height, width = bits
+    places = flat_head.to(tl.int32) * width * height + _inside(rows - first_row, height, RAGGED)
+    word = first // 32 - first_word
+    words = tl.load(pointer + (places + word * height))
     for i in tl.static_range(1, KEYS // 32):
-        following = tl.load(places + tl.minimum(first // 32 + i, pitch - 1))
+        following = tl.load(pointer + (places + _inside(word + i, width, RAGGED) * height))
         words = tl.where(offsets < 32 * i, words, following)
     return (words & (1 << (offsets & 31))) == 0
 
 
 @triton.jit
-def _queries_of_program(heads: tl.tensor, length: tl.tensor, ROWS: tl.constexpr) -> tl.tuple:
+def _queries_of_program(bits: tl.tuple, heads: tl.tensor, ROWS: tl.constexpr) -> tl.tuple:
     """The last queries go first, since in causal attention they take longest."""
-    tiles = tl.cdiv(length, ROWS)
+    _, first_row, _, height, _ = bits
+    tiles = tl.cdiv(height, ROWS)
     flat = (tl.program_id(0) // tiles).to(tl.int64)
-    return flat, flat // heads, flat % heads, (tiles - 1 - tl.program_id(0) % tiles) * ROWS
+    first = first_row + (tiles - 1 - tl.program_id(0) % tiles) * ROWS
+    return flat, flat // heads, flat % heads, first
 
 
 @triton.jit
@@ -150,7 +161,7 @@ def forward(
     k: tl.tuple,
     v: tl.tuple,
     mask: tl.tuple,
-    bits: tl.tensor,
+    bits: tl.tuple,
     out: tl.tuple,
     statistics: tl.tensor,
     heads: tl.tensor,
@@ -168,11 +179,10 @@ def forward(
     KEYS: tl.constexpr,
     RAGGED: tl.constexpr,
 ) -> None:
-    flat, batch, head, first = _queries_of_program(heads, length, ROWS)
+    flat, batch, head, first = _queries_of_program(bits, heads, ROWS)
     rows, offsets = first + tl.arange(0, ROWS), tl.arange(0, KEYS)[None, :]
     queries = _load(_head(q, batch, head), first, length, ROWS, WIDTH, RAGGED)
     own_k, own_v = _head(k, batch, head // in_group), _head(v, batch, head // in_group)
-    bits += flat * length * tl.cdiv(count, 32)
 
     highest = tl.full((ROWS,), -INFINITY, tl.float32)
     total = tl.zeros((ROWS,), tl.float32)
@@ -190,7 +200,7 @@ def forward(
             weights = _weights(scores, top[:, None], -0.0, ADDITIVE)
             shrink = _weights(highest, top, -0.0, ADDITIVE)
             highest, total = raised, total * shrink + tl.sum(weights, 1)
-            kept = _kept(bits, rows[:, None], at, offsets, length, count, KEYS)
+            kept = _kept(bits, flat, rows[:, None], at, offsets, KEYS, RAGGED)
             values = _load(own_v, at, count, KEYS, VALUE_WIDTH, RAGGED)
             weights = tl.where(kept, weights, 0.0).to(values.dtype)
             result = tl.dot(weights, values, result * shrink[:, None])
@@ -209,7 +219,7 @@ def by_queries(
     k: tl.tuple,
     v: tl.tuple,
     mask: tl.tuple,
-    bits: tl.tensor,
+    bits: tl.tuple,
     grad: tl.tuple,
     statistics: tl.tensor,
     deltas: tl.tensor,
@@ -231,17 +241,16 @@ def by_queries(
     RAGGED: tl.constexpr,
 ) -> None:
     """The queries' gradient, and the deltas for `by_keys`: each result times its gradient."""
-    flat, batch, head, first = _queries_of_program(heads, length, ROWS)
+    flat, batch, head, first = _queries_of_program(bits, heads, ROWS)
     rows, offsets = first + tl.arange(0, ROWS), tl.arange(0, KEYS)[None, :]
     queries = _load(_head(q, batch, head), first, length, ROWS, WIDTH, RAGGED)
     own_k, own_v = _head(k, batch, head // in_group), _head(v, batch, head // in_group)
-    bits += flat * length * tl.cdiv(count, 32)
 
     grads = _load(_head(grad, batch, head), first, length, ROWS, VALUE_WIDTH, RAGGED)
     results = _load(_head(out, batch, head), first, length, ROWS, VALUE_WIDTH, RAGGED)
     delta = tl.sum(grads.to(tl.float32) * results.to(tl.float32), 1)
     tl.store(deltas + flat * length + rows, delta, rows < length)
-    statistics += (flat * length + tl.minimum(rows, length - 1)[:, None]) * 2
+    statistics += (flat * length + _inside(rows, length, RAGGED)[:, None]) * 2
     top, log_total = tl.load(statistics), tl.load(statistics + 1)
 
     total = tl.zeros((ROWS, _padded(WIDTH)), tl.float32)
@@ -255,7 +264,7 @@ def by_queries(
             )  # fmt: skip
             weights = _weights(scores, top, log_total, ADDITIVE)
             by_kept = tl.dot(grads, tl.trans(_load(own_v, at, count, KEYS, VALUE_WIDTH, RAGGED)))
-            kept = _kept(bits, rows[:, None], at, offsets, length, count, KEYS)
+            kept = _kept(bits, flat, rows[:, None], at, offsets, KEYS, RAGGED)
             by_scores = weights * (tl.where(kept, by_kept, 0.0) * gain - delta[:, None])
             total = tl.dot(by_scores.to(keys.dtype), keys, total)
     _store(_head(dq, batch, head), first, length, total * scale, WIDTH)
@@ -267,7 +276,7 @@ def by_keys(
     k: tl.tuple,
     v: tl.tuple,
     mask: tl.tuple,
-    bits: tl.tensor,
+    bits: tl.tuple,
     grad: tl.tuple,
     statistics: tl.tensor,
     deltas: tl.tensor,
@@ -289,8 +298,10 @@ def by_keys(
     RAGGED: tl.constexpr,
 ) -> None:
     """The gradients of some keys and values, from all the heads of their group."""
-    tiles, groups = tl.cdiv(count, KEYS), heads // in_group
-    flat, first = (tl.program_id(0) // tiles).to(tl.int64), tl.program_id(0) % tiles * KEYS
+    _, _, first_word, _, words = bits
+    tiles, groups = tl.cdiv(words * 32, KEYS), heads // in_group
+    flat = (tl.program_id(0) // tiles).to(tl.int64)
+    first = first_word * 32 + tl.program_id(0) % tiles * KEYS
     batch, group, offsets = flat // groups, flat % groups, tl.arange(0, KEYS)[:, None]
     keys = _load(_head(k, batch, group), first, count, KEYS, WIDTH, RAGGED)
     values = _load(_head(v, batch, group), first, count, KEYS, VALUE_WIDTH, RAGGED)
@@ -303,20 +314,20 @@ def by_keys(
         head, at = group * in_group + turn // turns, start + turn % turns * ROWS
         rows, before = at + tl.arange(0, ROWS)[None, :], (batch * heads + head) * length
         queries = _load(_head(q, batch, head), at, length, ROWS, WIDTH, RAGGED)
-        grads = _load(_head(grad, batch, head), at, length, ROWS, VALUE_WIDTH, RAGGED)
         scores = _scores(
             tl.dot(keys, tl.trans(queries)), scale, mask, batch, head, rows, first + offsets,
             length, count, CAUSAL, ADDITIVE, PADDING, RAGGED,
         )  # fmt: skip
-        place = before + tl.minimum(rows, length - 1)
-        top = tl.load(statistics + place * 2)
+        place, own = _inside(rows, length, RAGGED), statistics + before * 2
+        top = tl.load(own + place * 2)
         if RAGGED:
             top = tl.where(rows < length, top, INFINITY)
-        weights = _weights(scores, top, tl.load(statistics + place * 2 + 1), ADDITIVE)
-        kept = _kept(bits + before * tl.cdiv(count, 32), rows, first, offsets, length, count, KEYS)
+        weights = _weights(scores, top, tl.load(own + place * 2 + 1), ADDITIVE)
+        kept = _kept(bits, batch * heads + head, rows, first, offsets, KEYS, RAGGED)
+        grads = _load(_head(grad, batch, head), at, length, ROWS, VALUE_WIDTH, RAGGED)
         value_total = tl.dot(tl.where(kept, weights, 0.0).to(grads.dtype), grads, value_total)
         by_weights = tl.where(kept, tl.dot(values, tl.trans(grads)), 0.0) * gain
-        by_scores = weights * (by_weights - tl.load(deltas + place))
+        by_scores = weights * (by_weights - tl.load(deltas + before + place))
         key_total = tl.dot(by_scores.to(queries.dtype), queries, key_total)
     _store(_head(dk, batch, group), first, count, key_total * scale, WIDTH)
     _store(_head(dv, batch, group), first, count, value_total * gain, VALUE_WIDTH)

@@ -21,7 +21,7 @@ from .integers import RANDINT
 LOGITS, WEIGHTS, WITHOUT_REPLACEMENT = range(3)  # the modes of a choice
 BAD_ROW = "torchrand: a row has NaN, infinite, negative or too few weights, or a bad temperature"
 
-_PIECE = 2**17  # elements
+_PIECE = 2**24  # weights at a time, which take 128 MiB as float64 and as much again as int64
 _WARP = 32
 _LONGEST_SORTED = 256  # as in csrc/ops/permutation.h
 _LOGIT_ARGMAX, _WEIGHT_ARGMAX, _WEIGHT_SCORE = (
@@ -73,7 +73,7 @@ def _integer_scale(count: int) -> float:
 
 def _exp_(x: Tensor) -> Tensor:
     """exp of a new float64 tensor, in place, with the same bits on every device."""
-    launch(_EXP, x, x.new_zeros(2, dtype=torch.int64), (x,))
+    launch(_EXP, x, x.new_empty(2, dtype=torch.int64), (x,))  # any key will do: it draws nothing
     return x
 
 
@@ -118,12 +118,10 @@ def _inverse_cdf(out: Tensor, input: Tensor, key: Key, shares: Callable[[Tensor]
         return shares(piece).mul_(_integer_scale(classes)).long().cumsum_(-1).contiguous()
 
     ends = ends_of(pieces[0])
-    total = ends[..., -1:].clone()
-    for piece in pieces[1:]:
-        total += ends_of(piece)[..., -1:]
+    total = sum((ends_of(piece)[..., -1:] for piece in pieces[1:]), ends[..., -1:])
     drawn = torch.empty_like(out)
     launch(RANDINT.sampler, drawn, key, (0, total))
-    out.copy_(torch.searchsorted(ends, drawn, right=True))
+    torch.searchsorted(ends, drawn, right=True, out=out)
     for piece in pieces[1:]:
         drawn -= ends[..., -1:]
         ends = ends_of(piece)
@@ -131,15 +129,15 @@ def _inverse_cdf(out: Tensor, input: Tensor, key: Key, shares: Callable[[Tensor]
 
 
 def _with_replacement(out: Tensor, input: Tensor, key: Key, temperature: Tensor, mode: int) -> None:
-    top = input.amax(-1, keepdim=True).double()
-    if mode == WEIGHTS:
-        private.assert_async((top.isfinite() & (top > 0)).all() & (input.amin() >= 0), BAD_ROW)
+    top, first = input.max(-1, keepdim=True)
+    top = top.double()
+    if mode == WEIGHTS:  # a logarithm is finite only above 0, and a root only from 0
+        _assert_finite(top.log() + input.amin().sqrt())
         return _inverse_cdf(out, input, key, lambda piece: piece / top)
     if temperature.is_cpu and not input.is_cpu:  # a number, which a CUDA graph could not copy
         temperature = top.new_full((), temperature.item())
-    private.assert_async(
-        (top.isfinite() & temperature.isfinite() & (temperature >= 0)).all(), BAD_ROW
-    )
-    divisor = temperature.masked_fill(temperature == 0, 1)
+    _assert_finite(top + temperature.sqrt())
+    is_greedy = temperature == 0
+    divisor = temperature + is_greedy
     _inverse_cdf(out, input, key, lambda piece: _exp_((piece - top).div_(divisor)))
-    torch.where(temperature == 0, input.argmax(-1, keepdim=True), out, out=out)
+    torch.where(is_greedy, first, out, out=out)

@@ -1,5 +1,7 @@
 """A dropout's mask as packed bits, which take a thirty-second of a float32 tensor's memory."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -19,21 +21,23 @@ def _allocate(key: Key, p: float, size: Sizes, device: torch.device, *_: object)
 
 
 def draw_packed_mask(
-    key: Key, p: float, size: Sizes, device: torch.device, whole: Sizes, start: Sizes
-) -> Tensor:
-    """bernoulli(p, size), with element i of a row in bit i % 32 of word i // 32.
+    words: Tensor, key: Key, p: float, whole: Sizes, start: Sizes, reach: float = math.inf
+) -> None:
+    """Fills `words` with bernoulli(p), whose element i of a row is bit i % 32 of word i // 32.
 
-    The bits past a row's end mean nothing.
+    The bits past a row's end mean nothing. A word that starts more than `reach` elements to the
+    right of the diagonal is not written.
     """
+    launch(_SAMPLER, words, key, (p, reach), None, whole, start)
+
+
+def _kernel(
+    key: Tensor, p: float, size: Sizes, device: torch.device, whole: Sizes, start: Sizes
+) -> Tensor:
     words = _allocate(key, p, size, device)
-    launch(_SAMPLER, words, key, (p,), None, whole, start)
-    return words
-
-
-def _kernel(key: Tensor, p: float, size: Sizes, device: torch.device, *window: Sizes) -> Tensor:
-    words = draw_packed_mask(key, p, size, device, *window)
+    draw_packed_mask(words, key, p, whole, start)
     with listed_as(shape=size, dtype=torch.bool):
-        list_operator("dropout", words, key, size, None, *window)
+        list_operator("dropout", words, key, size, None, whole, start)
     return words
 
 

@@ -23,6 +23,12 @@ from .tracing import compiled_key, draw_default_key, random_key
 Generators = Generator | torch.Generator | Sequence[Generator | torch.Generator]
 
 
+def _serves(generator: torch.Generator, device: torch.device) -> bool:
+    """Whether it draws on this device. torch.Generator("cuda") names no GPU, and serves any."""
+    own = generator.device
+    return own.type == device.type and own.index in (None, device.index)
+
+
 def key_from_torch(
     generator: torch.Generator | None, device: Device = "cpu", mapped: bool = True
 ) -> Tensor:
@@ -30,7 +36,8 @@ def key_from_torch(
         return compiled_key(draw_default_key, mapped)
     if generator is not None and generator is not torch.default_generator:
         before_use(generator)
-    device = device if generator is None else generator.device
+    if generator is not None and not _serves(generator, torch.device(device)):
+        device = generator.device
     if mapped:
         return random_key(generator, device)
     with private.outside_transforms():
@@ -41,11 +48,10 @@ def _take_from_torch(
     generator: torch.Generator, positions: int, device: int, capturing: bool
 ) -> Tensor | None:
     """A torch.Generator's key as the entry asks for it, or None if the entry could not use one."""
-    where = generator.device
-    usable = (
-        not capturing if where.type == "cpu" else where.type == "cuda" and where.index == device
-    )
-    return key_from_torch(generator) if usable else None
+    if generator.device.type == "cpu":
+        return None if capturing else key_from_torch(generator)
+    gpu = torch.device("cuda", max(device, 0))
+    return key_from_torch(generator, gpu) if device >= 0 and _serves(generator, gpu) else None
 
 
 key_takers[torch.Generator] = _take_from_torch

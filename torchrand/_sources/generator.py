@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.utils.data import get_worker_info
 
 from .._arguments.errors import bad_type, bad_value
-from .._arguments.memory import check_allocates
+from .._arguments.memory import check_allocates, is_concrete
 from .._arguments.numbers import as_count
 from .._arguments.tensors import Device, as_device
 from .._kernels import cuda
@@ -84,6 +84,7 @@ class Generator:
     # The state that `_take` last made for itself, and _compiled_uses at that time.
     _own_state: Tensor | None = None
     _owned_at = 0
+    _stream: torch.cuda.Stream | None = None  # on which a state on a GPU was last used
 
     def __init__(
         self, seed: int | None = None, offset: int = 0, *, device: Device | None = None
@@ -98,9 +99,24 @@ class Generator:
             if compiler.is_gpu(state.device):
                 self._stand_in = torch.empty(1, device="cpu")
                 compiler.mark_static_address(self._state)
+        self._stream = None
+        self._follow_stream()
         self._worker = _worker_seed()  # in which it was last seeded
         _alive.add(self)
         return self
+
+    def _follow_stream(self) -> None:
+        """On a GPU, has the current stream wait for the one that last used the state."""
+        if self._state.is_cuda and is_concrete(self._state) and not cuda.is_capturing(self.device):
+            stream = torch.cuda.current_stream(self.device)
+            if self._stream is not None and self._stream != stream:
+                stream.wait_stream(self._stream)
+                self._state.record_stream(stream)
+            self._stream = stream
+
+    def _before_use(self) -> None:
+        before_use(self)
+        self._follow_stream()
 
     def _handle(self) -> Tensor:
         """A tensor that stands for this Generator. A state on a GPU would cut a captured graph."""
@@ -130,6 +146,7 @@ class Generator:
             >>> tr.Generator(0).to("cpu").device
             device(type='cpu')
         """
+        self._follow_stream()
         state = self._state.to(as_device("Generator.to", "device", device))
         return self if state is self._state else self._adopt(state)
 
@@ -194,7 +211,7 @@ class Generator:
             _guard(self._handle(), anchor())
             return snapshot(self._state) if writes_in_place(self._state) else self._state.clone()
         with _lock:
-            before_use(self)
+            self._before_use()
             return self._state.clone()
 
     def set_state(self, state: Tensor) -> Generator:
@@ -209,7 +226,7 @@ class Generator:
             shape = tuple(state.shape)
             raise bad_value("Generator.set_state", "state", "have shape (2,)", shape)
         with _lock:
-            before_use(self)
+            self._before_use()
             state = cuda.moved("Generator.set_state", state, self.device)
             self._store(private.unwrapped(state.clone()))
             self._worker = _worker_seed()
@@ -273,7 +290,7 @@ class Generator:
         return key
 
     def _before_draw(self) -> None:
-        before_use(self)
+        self._before_use()
         worker = _worker_seed()
         if worker not in (None, self._worker):  # every worker got the same copy
             self.set_state(fold_in(self._state, worker or 0))

@@ -109,10 +109,12 @@ class _FromKey(Source):
         return self.key
 
 
-def _reserve(generator: Generator | torch.Generator, shape: Sizes, mapped: bool) -> Tensor:
+def _reserve(
+    generator: Generator | torch.Generator, shape: Sizes, device: torch.device, mapped: bool
+) -> Tensor:
     if isinstance(generator, Generator):
         return generator._reserve(math.prod(shape), mapped)
-    return key_from_torch(generator, mapped=mapped)
+    return key_from_torch(generator, device, mapped)
 
 
 class _FromGenerator(Source):
@@ -120,7 +122,7 @@ class _FromGenerator(Source):
 
     def _next_key(self, whole: Sizes, device: torch.device, mapped: bool) -> Tensor:
         self._refuse_freezing(device, self.generator.device)
-        return _reserve(self.generator, whole, mapped)
+        return _reserve(self.generator, whole, device, mapped)
 
 
 class _FromList(Source):
@@ -137,7 +139,7 @@ class _FromList(Source):
 
     def _next_key(self, whole: Sizes, device: torch.device, mapped: bool) -> Tensor:
         self._refuse_freezing(device, *[each.device for each in self.generator])
-        return stack_keys([_reserve(each, whole[1:], mapped) for each in self.generator])
+        return stack_keys([_reserve(each, whole[1:], device, mapped) for each in self.generator])
 
 
 class _FromSamples(Source):
