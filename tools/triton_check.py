@@ -64,7 +64,7 @@ def launching(launch: Callable[..., object]) -> Iterator[None]:
 
     with (
         mock.patch.object(compiler, "GPU", "cpu"),
-        mock.patch.multiple(fused, kernel=stand_in, _can_launch=bool),
+        mock.patch.multiple(fused, kernel=stand_in, can_launch=bool),
     ):
         yield
 

@@ -8,6 +8,7 @@ import warnings
 import torch
 
 from . import _known_answers
+from ._attention import fused
 from ._kernels import cuda, cuda_problems, native
 from ._kernels.info import info
 
@@ -44,7 +45,10 @@ def _check_gpu(index: int) -> bool:
     if problem := cuda.problem_on(index):
         _say(device, f"{name}: NOT SERVED: {problem}")
         return False
-    return _check(device, name)
+    passed = _check(device, name)
+    is_fused = fused.can_launch(torch.device(device))
+    _say("  attention", "fused" if is_fused else "blockwise, since fusing needs sm_80 and Triton")
+    return passed
 
 
 def _why_no_gpu(driver: cuda_problems.Version | None) -> str:

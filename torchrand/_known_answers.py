@@ -82,23 +82,27 @@ def _has_bits(known: str, draw: Draw, device: str) -> bool:
     return digest(draw(device, tr.key(*_KEY))) == known
 
 
-def _attention_is_right(device: str) -> bool:
-    """Both passes in float16, against attention written out in float64 around a known mask."""
-    *operands, grad = tr.randn(4, 2, 2, 200, 64, dtype=torch.float16, key=tr.key(*_KEY))
+def _attention_is_right(dtype: torch.dtype, length: int, is_causal: bool, device: str) -> bool:
+    """Both passes, against attention written out in float64 around a known mask."""
+    *operands, grad = tr.randn(4, 2, 2, length, 64, dtype=dtype, key=tr.key(*_KEY))
+    seen = torch.ones(length, length, dtype=torch.bool).tril()
     q, k, v = ours = [x.to(device, copy=True).requires_grad_() for x in operands]
-    out = tr.scaled_dot_product_attention(q, k, v, None, 0.3, True, key=tr.key(1))
+    mask = None if is_causal else seen.to(device)
+    out = tr.scaled_dot_product_attention(q, k, v, mask, 0.3, is_causal, key=tr.key(1))
     q, k, v = exact = [x.double().requires_grad_() for x in operands]
-    scores = (q @ k.mT / 8).masked_fill(torch.ones(200, 200, dtype=torch.bool).triu(1), -math.inf)
+    scores = (q @ k.mT / 8).masked_fill(~seen, -math.inf)
     expected = tr.dropout(scores.softmax(-1), 0.3, key=tr.key(1)) @ v
     found = out, *torch.autograd.grad(out, ours, grad.to(out))
     wanted = expected, *torch.autograd.grad(expected, exact, grad.double())
-    pairs = zip(found, wanted, strict=True)
-    return all((a.cpu() - b).abs().max() <= 3 * 2**-10 * b.abs().max() for a, b in pairs)
+    pairs, tolerance = zip(found, wanted, strict=True), 3 * torch.finfo(dtype).eps
+    return all((a.cpu() - b).abs().max() <= tolerance * b.abs().max() for a, b in pairs)
 
 
 CHECKS: dict[str, Callable[[str], bool]] = {
     **{name: functools.partial(_has_bits, *answer) for name, answer in ANSWERS.items()},
-    "attention": _attention_is_right,
+    # Lengths that are multiples of the tiles' have kernels of their own.
+    "causal float16 attention": functools.partial(_attention_is_right, torch.float16, 200, True),
+    "masked bfloat16 attention": functools.partial(_attention_is_right, torch.bfloat16, 256, False),
 }
 
 

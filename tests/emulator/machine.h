@@ -73,6 +73,13 @@ class Machine {
           if (!warp.ready && warp.meeting) meet(warp);
         }
       }
+      int barrier = -1;
+      for (const Warp& warp : warps_) {
+        for_each_lane(warp.alive, [&](int i) {
+          if (barrier < 0) barrier = warp.next[i];
+          require(warp.next[i] == barrier, "the threads of a block wait at different barriers");
+        });
+      }
     }
   }
 

@@ -26,7 +26,7 @@ def launched(monkeypatch):
     monkeypatch.setattr(fused, "kernel", lambda name: names.append(name) or kernel(name))
     if INTERPRETED:
         monkeypatch.setattr(compiler, "GPU", "cpu")
-        monkeypatch.setattr(fused, "_can_launch", lambda _: True)
+        monkeypatch.setattr(fused, "can_launch", lambda _: True)
     return names
 
 

@@ -219,6 +219,14 @@ def test_a_missing_barrier_is_caught(gpu, tmp_path, classes, barrier):
     assert verdicts() == {LOCKSTEP: classes == 300, FORWARD: False, BACKWARD: False}
 
 
+def test_two_steps_with_no_barrier_between_them_are_caught(gpu, tmp_path):
+    """Each step has a barrier at both ends. These stand between clearing and adding to sums."""
+    barrier, between = r"bar\.sync \S+;", r"((?:(?!bar\.sync)[\s\S])*?"
+    plant(gpu, tmp_path, rf"{barrier}{between}){barrier}{between}atom\.shared\.add)", r"\1\2")
+    gpu.state.order = FORWARD
+    assert not is_right(gpu, lambda: filtered(3, 5000))
+
+
 def test_a_wrong_shuffle_is_caught(gpu, tmp_path):
     def draw():
         return tr.categorical(tr.randn(20, 9000, key=KEY), key=KEY)

@@ -8,15 +8,33 @@ import pytest
 import torch
 from attention_cases import CASES
 from helpers import KEY
+from torch.utils.flop_counter import FlopCounterMode
 
 import torchrand as tr
 from torchrand._attention import fused
 from torchrand._sources import fresh_keys, source
+from torchrand._sources.replay import Tape
 from torchrand._torch import compiler
 
 
+def under_a_dispatch_mode(generator):
+    with FlopCounterMode(display=False):
+        generator.reserve(8)
+
+
+def under_grad(generator):
+    torch.func.grad(lambda x: x * generator.reserve(8)[0])(torch.ones(()))
+
+
 @pytest.mark.parametrize(
-    "use", [lambda g: g.reserve(8), tr.Generator.get_state, lambda g: g.set_state(KEY)]
+    "use",
+    [
+        lambda g: g.reserve(8),
+        tr.Generator.get_state,
+        lambda g: g.set_state(KEY),
+        under_a_dispatch_mode,
+        under_grad,
+    ],
 )
 def test_a_generator_on_a_gpu_waits_for_the_stream_that_last_used_it(use, monkeypatch):
     first, second = mock.Mock(), mock.Mock()
@@ -30,6 +48,19 @@ def test_a_generator_on_a_gpu_waits_for_the_stream_that_last_used_it(use, monkey
     assert second.mock_calls == [mock.call.wait_stream(first)]
     assert first.mock_calls == [mock.call.wait_stream(second)]
     assert kept_for.mock_calls == [mock.call(second), mock.call(first)]
+
+
+def test_a_checkpoint_notes_the_state_only_once_its_stream_has_waited(monkeypatch):
+    first, second = mock.Mock(), mock.Mock()
+    monkeypatch.setattr(torch.Tensor, "is_cuda", property(lambda _: True))
+    monkeypatch.setattr(torch.Tensor, "record_stream", mock.Mock())
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: current)
+    current = first
+    generator, tape = tr.Generator(1), Tape()
+    second.wait_stream = lambda _: generator._state[1].add_(8)  # an advance that was pending
+    current = second
+    with tape.running():
+        assert generator.reserve(8).tolist() == tape.states[generator].tolist() == [1, 8]
 
 
 @pytest.mark.parametrize(
@@ -53,7 +84,18 @@ def test_where_triton_cannot_compile_attention_is_blockwise_and_warns_once(lacki
         triton.runtime.driver.active.get_current_target.side_effect = OSError("no Python.h")
     monkeypatch.setitem(sys.modules, "triton", triton)
     monkeypatch.setattr(compiler, "GPU", "cpu")
-    monkeypatch.setattr(fused, "_can_launch", lambda _: fused._triton_works())
+    monkeypatch.setattr(fused, "can_launch", lambda _: fused._triton_works())
     with pytest.warns(UserWarning, match=f"slower path.*no {lacking}") as warned:
         CASES["grouped"].check(torch.float16)
     assert len(warned) == 1
+
+
+def test_a_gradient_of_zeros_without_memory_never_reaches_a_kernel(monkeypatch):
+    addresses = []
+    monkeypatch.setattr(compiler, "GPU", "cpu")
+    monkeypatch.setattr(fused, "can_launch", lambda _: True)
+    monkeypatch.setattr(fused, "forward", lambda *_: None)
+    monkeypatch.setattr(fused, "backward", lambda _, grad, *rest: addresses.append(grad.data_ptr()))
+    q = torch.ones(1, 2, 64, 64, dtype=torch.float16, requires_grad=True)
+    tr.scaled_dot_product_attention(q, q, q, None, 0.1).sgn().sum().backward()
+    assert len(addresses) == 1 and addresses[0] != 0

@@ -282,8 +282,10 @@ def test_compiled_code_can_ask_which_gpus_are_served(monkeypatch):
 def test_the_report_fails_for_a_gpu_with_no_kernels(old_gpu, monkeypatch, capsys):
     on_cpu = _known_answers.wrong_on("cpu")
     monkeypatch.setattr(_known_answers, "wrong_on", lambda device: on_cpu)
+    monkeypatch.setattr(report.fused, "can_launch", lambda device: True)
     assert report.main() == 1
-    *_, first, second = capsys.readouterr().out.splitlines()
+    *_, first, attention, second = capsys.readouterr().out.splitlines()
+    assert attention.split() == ["attention:", "fused"]
     assert "New (9.0): all" in first and "Old (7.0): NOT SERVED" in second
 
 
@@ -299,7 +301,7 @@ def test_the_report_fails_for_a_wrong_answer(monkeypatch, capsys):
     assert f"{tr.info()['cpu_path']} runs" in capsys.readouterr().out
     monkeypatch.setattr(tr, "dropout", lambda x, p, key: x)
     assert report.main() == 1
-    assert re.search(r"13 of 15 known.*\n +WRONG: +bfloat16 dropout\n", capsys.readouterr().out)
+    assert re.search(r"13 of 16 known.*\n +WRONG: +bfloat16 dropout\n", capsys.readouterr().out)
     monkeypatch.setattr(tr, "categorical", lambda x, key: 1 / 0)
     assert report.main() == 1
-    assert re.search(r"12 of 15.*categorical .ZeroDivisionError", capsys.readouterr().out, re.S)
+    assert re.search(r"12 of 16.*categorical .ZeroDivisionError", capsys.readouterr().out, re.S)

@@ -54,7 +54,7 @@ def covers(problem: Problem) -> bool:
 
 
 @functools.cache
-def _can_launch(device: torch.device) -> bool:
+def can_launch(device: torch.device) -> bool:
     has_tensor_cores = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
     return has_tensor_cores and _triton_works()
 
@@ -74,7 +74,7 @@ def _triton_works() -> bool:
 
 def runs(problem: Problem) -> bool:
     has_rows = isinstance(problem.key, Tensor) and problem.key.dim() <= problem.q.dim()
-    return covers(problem) and has_rows and _can_launch(problem.q.device)
+    return covers(problem) and has_rows and can_launch(problem.q.device)
 
 
 Strided = tuple[Tensor, tuple[int, ...]]

@@ -109,14 +109,18 @@ def _gradients_in_steps(problem: Problem, grad: Tensor, *operands: object) -> tu
     return torch.func.vjp(lambda *xs: in_steps(Problem(*xs, *rest)), *operands)[1](grad)
 
 
+def _is_plain(x: Tensor) -> bool:
+    """Whether its memory holds its values, which the dispatcher would otherwise see to."""
+    return type(x) in PLAIN_TYPES and not (
+        private.is_special(x) or x.is_neg() or private.is_zero_tensor(x)
+    )
+
+
 def _is_direct(args: Args) -> bool:
     """Whether nothing could tell that the dispatcher was skipped. It is a third of a small call."""
     if is_dynamo_compiling() or entry.is_watched():
         return False
-    tensors = [x for x in args if isinstance(x, Tensor)]
-    return all(
-        [type(x) in PLAIN_TYPES and not (private.is_special(x) or x.is_neg()) for x in tensors]
-    )
+    return all([_is_plain(x) for x in args if isinstance(x, Tensor)])
 
 
 def attend(*args: object) -> Tensor:

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.utils.data import get_worker_info
 
 from .._arguments.errors import bad_type, bad_value
-from .._arguments.memory import check_allocates, is_concrete
+from .._arguments.memory import check_allocates
 from .._arguments.numbers import as_count
 from .._arguments.tensors import Device, as_device
 from .._kernels import cuda
@@ -107,16 +107,20 @@ class Generator:
 
     def _follow_stream(self) -> None:
         """On a GPU, has the current stream wait for the one that last used the state."""
-        if self._state.is_cuda and is_concrete(self._state) and not cuda.is_capturing(self.device):
+        state = self._state
+        if not state.is_cuda or torch.compiler.is_compiling() or type(state) is not Tensor:
+            return
+        if not cuda.is_capturing(self.device):
             stream = torch.cuda.current_stream(self.device)
             if self._stream is not None and self._stream != stream:
                 stream.wait_stream(self._stream)
-                self._state.record_stream(stream)
+                with private.no_dispatch_modes(), private.no_transforms():
+                    state.record_stream(stream)
             self._stream = stream
 
     def _before_use(self) -> None:
-        before_use(self)
         self._follow_stream()
+        before_use(self)
 
     def _handle(self) -> Tensor:
         """A tensor that stands for this Generator. A state on a GPU would cut a captured graph."""

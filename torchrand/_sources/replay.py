@@ -14,7 +14,10 @@ from .._torch.checkpoints import recomputing
 
 
 def _state_of(generator: Any) -> torch.Tensor:
-    return generator.get_state() if isinstance(generator, torch.Generator) else generator._state
+    if isinstance(generator, torch.Generator):
+        return generator.get_state()
+    generator._follow_stream()
+    return generator._state
 
 
 def _put(generator: Any, state: torch.Tensor) -> None:
