@@ -10,7 +10,7 @@ OLDEST := $(VENV)-oldest
 RUN := $(BIN)/python
 NATIVE := $(wildcard csrc/*/* tests/native/* tests/emulator/* benchmarks/*/*.cpp)
 
-.PHONY: demo test test-slow test-oldest test-full full-digest bench bench-models cliffs battery gallery package-check build gpu-check cuda-check lint format clean
+.PHONY: demo test test-slow test-oldest test-full full-digest bench bench-models bench-runs cliffs battery gallery package-check build gpu-check cuda-check lint format clean
 
 demo: build
 	$(RUN) examples/train.py
@@ -26,7 +26,8 @@ test-slow: build
 	$(RUN) $(PYTEST) -m slow $(ARGS)
 
 # The same binary serves every torch, so only the tests that lean on its internals run again.
-ON_OLDEST := tests/conversion tests/{training/test_compile,project/test_private,gpu/test_generated_code}.py
+ON_OLDEST := tests/conversion tests/{training/test_compile,project/test_private}.py \
+	tests/{gpu/test_generated_code,data/test_loader}.py
 test-oldest: build $(OLDEST)/ready
 	$(OLDEST)/bin/python $(PYTEST) -m "not slow" --compile-once $(ON_OLDEST) $(ARGS)
 	TRITON_INTERPRET=1 OMP_NUM_THREADS=1 $(OLDEST)/bin/python $(PYTEST) $(ARGS) \
@@ -50,6 +51,9 @@ bench: build
 
 bench-models: build
 	$(RUN) benchmarks/models.py $(ARGS)
+
+bench-runs: build
+	$(RUN) benchmarks/runs.py
 
 cliffs: build
 	$(RUN) benchmarks/cliffs.py $(ARGS)
@@ -91,11 +95,11 @@ cuda-check: build $(OLDEST)/ready
 	$(RUN) $(PYTEST) -m emulated tests/gpu $(ARGS)
 
 # The oldest supported torch, whose build on PyPI is for CUDA 13. Its Triton's interpreter fails
-# with a later NumPy.
+# with a later NumPy. PyPI's torchvision needs such a build, so its tests run here.
 $(OLDEST)/ready:
 	$(PYTHON) -m venv $(OLDEST)
 	$(OLDEST)/bin/python -m pip install torch==2.11.0 "numpy<2.3" scipy ninja "setuptools>=77" \
-		pytest pytest-xdist expecttest
+		pytest pytest-xdist expecttest torchvision timm
 	@touch $@
 
 lint: $(VENV)/ready

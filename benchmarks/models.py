@@ -37,12 +37,15 @@ def _gpt2(**sizes: Any) -> Any:
     return transformers.GPT2LMHeadModel(config)
 
 
-def training_step(make: Callable[[], Any]) -> Program:
-    model, tokens = make().train(), torch.randint(VOCABULARY, (4, 128))
+def training_step(make: Callable[[], Any], words: int = VOCABULARY, length: int = 128) -> Program:
+    """The job takes any block in which to run forward."""
+    model, tokens = make().train(), torch.randint(words, (4, length))
     optimiser = torch.optim.AdamW(model.parameters(), fused=True)
 
-    def step() -> None:
-        model(tokens, labels=tokens, use_cache=False).loss.backward()
+    def step(block: Callable[[], Any] = contextlib.nullcontext) -> None:
+        with block():
+            loss = model(tokens, labels=tokens, use_cache=False).loss
+        loss.backward()
         optimiser.step()
         optimiser.zero_grad()
 

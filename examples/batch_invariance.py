@@ -1,12 +1,13 @@
-"""Trains one transformer under three batchings, and prints how far the runs part.
+"""Trains one masked language model under three batchings, with stock and with torchrand.
 
-Stock's dropout masks change with the batch. Inside `tr.per_sample` they belong to the sample, and
-the runs differ by rounding alone.
+Both sides see the same samples in each step. Stock's masks change with the batch, so its runs part.
+Give a file's name to get a plot of how far they do, which needs matplotlib.
 """
 
 from __future__ import annotations
 
 import contextlib
+import sys
 
 import torch
 import torch.nn.functional as F
@@ -14,16 +15,17 @@ from torch import Tensor, nn
 
 import torchrand as tr
 
-SAMPLES, VOCABULARY, WIDTH, STEPS = 12, 20, 16, 10
-LENGTHS = tr.randint(3, 12, (SAMPLES,), key=tr.key(0))
-TEXTS = tr.randint(VOCABULARY, (SAMPLES, 16), key=tr.key(1))
+VOCABULARY, WIDTH, GLOBAL_BATCH, EPOCHS = 20, 16, 8, 10
+PAD, MASK = 0, 1
+TEXTS = [(torch.arange(4 + i % 9) + i) % (VOCABULARY - 2) + 2 for i in range(30)]
+BATCH_SIZES = 8, 2, 1
 
-# The micro-batches of a step, and the length that each is padded to, or None for its longest text.
-BATCHINGS: dict[str, tuple[tuple[Tensor, ...], int | None]] = {
-    "one batch, padded to 16": (torch.arange(SAMPLES).split(SAMPLES), 16),
-    "shuffled batches of 5": (tr.randperm(SAMPLES, key=tr.key(2)).split(5), None),
-    "one sample at a time": (torch.arange(SAMPLES).split(1), None),
-}
+
+def collate(texts: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """Pads the texts, and hides some of their tokens."""
+    tokens = nn.utils.rnn.pad_sequence(texts, batch_first=True, padding_value=PAD)
+    hidden = (torch.rand(tokens.shape) < 0.3) & (tokens != PAD)
+    return tokens.masked_fill(hidden, MASK), tokens.masked_fill(~hidden, -100)
 
 
 class Model(nn.Module):
@@ -32,42 +34,64 @@ class Model(nn.Module):
         self.words, self.head = nn.Embedding(VOCABULARY, WIDTH), nn.Linear(WIDTH, VOCABULARY)
         self.layer = nn.TransformerEncoderLayer(WIDTH, 2, 2 * WIDTH, dropout=0.2, batch_first=True)
 
-    def forward(self, tokens: Tensor, padding: Tensor) -> Tensor:
-        """The summed loss of giving each token back."""
-        logits = self.head(self.layer(self.words(tokens), src_key_padding_mask=padding))
-        return F.cross_entropy(logits[~padding], tokens[~padding], reduction="sum")
+    def forward(self, tokens: Tensor, labels: Tensor) -> Tensor:
+        """The summed loss, since a mean over a batch's tokens would depend on the batching."""
+        logits = self.head(self.layer(self.words(tokens), src_key_padding_mask=tokens == PAD))
+        return F.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="sum")
 
 
-def train(batches: tuple[Tensor, ...], padded: int | None, is_per_sample: bool) -> Tensor:
+def train(batch_size: int, is_invariant: bool) -> Tensor:
+    """The loss of each step."""
     torch.manual_seed(0)
     model = Model().double()
-    optimiser = torch.optim.SGD(model.parameters(), lr=0.005)
-    for step in range(STEPS):
-        key = tr.fold_in(tr.key(3), step)
-        for ids in batches:
-            length = padded or int(LENGTHS[ids].max())
-            with tr.per_sample(key, ids) if is_per_sample else contextlib.nullcontext():
-                loss = model(TEXTS[ids, :length], torch.arange(length) >= LENGTHS[ids, None])
+    optimiser = torch.optim.SGD(model.parameters(), lr=0.05)
+    # For stock's side, the loader gives only the order, and the loop collates.
+    loader = tr.data.DataLoader(
+        TEXTS,
+        batch_size,
+        seed=0,
+        global_batch_size=GLOBAL_BATCH,
+        collate_fn=collate if is_invariant else list,
+    )
+    losses = torch.zeros(EPOCHS * loader.steps_per_epoch, dtype=torch.float64)
+    for _ in range(EPOCHS):
+        for batch, samples in loader:
+            with samples if is_invariant else contextlib.nullcontext():
+                loss = model(*batch if is_invariant else collate(batch)) / GLOBAL_BATCH
             loss.backward()
-        optimiser.step()
-        optimiser.zero_grad()
-    return nn.utils.parameters_to_vector(model.parameters()).detach()
+            losses[samples.step] += loss.item()
+            if samples.ends_step:
+                optimiser.step()
+                optimiser.zero_grad()
+    return losses
 
 
-def distances(is_per_sample: bool) -> list[float]:
-    first, *others = (train(*batching, is_per_sample) for batching in BATCHINGS.values())
-    return [float((other - first).abs().max()) for other in others]
+def plot(runs: dict[str, Tensor], path: str) -> None:
+    import matplotlib.pyplot as plt
+
+    figure, axes = plt.subplots(1, 2, figsize=(9, 3), sharey=True, layout="constrained")
+    for own, (name, losses) in zip(axes, runs.items(), strict=True):
+        for size, curve, style in zip(BATCH_SIZES, losses, ("-", "--", ":"), strict=True):
+            own.plot(curve, style, label=f"{GLOBAL_BATCH // size} x {size} samples")
+        own.set(title=name, xlabel="step")
+    axes[0].set_ylabel("loss")
+    axes[1].legend()
+    figure.savefig(path, dpi=100)
 
 
 def main() -> None:
-    first, *names = BATCHINGS
-    stock, ours = distances(False), distances(True)
-    print(f"The largest difference in a weight after {STEPS} steps, from {first}:")
-    for name, theirs, own in zip(names, stock, ours, strict=True):
-        print(f"{name:24} stock {theirs:.1e}   per_sample {own:.1e}")
-    if max(ours) > 1e-12:
+    runs = {
+        name: torch.stack([train(size, name == "torchrand") for size in BATCH_SIZES])
+        for name in ("stock", "torchrand")
+    }
+    gaps = {name: float((losses - losses[0]).abs().max()) for name, losses in runs.items()}
+    for name, gap in gaps.items():
+        print(f"With {name}, the losses of batch sizes {BATCH_SIZES} differ by up to {gap:.1e}.")
+    if sys.argv[1:]:
+        plot(runs, sys.argv[1])
+    if gaps["torchrand"] > 1e-10:
         raise SystemExit("a run depended on its batching")
-    print("With per_sample, the three batchings gave one run.")
+    print("With torchrand, the three batchings gave one run.")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
 """Fast random operators for PyTorch that give the same bits everywhere."""
 
-from . import init, nn
+from . import data, init, nn
 from ._arguments.window import Window
 from ._attention.function import scaled_dot_product_attention
 from ._compiled import rewrite as _rewrite  # noqa: F401
+from ._convert.check_per_sample import check_per_sample
 from ._convert.enable import disable, enable, is_enabled
 from ._convert.override import override
 from ._convert.patch import patch
@@ -49,6 +50,7 @@ from ._functions.gumbel_softmax import gumbel_softmax
 from ._functions.integers import randint, randint_, randint_like
 from ._functions.noise import dropout_add, gaussian_dropout, gaussian_noise, merge
 from ._functions.permutations import choice, randperm, shuffle
+from ._functions.permute import permute
 from ._functions.rounding import stochastic_add_, stochastic_round
 from ._functions.structured_dropout import (
     drop_path,
@@ -85,8 +87,10 @@ __all__ = [
     "categorical",
     "cauchy",
     "cauchy_",
+    "check_per_sample",
     "checkpoint",
     "choice",
+    "data",
     "dirichlet",
     "disable",
     "draw_key",
@@ -127,6 +131,7 @@ __all__ = [
     "override",
     "patch",
     "per_sample",
+    "permute",
     "poisson",
     "poisson_",
     "rand",

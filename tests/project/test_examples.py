@@ -15,6 +15,7 @@ from helpers import python
         ("bfloat16_adamw", "kept the small updates"),
     ],
 )
-def test_example(name, says):
-    result = python(f"examples/{name}.py")
+def test_example(name, says, tmp_path):
+    arguments = [tmp_path / "plot.png"] * (name == "batch_invariance")
+    result = python(f"examples/{name}.py", *arguments)
     assert result.returncode == 0 and says in result.stdout, result.stdout + result.stderr

@@ -34,6 +34,8 @@ LAYERS = [
     "nn",
     "init",
     "_convert",
+    "data",
+    "integrations",
     "_pickled_names",
     "__init__",
     "_known_answers",
@@ -57,6 +59,7 @@ def imports():
                 relative = "." * node.level + (node.module or "")
                 base = importlib.util.resolve_name(relative, module.rpartition(".")[0])
                 wanted = [f"{base}.{alias.name}" for alias in node.names]
+                wanted = [f"{n}.__init__" if f"{n}.__init__" in paths else n for n in wanted]
                 names += [n if n in paths or n.endswith("._entry") else base for n in wanted]
         found = [n if n != "torchrand" else "torchrand.__init__" for n in names]
         graph[module] = {name for name in found if name.startswith("torchrand.")}
@@ -73,7 +76,7 @@ def test_imports_run_one_way():
 
 
 def public():
-    for module in (tr, tr.nn, tr.init):
+    for module in (tr, tr.nn, tr.init, tr.data):
         for name in module.__all__:
             if callable(value := getattr(module, name)):
                 yield pytest.param(value, id=f"{module.__name__}.{name}")
@@ -102,7 +105,9 @@ def test_only_a_function_that_passes_its_arguments_on_takes_any_type():
 def test_a_docstring_has_an_example_that_is_right(function):
     names, report = {"torch": torch, "tr": tr}, []
     examples = doctest.DocTestParser().get_doctest(function.__doc__, names, "example", None, 0)
-    failed, attempted = doctest.DocTestRunner(verbose=False).run(examples, out=report.append)
+    failed, attempted = doctest.DocTestRunner(None, False, doctest.ELLIPSIS).run(
+        examples, out=report.append
+    )
     assert attempted > 0 and failed == 0, "".join(report)
 
 

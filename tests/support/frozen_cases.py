@@ -110,6 +110,9 @@ def cases():
             yield f"{function.__name__} {dtype}", lambda device, draw=draw: draw(device=device)
         for function in (tr.uniform_, tr.normal_):
             yield f"{function.__name__} {dtype}", partial(filled, function, dtype)
+    for n in (200, 10**10):
+        index = torch.arange(-200, 200)
+        yield f"permute in {n}", lambda device, n=n, i=index: tr.permute(i.to(device), n, key=KEY)
     yield "split", lambda device: tr.split(KEY.to(device), 100)
     yield "fold_in", lambda device: tr.fold_in(KEY, torch.arange(-50, 50, device=device))
     yield "draw_key", lambda device: tr.draw_key(tr.Generator(1, device=device))

@@ -5,6 +5,7 @@ import itertools
 import math
 import os
 import re
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -133,6 +134,20 @@ def python(*arguments, cwd=ROOT, **environment):
     env = {**os.environ, "PYTHONPATH": path, **environment}
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=900)
+
+
+def torchrun(processes, *arguments):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    where = ["--master-addr=127.0.0.1", f"--master-port={port}", f"--nproc-per-node={processes}"]
+    return python(
+        "-m",
+        "torch.distributed.run",
+        *where,
+        *arguments,
+        GLOO_SOCKET_IFNAME="lo",
+        OMP_NUM_THREADS="1",
+    )
 
 
 def with_gradient(function, x):

@@ -1,27 +1,11 @@
 """Four gloo processes on loopback. The scenarios are in ranks.py."""
 
-import socket
-
 import pytest
-from helpers import python
+from helpers import torchrun
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ranks")]
 SCENARIOS = ["draws", "gradients", "refusals", "fsdp", "converted", "resume", "ddp", "compiled"]
 SCENARIOS += ["per_sample", "attention"]
-
-
-def torchrun(processes, *arguments):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    where = ["--master-addr=127.0.0.1", f"--master-port={port}", f"--nproc-per-node={processes}"]
-    return python(
-        "-m",
-        "torch.distributed.run",
-        *where,
-        *arguments,
-        GLOO_SOCKET_IFNAME="lo",
-        OMP_NUM_THREADS="1",
-    )
 
 
 @pytest.fixture(scope="module")

@@ -16,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 import torchrand as tr
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*(no draw in this block|names a generator)")
 IDS = [7, -3, 2**40, 11]
 
 
@@ -197,6 +198,12 @@ def test_a_draw_that_is_not_the_samples_own_is_refused(call, words, conversion, 
         call()
 
 
+def seeded_for_a_while():
+    with torch.random.fork_rng():
+        torch.manual_seed(1)
+        torch.rand(4)
+
+
 def in_another_thread():
     thread = threading.Thread(target=torch.rand, args=(4,))
     thread.start()
@@ -208,7 +215,8 @@ def in_another_thread():
     [
         (lambda: torch.ops.aten.bernoulli(X / 2), "torch.ops.aten.bernoulli"),
         (lambda: torch.ops.aten.rand.default([4]), "torch.ops.aten.rand.default"),
-        (lambda: torch.manual_seed(0), "seeded torch's generator"),
+        (lambda: torch.manual_seed(1), "seeded torch's generator"),
+        (seeded_for_a_while, "seeded torch's generator"),
         (in_another_thread, "other threads"),
     ],
 )

@@ -18,3 +18,7 @@ class Unavailable(RuntimeError):
 
 class SourceMismatch(ValueError):
     """A list of generators, or the batch of `per_sample`, that does not fit the draw."""
+
+
+class OutOfRange(IndexError, ValueError):
+    """A bad index: an IndexError as in torch, and a ValueError as any bad value is here."""

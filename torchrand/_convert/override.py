@@ -8,15 +8,23 @@ from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
+from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
 from .._arguments.numbers import check_flag
 from .._sources import draw_count
 from .._sources.fresh_keys import Generators, check_generator
 from .._sources.overrides import Override, active_override, in_stock_block, is_marked_stock
-from .._sources.samples import Samples, refuse_samples, samples_of
+from .._sources.samples import (
+    Samples,
+    is_parameter_fill,
+    outside_blocks,
+    refuse_samples,
+    samples_of,
+)
 from .._torch import checkpoints, compiler, private
 from .._torch.dispatcher import hidden_from_dynamo, is_eager_aten_call
+from .._torch.redirects import once_imported
 from .._types import Args, Function, Kwargs
 from .attention import FUSED, stays_fused
 from .fallback import IN_KERNEL, call_stock, leave, list_as_left
@@ -49,6 +57,21 @@ def may_draw(function: Function) -> bool:
     return function in SERVED or function in HIDDEN or compiler.is_random_aten_call(function)
 
 
+@functools.lru_cache(maxsize=1024)
+def _is_inert(function: Function) -> bool:
+    """Whether eager code can pass a call straight on. A mode asks this of every call."""
+    return not (may_draw(function) or function in _OPENED)
+
+
+_FILLS = frozenset(
+    [each for each in SERVED if each.__name__.endswith("_") and "dropout" not in each.__name__]
+)
+
+
+def _fills_parameter(function: Function, args: Args, kwargs: Kwargs) -> bool:
+    return function in _FILLS and is_parameter_fill(args[0] if args else kwargs.get("tensor"))
+
+
 class Serving(Override):
     def __init__(self, generator: Generators | Samples | None, attention: bool) -> None:
         super().__init__()
@@ -58,9 +81,11 @@ class Serving(Override):
         self, func: Function, types: Sequence[type], args: Args = (), kwargs: Kwargs | None = None
     ) -> object:
         kwargs = kwargs or {}
+        if not is_dynamo_compiling() and _is_inert(func):
+            return func(*args, **kwargs)
         if func in SERVED or func in _OPENED:
             is_plain = all([kind in (torch.Tensor, torch.nn.Parameter) for kind in types])
-            if not (is_plain or torch.compiler.is_dynamo_compiling()):
+            if not (is_plain or is_dynamo_compiling()):
                 return NotImplemented  # the subclass goes first, and then its own call comes here
             if func in SERVED:
                 return self._serve(func, args, kwargs)
@@ -69,7 +94,7 @@ class Serving(Override):
                 samples = self._samples()
                 with self if samples is None else Serving(samples.along(0), True):
                     return _OPENED[func](*args, **kwargs)
-        if torch.compiler.is_dynamo_compiling() and compiler.is_traced_region(func):
+        if is_dynamo_compiling() and compiler.is_traced_region(func):
             with self:  # Dynamo lets a region change the modes only if that was done outside too
                 pass
             args = tuple(
@@ -78,13 +103,17 @@ class Serving(Override):
                     for arg in args
                 ]
             )
-        if torch.compiler.is_dynamo_compiling() and func is torch.Tensor.unflatten:
+        if is_dynamo_compiling() and func is torch.Tensor.unflatten:
             func = torch.unflatten  # Dynamo cannot trace the method's Python body
         if func in HIDDEN and HIDDEN[func](*args, **kwargs):
             return self._leave_hidden(func, args, kwargs)
-        result = func(*args, **kwargs)
-        if isinstance(self.generator, Samples) and is_eager_aten_call(func) and self._samples():
-            draw_count.count_so_far(f"torch.ops.{func}")  # which is not served, and may have drawn
+        if not (
+            is_eager_aten_call(func) and isinstance(self.generator, Samples) and self._samples()
+        ):
+            return func(*args, **kwargs)
+        draw_count.check_generator()
+        result = func(*args, **kwargs)  # which is not served, and may draw
+        draw_count.check_generator(f"torch.ops.{func}")
         return result
 
     def _samples(self) -> Samples | None:
@@ -103,6 +132,10 @@ class Serving(Override):
 
     def _serve(self, func: Function, args: Args, kwargs: Kwargs) -> object:
         name, samples = func.__name__, self._samples()
+        if samples is not None and _fills_parameter(func, args, kwargs):
+            with outside_blocks():
+                is_own = isinstance(self.generator, Samples)
+                return func(*args, **kwargs) if is_own else self._serve(func, args, kwargs)
         if samples is not None:
             return serve(SERVED[func], name, func, args, kwargs, samples)
         if in_stock_block():
@@ -135,8 +168,7 @@ class Serving(Override):
 @functools.cache
 def _extend_reach() -> None:
     follow_checkpoints()
-    checkpoints.prove_wrapping()
-    compiler.show_modes_under_dynamo(frozenset(SERVED))
+    once_imported("torch._dynamo", lambda: compiler.show_modes_under_dynamo(frozenset(SERVED)))
     # Dynamo may trace into a mode. Compiled on its own, one would confuse tensors' attributes.
     modes: list[type[Override]] = [Override, Serving, *Serving.__subclasses__()]
     for mode in modes:
@@ -145,8 +177,21 @@ def _extend_reach() -> None:
 
 
 @private.at_trace_time
+def extend_reach() -> None:
+    """Makes the changes to torch that a mode needs. It does not import Dynamo."""
+    _extend_reach()
+
+
+@private.at_trace_time
+def prove_checkpoints_if_used() -> None:
+    """For the end of a block, by when any checkpoint inside it has imported Dynamo."""
+    checkpoints.prove_wrapping_if_used()
+
+
+@private.at_trace_time
 def prepare_torch() -> None:
     _extend_reach()
+    checkpoints.prove_wrapping()
 
 
 def serving(function: str, generator: Generators | None, attention: bool) -> Serving:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any
 
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from .._arguments.errors import bad_value
 from .._arguments.numbers import as_integer
 from .._sources import draw_count
-from .._sources.keys import Integers, as_int64, as_key, fold_in, split
+from .._sources.keys import Integers, as_int64, as_one_key, fold_in, split
+from .._sources.overrides import remove_overrides
 from .._sources.samples import Samples
-from .override import Serving, prepare_torch
+from .._torch import private
+from .override import Serving, extend_reach, prove_checkpoints_if_used
 
 _FUNCTION = "per_sample"
 
@@ -22,20 +24,21 @@ class _Block:
 
     def __init__(self, samples: Samples) -> None:
         self._mode = Serving(samples, True)
-        self._states = samples.outside
-
-    def __setstate__(self, stored: dict[str, Any]) -> None:
-        """In a pickle of 0.2.0, the samples do not have the states."""
-        self._mode, self._states = stored["_mode"], stored["_states"]
-        vars(self._mode.generator)["outside"] = self._states
 
     def __enter__(self) -> None:
-        self._states.append(draw_count.begin())
+        draw_count.begin()
         self._mode.__enter__()
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        self._mode.__exit__(kind, error, traceback)
-        (draw_count.end if kind is None else draw_count.abandon)(self._states.pop())
+        if is_dynamo_compiling() or private.function_modes()[-1:] == [self._mode]:
+            self._mode.__exit__(kind, error, traceback)
+            (draw_count.end if kind is None else draw_count.abandon)()
+            prove_checkpoints_if_used()
+        elif self._mode in private.function_modes():  # or else this process was forked inside it
+            remove_overrides(lambda mode: mode is self._mode)
+            draw_count.abandon()
+            if kind is None:
+                raise draw_count.interleaved()
 
 
 def per_sample(
@@ -54,7 +57,7 @@ def per_sample(
         dim: The batch axis. If that is a multiple of `len(ids)` long, each sample has an equal run.
 
     Returns:
-        The context manager. Afterwards torch's generator is as it was before.
+        The context manager. It leaves torch's generator alone, and holds for this thread.
 
     Example:
         >>> with tr.per_sample(tr.key(0), [5, 6, 7]):
@@ -64,12 +67,10 @@ def per_sample(
         >>> torch.equal(alone[0], batch[1, :4])
         True
     """
-    key, dim = as_key(_FUNCTION, "key", key).cpu(), as_integer(_FUNCTION, "dim", dim)
-    if key.dim() != 1:
-        raise bad_value(_FUNCTION, "key", "be one key, of shape (2,)", tuple(key.shape))
+    key, dim = as_one_key(_FUNCTION, key), as_integer(_FUNCTION, "dim", dim)
     ids = as_int64(_FUNCTION, "ids", ids, key.device)
     if ids.dim() != 1:
         raise bad_value(_FUNCTION, "ids", "have one dimension", f"shape {tuple(ids.shape)}")
-    prepare_torch()
+    extend_reach()
     shared, parent = split(key)
-    return _Block(Samples(fold_in(parent, ids), shared, dim, []))
+    return _Block(Samples(fold_in(parent, ids), shared, dim))

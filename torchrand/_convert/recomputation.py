@@ -11,19 +11,17 @@ import contextlib
 from .. import _settings
 from .._sources import draw_count
 from .._sources.overrides import marking_stock, overrides
-from .._sources.samples import states_outside
 from .._torch import checkpoints
 from .._types import Function
 from .switch import switched
 
 
 def _as_now(function: Function) -> Function:
-    settings, modes, states = _settings.current, overrides(), states_outside()
-    outside = draw_count.replaying(states) if states else None
+    settings, modes, counting = _settings.current, overrides(), draw_count.replaying()
 
     def recompute(*args: object, **kwargs: object) -> object:
         with switched(settings), marking_stock(False), contextlib.ExitStack() as stack:
-            for context in modes if outside is None else [outside(), *modes]:
+            for context in counting(), *modes:
                 stack.enter_context(context)
             return function(*args, **kwargs)
 

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 
 from torch.compiler import is_dynamo_compiling
 
-from .._sources import draw_count
 from .._sources.overrides import StockMode, marking_stock
-from .._sources.samples import states_outside
+from .._sources.samples import begin_exception, end_exception, samples_of
 from .._types import Args, Function, Kwargs
 from . import compiled_stock
 from .override import Serving, may_draw, prepare_torch
@@ -35,17 +34,16 @@ class _Mode(StockMode, Serving):
 class _Block:
     def __init__(self) -> None:
         self._mode = _Mode()
-        self._pauses: list[draw_count.Pause | None] = []
 
     def __enter__(self) -> None:
-        states = states_outside()
-        self._pauses.append(None if states is None else draw_count.Pause(states))
+        if samples_of() is not None:
+            begin_exception("torchrand.stock")
         self._mode.__enter__()
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         self._mode.__exit__(kind, error, traceback)
-        if (pause := self._pauses.pop()) is not None:
-            pause.end()
+        if samples_of() is not None:
+            end_exception()
 
 
 def stock() -> contextlib.AbstractContextManager[None]:
@@ -53,7 +51,7 @@ def stock() -> contextlib.AbstractContextManager[None]:
 
     It holds under `enable`, `override` and `patch`, in compiled code, and when one of torch's
     checkpoints recomputes the calls. Inside `per_sample` it marks the draws that are meant not to
-    be the sample's, torchrand's own included. They use the generator as it is outside that block.
+    be the sample's, torchrand's own included. They use torch's generator, and are not counted.
 
     Returns:
         The context manager.

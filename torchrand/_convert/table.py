@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .. import _settings, init
+from .._arguments.warning import warn_once
 from .._functions import continuous, discrete, structured_dropout
 from .._functions.dropout import alpha_dropout, dropout
 from .._functions.factories import rand, rand_like, randn, randn_like
@@ -198,6 +199,12 @@ def serve(
     named = named_generator(call, args, kwargs)
     if named is torch.default_generator and isinstance(generator, Samples):
         named = None
+    if named is not None and isinstance(generator, Samples) and not call.is_idle(args, kwargs):
+        message = (
+            f"torchrand.per_sample: {name} names a generator, so its values depend on the batch. "
+            "Leave that out, or if this is meant, make the call inside torchrand.stock()"
+        )
+        warn_once(f"{name} in per_sample", message)
     if reason := reason_for_stock(named, generator):
         return keep(call, name, reason, stock, args, kwargs)
     return adapt(call, name, stock, args, kwargs, generator if named is None else named)

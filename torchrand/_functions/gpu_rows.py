@@ -23,7 +23,7 @@ BAD_ROW = "torchrand: a row has NaN, infinite, negative or too few weights, or a
 
 _PIECE = 2**24  # weights at a time, which take 128 MiB as float64 and as much again as int64
 _WARP = 32
-_LONGEST_SORTED = 256  # as in csrc/ops/permutation.h
+LONGEST_SORTED = 256  # as in csrc/ops/permutation.h
 _LOGIT_ARGMAX, _WEIGHT_ARGMAX, _WEIGHT_SCORE = (
     Sampler(name, [torch.float64], REAL)
     for name in ("logit_argmax", "weight_argmax", "weight_score")
@@ -44,14 +44,18 @@ def choose(out: Tensor, input: Tensor, key: Key, temperature: Tensor, mode: int)
 
 def permute(out: Tensor, key: Key, n: int) -> None:
     """Fills each row of `out` with the start of a permutation of n."""
-    if n <= _LONGEST_SORTED:
+    if n <= LONGEST_SORTED:
         ranks = out.new_empty((*out.shape[:-1], n), dtype=torch.int64)
         launch(RANDINT.sampler, ranks, key, (-(2**63), -(2**63)))  # all of int64
         out.copy_(ranks.argsort(stable=True)[..., : out.shape[-1]])
     else:
-        index = torch.arange(out.shape[-1], device=out.device).expand(out.shape)
-        one_position = [*out.shape[:-1], 1]
-        launch(_PERMUTATION, out, key, (index, float(n)), one_position)
+        encipher(out, key, torch.arange(out.shape[-1], device=out.device).expand(out.shape), n)
+
+
+def encipher(out: Tensor, key: Key, index: Tensor, n: int) -> None:
+    """Fills `out` with the values at `index` of each row's permutation, for n past the sorted."""
+    one_position = [*out.shape[:-1], 1]
+    launch(_PERMUTATION, out, key, (index, float(n)), one_position)
 
 
 def softmax(out: Tensor, input: Tensor, tau: float) -> None:

@@ -39,12 +39,13 @@ from .gpu_rows import WEIGHTS, WITHOUT_REPLACEMENT
 from .integers import RANDINT
 from .slices import take_slices
 
+LONGEST = 2**45 - 1
 _INDEX_DTYPES = (*INTEGER, *FLOATING)
 PERMUTE = Sampler("permute", _INDEX_DTYPES)
 _PICK = Sampler("pick", (*REAL, *FLOAT8), (*REAL, *FLOAT8))
 
 
-def _run(out: Tensor, key: Key, n: int, *_: object) -> None:
+def fill_permutation(out: Tensor, key: Key, n: int, *_: object) -> None:
     if out.is_cpu:
         launch(PERMUTE, out, key, (n,))
     elif not out.is_meta:
@@ -58,7 +59,7 @@ _permutation = Operator(
     allocate=lambda key, _, count, dtype, device: torch.empty(
         (*key.shape[:-1], count), dtype=dtype, device=device
     ),
-    run=_run,
+    run=fill_permutation,
     covers=lambda key, n, *_: (*key.shape[:-1], n),
 )
 
@@ -81,7 +82,7 @@ def _permute(
     refuse_blocks(function, window)
     n, count = as_count(function, "n", n), as_count(function, "n", count)
     dtype = as_dtype(function, "dtype", dtype, _INDEX_DTYPES)
-    most = min(exact_range(dtype)[1] + 1, 2**45 - 1)
+    most = min(exact_range(dtype)[1] + 1, LONGEST)
     if is_known(n > most):
         raise bad_value(function, "n", f"be at most {most} for {dtype}", n)
     device = as_device(function, "device", torch.empty(0).device if device is None else device)

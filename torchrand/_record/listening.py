@@ -32,6 +32,7 @@ class Log:
     draws: list[Draw] = field(default_factory=list)
     was_enabled: bool = False
     in_forward: dict[str, list[Draw]] = field(default_factory=dict)  # by place
+    is_wanted: Callable[[], bool] | None = None  # asked at each draw, if not all are
 
 
 # The open records, each with its thread. The quickest paths test only whether there are any.
@@ -135,7 +136,7 @@ def _add(function: str, result: Tensor, key: Tensor | None, **fields: Any) -> No
     fields |= {"place": frames.users_place(), "_in_backward": private.backward_id() != -1}
     fields["shape"] = torch.Size(fields["shape"])
     draw = Draw(key=key if key is None else _copy_of(key), **fields)
-    for log in records:
+    for log in [log for log in records if log.is_wanted is None or log.is_wanted()]:
         log.was_enabled |= _settings.current is not None
         earlier = log.in_forward.setdefault(draw.place, [])
         if not draw._in_backward:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from .._arguments.dtypes import INTEGER
 from .._arguments.errors import bad_value
@@ -13,7 +14,7 @@ from .._arguments.numbers import as_count, as_integer
 from .._arguments.shapes import broadcast
 from .._arguments.tensors import Device, as_device, check_tensor
 from .._kernels import cuda
-from .._kernels.native import Sampler
+from .._kernels.native import Sampler, entry
 from .._operators.launch import launch
 from .._operators.operator import Operator
 
@@ -29,6 +30,14 @@ def as_key(function: str, name: str, key: Tensor) -> Tensor:
     if key.dim() == 0 or key.shape[-1] != 2:
         raise bad_value(function, name, "have shape (..., 2)", tuple(key.shape))
     return key if key.dtype is torch.int64 else key.view(torch.int64)
+
+
+def as_one_key(function: str, key: Tensor) -> Tensor:
+    """A checked key that is no batch, on the CPU."""
+    key = as_key(function, "key", key)
+    if key.dim() != 1:
+        raise bad_value(function, "key", "be one key, of shape (2,)", tuple(key.shape))
+    return key.cpu()
 
 
 def check_key_batch(function: str, keys: Sequence[int], shape: Sequence[int]) -> None:
@@ -110,8 +119,22 @@ _child_key = Operator(
 )
 
 
+_PARTS = {
+    tag: torch.tensor([2 * tag, 2 * tag + 1], device="cpu") for tag in (_TAG_SPLIT, _TAG_FOLD_IN)
+}
+
+
 def _children(function: str, parent: Tensor, index: Tensor, tag: int) -> Tensor:
     batch = broadcast(function, {"the key's batch": parent.shape[:-1], "data": index.shape})
+    is_direct = not is_dynamo_compiling() and entry.can_read(parent) and entry.can_read(index)
+    if is_direct and parent.is_cpu:  # the operator takes twice as long
+        part = _PARTS[tag]
+        params = *parent.split_with_sizes((1, 1), -1), index.unsqueeze(-1), part
+        keys = entry.draw_new(
+            _CHILD_KEY, (*batch, 2), part.dtype, part.device, params, None, None, part
+        )
+        if isinstance(keys, Tensor):
+            return keys
     return _child_key(parent.expand(*batch, 2), index.unsqueeze(-1), tag)
 
 

@@ -1,7 +1,8 @@
 """Finding the blocks that decide the source of stock calls: `override`, `stock` and their kin."""
 
+import contextlib
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from torch.compiler import is_dynamo_compiling
@@ -56,6 +57,31 @@ def overrides() -> list[Override]:
     if not private.in_function_mode():
         return []
     return [mode for mode in private.function_modes() if isinstance(mode, Override)]
+
+
+def _replace_modes(modes: Sequence[TorchFunctionMode]) -> None:
+    """The base class's methods only pop and push, whatever a subclass's do."""
+    for mode in private.function_modes():
+        TorchFunctionMode.__exit__(mode, None, None, None)
+    for mode in modes:
+        TorchFunctionMode.__enter__(mode)
+
+
+def remove_overrides(which: Callable[[Override], bool]) -> None:
+    """Takes some of this thread's Override modes off its stack, wherever they are in it."""
+    modes = private.function_modes()
+    _replace_modes([mode for mode in modes if not (isinstance(mode, Override) and which(mode))])
+
+
+@contextlib.contextmanager
+def set_aside(which: Callable[[Override], bool]) -> Iterator[None]:
+    """Turns off some of this thread's Override modes."""
+    before = private.function_modes()
+    remove_overrides(which)
+    try:
+        yield
+    finally:
+        _replace_modes(before)
 
 
 def in_stock_block() -> bool:

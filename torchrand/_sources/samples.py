@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -10,16 +12,18 @@ from torch import Tensor
 from .._arguments.errors import SourceMismatch
 from .._arguments.shapes import Shape, Sizes
 from .._kernels import cuda
-from .._torch import private
+from .._kernels.native import entry
+from .._torch import compiler, private
 from . import draw_count
 from .cuda_graphs import beside_draw
 from .keys import fold_in
-from .overrides import StockMode, is_marked_stock, overrides
+from .overrides import Override, StockMode, is_marked_stock, overrides, remove_overrides, set_aside
 from .placement import Placement, SamplePlacement
 
 # By a draw's number of dimensions, the bits of a position that each has, but for the batch axis. A
 # sample's run along that has what is left of 62. docs/stream.md has the same table.
 _BITS = {1: 0, 2: 31, 3: 21, 4: 17, 5: 13, 6: 11, 7: 9, 8: 8}
+_KEYS_AT_ONCE = 128  # which take about as long to derive as the call does
 
 
 def refusal(function: str, reason: str) -> SourceMismatch:
@@ -31,16 +35,13 @@ def _by_sample(sizes: Sizes, dim: int) -> Shape:
 
 
 class Samples:
-    """`own` has a key for each sample, and `shared` is for the draws that have no batch axis.
+    """`own` has a key for each sample, and `shared` is for the draws that have no batch axis."""
 
-    The last of `outside` is the state that torch's generator has outside the block.
-    """
-
-    def __init__(self, own: Tensor, shared: Tensor, dim: int, outside: list[Tensor]) -> None:
-        self.own, self.shared, self.dim, self.outside = own, shared, dim, outside
+    def __init__(self, own: Tensor, shared: Tensor, dim: int) -> None:
+        self.own, self.shared, self.dim = own, shared, dim
 
     def along(self, dim: int) -> Samples:
-        return Samples(self.own, self.shared, dim, self.outside)
+        return Samples(self.own, self.shared, dim)
 
     def place(
         self, function: str, shape: Sizes, device: torch.device, mask: Sizes | None = None
@@ -55,7 +56,7 @@ class Samples:
         if cuda.is_capturing(device):
             raise refusal(function, "a CUDA graph would freeze the keys")
         if not shape:
-            return Placement(function, self._keys(self.shared, device), (), None, (), ())
+            return Placement(function, self._keys(False, device)[0], (), None, (), ())
 
         dim, rank, count = self.batch_axis(function, shape), len(shape), self.own.shape[0]
         if rank not in _BITS:
@@ -74,7 +75,7 @@ class Samples:
         if mask is not None:  # it shares what it shared before
             own = [1 if n == 1 else whole[i + 1] for i, n in enumerate(_by_sample(mask, dim))]
             mask = [count, *own]
-        key = self._keys(self.shared[None] if is_shared else self.own, device)
+        key = self._keys(not is_shared, device)
         placement = SamplePlacement(function, key, placed, mask, whole, [0] * len(whole))
         return placement.split_axis(dim, shape[dim])
 
@@ -87,12 +88,23 @@ class Samples:
         batch = f"the batch has {self.own.shape[0]} samples"
         return refusal(function, f"{batch}, and its shape {tuple(shape)} {fault}")
 
-    def _keys(self, parents: Tensor, device: torch.device) -> Tensor:
-        number = draw_count.next_number()
+    def _keys(self, is_own: bool, device: torch.device) -> Tensor:
+        """Counts a draw, and gives a row of keys: one for each sample, or else the shared one."""
+        number = draw_count.next_number(is_own)
         if torch.compiler.is_dynamo_compiling():
-            return beside_draw(fold_in(parents, number), device, False)
+            return beside_draw(self._derive(is_own, number), device, False)
         with private.no_function_modes():
-            return beside_draw(fold_in(parents, number), device, False)
+            if isinstance(number, Tensor) or not is_own or entry.is_watched():
+                return beside_draw(self._derive(is_own, number), device, False)
+            ahead = draw_count.keys_ahead()
+            if number not in ahead:
+                numbers = range(number, number + _KEYS_AT_ONCE // (len(self.own) + 1) + 1)
+                column = torch.arange(numbers.start, numbers.stop, device="cpu").unsqueeze(1)
+                ahead.update(zip(numbers, fold_in(self.own, column).unbind(), strict=True))
+            return ahead.pop(number)
+
+    def _derive(self, is_own: bool, number: int | Tensor) -> Tensor:
+        return fold_in(self.own if is_own else self.shared[None], number)
 
 
 def _blocks() -> list[Samples]:
@@ -106,12 +118,6 @@ def _blocks() -> list[Samples]:
     return [] if found and is_marked_stock() else found
 
 
-def states_outside() -> list[Tensor] | None:
-    """The `outside` of the outermost `per_sample` block in force, which has the user's state."""
-    found = _blocks()
-    return found[0].outside if found else None
-
-
 def samples_of(generator: object = None) -> Samples | None:
     """The samples to which a draw from this generator, and with no key, belongs, if it does."""
     if generator is None or generator is torch.default_generator:
@@ -123,3 +129,44 @@ def samples_of(generator: object = None) -> Samples | None:
 def refuse_samples(function: str, generator: object, reason: str) -> None:
     if samples_of(generator) is not None:
         raise refusal(function, reason)
+
+
+def _is_per_sample(mode: Override) -> bool:
+    return isinstance(mode.generator, Samples)
+
+
+def _leave_in_child() -> None:
+    """A worker that is forked inside a block starts outside it."""
+    if overrides():
+        remove_overrides(_is_per_sample)
+
+
+os.register_at_fork(after_in_child=_leave_in_child)
+
+
+def is_parameter_fill(target: object) -> bool:
+    """Whether a draw into `target` initialises a model, as a lazy layer's first call does."""
+    if torch.compiler.is_dynamo_compiling() or not isinstance(target, Tensor):
+        return isinstance(target, torch.nn.Parameter)
+    return isinstance(private.base_of(target), torch.nn.Parameter)
+
+
+def begin_exception(what: str) -> None:
+    """Comes before draws that are meant not to be the sample's. `end_exception` follows them."""
+    if torch.compiler.is_dynamo_compiling():  # a graph's draws would not stay between the two
+        compiler.break_graph(f"{what} cannot be compiled inside torchrand.per_sample")
+    draw_count.check_generator()
+
+
+end_exception = draw_count.allow_generator
+
+
+@contextlib.contextmanager
+def outside_blocks() -> Iterator[None]:
+    """Makes the draws inside what they would be with no `per_sample` around them."""
+    begin_exception("the fill of a Parameter")
+    try:
+        with set_aside(_is_per_sample):
+            yield
+    finally:
+        end_exception()

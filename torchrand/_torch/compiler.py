@@ -123,6 +123,18 @@ def _prove_backward_tag() -> None:
     _prove_tag(question, _SIDE, _IN_BACKWARD)
 
 
+_BUDGET, _LEAST_BUDGET = "memory_budget", 1e-9
+
+
+@applies(Patch.LEAST_BUDGET)
+def _prove_budget_tag() -> None:
+    partition = require(
+        _COMPILING, "torch._functorch.partitioners:min_cut_rematerialization_partition"
+    )
+    if _BUDGET not in partition.__code__.co_consts:
+        raise unsupported(_COMPILING, f"the partitioner does not read a node's {_BUDGET}")
+
+
 def mark_as_checkpointed(operator: object) -> None:
     """Tags the operator's last traced call, as a checkpoint around that call would."""
     _prove_recompute_tag()
@@ -153,6 +165,9 @@ def tag_traced_calls(
             elif saved:
                 _prove_recompute_tag()
                 tags[_RECOMPUTE] = _Policy.MUST_SAVE
+                if memory_budget() == 0:
+                    _prove_budget_tag()
+                    tags[_BUDGET] = _LEAST_BUDGET
         return result
 
     library.impl(operator, kernel, key, with_keyset=True)

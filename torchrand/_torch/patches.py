@@ -81,7 +81,7 @@ class Patch(Description, enum.Enum):
         _USES_NAME,
     )
     DYNAMO_MODES = (
-        _A_MODE,
+        f"{_A_MODE}, once Dynamo is imported",
         "Dynamo hides some calls, such as rand_like, from a mode that eager code would ask.",
         "Dynamo's set of such calls is read back.",
     )
@@ -104,6 +104,11 @@ class Patch(Description, enum.Enum):
         "when a compiled key must first be saved or taken again",
         "A tag on a traced node says whether backward saves a key or takes it again.",
         "The partitioner is asked what it makes of a node with that tag.",
+    )
+    LEAST_BUDGET = (
+        "when a draw in per_sample is first compiled with a memory budget of 0",
+        "That budget ignores the tag that saves a draw's number, so a tag raises it just above 0.",
+        "The partitioner must be found to use the tag's name.",
     )
     BACKWARD_TAG = (
         "when a key is first taken in a compiled backward",

@@ -1,0 +1,65 @@
+"""One run, to rounding, for any batching and ranks, and across resumes. See whole_runs.py."""
+
+import functools
+
+import pytest
+import torch
+from helpers import torchrun
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("runs")]
+LOOPS = ["plain", "trainer", "lightning"]
+assert_alike = functools.partial(torch.testing.assert_close, rtol=0, atol=1e-10)
+
+
+@pytest.fixture(scope="module")
+def runs():
+    pytest.importorskip("lightning"), pytest.importorskip("transformers")
+    import whole_runs
+
+    return whole_runs
+
+
+@pytest.fixture(scope="module")
+def of_two_ranks(runs, tmp_path_factory):
+    """They resume what one rank began, and then leave checkpoints of their own."""
+    folder = tmp_path_factory.mktemp("runs")
+    for loop in LOOPS:
+        runs.weights(loop, folder, 8, "killed")
+    names = [f"{loop}-2-{what}" for loop in LOOPS for what in ("resumed", "fresh", "killed")]
+    result = torchrun(2, "tests/support/whole_runs.py", folder, *names)
+    assert result.returncode == 0, result.stderr
+    return folder
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_one_run(loop, runs, of_two_ranks):
+    expected = runs.weights(loop, of_two_ranks, 8, "fresh")
+    untrained = torch.nn.utils.parameters_to_vector(runs.parts()[0].parameters())
+    assert (expected - untrained).abs().max() > 0.01
+    assert_alike(runs.weights(loop, of_two_ranks, 2, "fresh"), expected)
+    assert_alike(runs.weights(loop, of_two_ranks, 1, "resumed"), expected)
+    for what in "fresh", "resumed":
+        for rank in range(2):
+            assert_alike(torch.load(of_two_ranks / f"{loop}-2-{what}-{rank}.pt"), expected)
+
+
+@pytest.mark.parametrize("stop", [(3, True), (4, False), (3, False), 0], ids=str)
+@pytest.mark.parametrize(("before", "after"), [(2, 8), (4, 1)])
+def test_lightning_resumes_from_an_epochs_end_and_inside_a_step(
+    stop, before, after, runs, tmp_path
+):
+    runs.weights("lightning", tmp_path, before, "killed", stop=stop)
+    resumed = runs.weights("lightning", tmp_path, after, "resumed")
+    assert_alike(resumed, runs.weights("plain", tmp_path, 8, "fresh"))
+
+
+def test_lightnings_options(runs, tmp_path):
+    reloaded = runs.weights("lightning", tmp_path, 2, "fresh", reload_dataloaders_every_n_epochs=1)
+    assert_alike(reloaded, runs.weights("plain", tmp_path, 8, "fresh"))
+    with pytest.raises(ValueError, match="accumulate_grad_batches"):
+        runs.weights("lightning", tmp_path, 2, "fresh", accumulate_grad_batches=2)
+
+
+def test_trainer_refuses_a_checkpoint_of_another_seed(runs, of_two_ranks):
+    with pytest.raises(ValueError, match="the state's seed"):
+        runs.weights("trainer", of_two_ranks, 8, "reseeded")

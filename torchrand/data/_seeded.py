@@ -1,0 +1,43 @@
+"""Seeding other libraries from a key."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from .._sources.global_generators import restoring, seed_all, seeds_of
+from .._sources.keys import as_one_key
+from .._sources.overrides import set_aside
+
+
+@contextlib.contextmanager
+def _seeded(seeds: list[int]) -> Iterator[None]:
+    with set_aside(lambda mode: mode.generator is not None), restoring():
+        seed_all(seeds)
+        yield
+
+
+def seeded(key: Tensor) -> contextlib.AbstractContextManager[None]:
+    """Makes a context that seeds torch's CPU generator, `random` and NumPy's, and puts them back.
+
+    Whatever draws from those, as any library's transforms do, then depends on the key alone. It
+    suspends a `per_sample` around it, and an `override` that has a generator. The three generators
+    belong to the process, so two threads must not use it at once.
+
+    Args:
+        key: One key, such as `fold_in(key, index)` for an item.
+
+    Returns:
+        The context manager.
+
+    Example:
+        >>> import random
+        >>> def item(index):
+        ...     with tr.data.seeded(tr.fold_in(tr.key(0), index)):
+        ...         return random.random(), torch.rand(()).item()
+        >>> item(5) == item(5) != item(6)
+        True
+    """
+    return _seeded(seeds_of(as_one_key("data.seeded", key)[None])[0])
