@@ -94,10 +94,10 @@ def check_per_sample(function: Callable[[Ids], object], ids: Ids, *, dim: int = 
         raise bad_value(_FUNCTION, "ids", "be one row, not empty", f"shape {tuple(numbers.shape)}")
     # A batch of one would take a shared draw as its own, so too few ids are repeated.
     size = max(len(numbers), 3)
-    everyone = list(range(size))
+    batches = [[*range(size)], [*range(size - 1, 0, -1)], [size - 1, 0], [*range(1, size), 0]]
     shown, whole = record(), None
 
-    for rows in everyone, everyone[:0:-1], [size - 1, 0], [*everyone[1:], 0]:
+    for rows in batches:
         chosen = [row % len(numbers) for row in rows]
         some = ids[chosen] if isinstance(ids, Tensor) else numbers[chosen].tolist()
         part, refusal, states = record(), None, foreign_states()
