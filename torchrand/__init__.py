@@ -1,6 +1,6 @@
 """Fast random operators for PyTorch that give the same bits everywhere."""
 
-from . import data, init, nn
+from . import data, init, nn, optim
 from ._arguments.window import Window
 from ._attention.function import scaled_dot_product_attention
 from ._compiled import rewrite as _rewrite  # noqa: F401
@@ -67,6 +67,7 @@ from ._sources.checkpoint import checkpoint
 from ._sources.fresh_keys import draw_key
 from ._sources.generator import Generator
 from ._sources.keys import fold_in, key, split
+from ._updates.noise import add_noise_
 from ._version import __version__
 
 __all__ = [
@@ -74,6 +75,7 @@ __all__ = [
     "TokenSampler",
     "Window",
     "__version__",
+    "add_noise_",
     "affine_dropout",
     "alpha_dropout",
     "bernoulli",
@@ -128,6 +130,7 @@ __all__ = [
     "nn",
     "normal",
     "normal_",
+    "optim",
     "override",
     "patch",
     "per_sample",

@@ -78,6 +78,40 @@ struct Work {
   uint64_t constant[kMaxParams];  // the bits of the sampler's Param type
 };
 
+// An update changes a list of tensors in place: see core/update.h.
+enum class UpdateKind { kAddNoise, kAdamW };
+constexpr int kMaxReads = 4;
+
+struct ListNumbers {
+  bool is_stochastic;
+  int64_t terms;
+  const double* scales;  // one for each term, on the tensors' device
+  struct {
+    double sign, decay, mean_rate, square_rate, epsilon;
+  } adamw;
+};
+
+struct TensorNumbers {
+  union {
+    const Key* term_keys;  // on the tensor's device
+    Key key;
+  };
+  double step_size, root_correction;  // AdamW's, which hold the corrections for its moments' bias
+};
+
+struct TensorUpdate {
+  Work work;  // whose sampler and key are not used
+  int64_t size;
+  TensorNumbers own;
+};
+
+struct ListUpdate {
+  UpdateKind kind;
+  ListNumbers shared;
+  const TensorUpdate* tensors;  // none of which is empty
+  int64_t count;
+};
+
 // What the operator layer must know of a sampler to describe work for it.
 struct Signature {
   const char* name;

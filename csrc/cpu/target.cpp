@@ -2,8 +2,10 @@
 // its lanes, such as cpu/avx2.h, included first.
 #include "cpu/target.h"
 
+#include "cpu/updater.h"
 #include "cpu/worker.h"
 #include "distributions/all.h"
+#include "updates/all.h"
 
 #define TR_QUOTE(name) TR_QUOTE_TOKEN(name)
 #define TR_QUOTE_TOKEN(name) #name
@@ -69,10 +71,29 @@ void draw(const Work& work, ParallelFor parallel_for) {
   for_each_tile(work, parallel_for, [](Worker& worker, const Tile& tile) { worker.draw(tile); });
 }
 
+void update(const ListUpdate& list, const TensorUpdate& tensor, int64_t begin, int64_t end) {
+  const Tiling tiling(tensor.work, kTile);
+  const auto tile_at = [&](int64_t element) {
+    return min(element / (tensor.size / tiling.count()), tiling.count());
+  };
+  const auto run = [&]<class U>() {
+    Updater<U> updater(list.shared, tensor);
+    tiling.for_each(tile_at(begin), tile_at(end), [&](const Tile& tile) { updater.run(tile); });
+  };
+  if (tile_at(begin) == tile_at(end)) return;
+  if (tensor.work.dtype[kOut] == DType::kFloat64) with_update<double>(list.kind, run);
+  else with_update<float>(list.kind, run);
+}
+
 }  // namespace
 
 extern const Target kTarget;
-const Target kTarget{
-    TR_QUOTE(TR_TARGET), Samplers::kSignatures, Samplers::kCount, size_of, find_invalid, draw};
+const Target kTarget{TR_QUOTE(TR_TARGET),
+                     Samplers::kSignatures,
+                     Samplers::kCount,
+                     size_of,
+                     find_invalid,
+                     draw,
+                     update};
 
 }  // namespace torchrand::TR_TARGET

@@ -21,6 +21,8 @@ struct Target {
   int64_t (*find_invalid)(const Work&, ParallelFor);
   // For valid parameters only.
   void (*draw)(const Work&, ParallelFor);
+  // On this thread. Ranges of elements that make up the tensor are rounded to whole tiles that do.
+  void (*update)(const ListUpdate&, const TensorUpdate&, int64_t begin, int64_t end);
 };
 
 // The targets that this CPU can run, the best first, and then null.

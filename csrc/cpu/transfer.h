@@ -96,6 +96,10 @@ TR_INLINE void with_value(DType dtype, Use use) {
   else use(int64_t{});
 }
 
+inline char* address_of(const Work& work, const Tile& tile, int operand) {
+  return static_cast<char*>(work.data[operand]) + tile.at[operand] * size_of(work.dtype[operand]);
+}
+
 inline void read_tile(const Work& work, const Tile& tile, int operand, DType type, void* buffer) {
   with_value(type, [&]<class T>(T) {
     with_storage(work.dtype[operand], [&]<class Stored>(Stored) {
@@ -106,11 +110,12 @@ inline void read_tile(const Work& work, const Tile& tile, int operand, DType typ
   });
 }
 
-inline void write_tile(const Work& work, const Tile& tile, DType type, const void* buffer) {
+inline void write_tile(const Work& work, const Tile& tile, DType type, const void* buffer,
+                       int operand = kOut) {
   with_value(type, [&]<class T>(T) {
-    with_storage(work.dtype[kOut], [&]<class Stored>(Stored) {
-      auto* to = static_cast<Stored*>(work.data[kOut]) + tile.at[kOut];
-      scatter(to, static_cast<const T*>(buffer), Rows(tile, kOut));
+    with_storage(work.dtype[operand], [&]<class Stored>(Stored) {
+      auto* to = static_cast<Stored*>(work.data[operand]) + tile.at[operand];
+      scatter(to, static_cast<const T*>(buffer), Rows(tile, operand));
     });
   });
 }

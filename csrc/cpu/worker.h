@@ -56,17 +56,12 @@ class Worker {
  private:
   typedef uint64_t __attribute__((may_alias)) Cell;  // holds any kernel type
 
-  char* address(const Tile& tile, int operand) const {
-    return static_cast<char*>(work_.data[operand]) +
-           tile.at[operand] * size_of(work_.dtype[operand]);
-  }
-
   // The operand's own memory if the kernel can work on it, else null.
   char* usable_in_place(const Tile& tile, int operand, DType type) {
     if (!tile.is_dense(operand)) return nullptr;
     const bool fits = work_.dtype[operand] == type && tile.size() % kLanes == 0;
     expect(tile, operand, !fits);
-    return fits ? address(tile, operand) : nullptr;
+    return fits ? address_of(work_, tile, operand) : nullptr;
   }
 
   // Of a dense operand. One that is read into a buffer is next needed a tile later.
@@ -75,7 +70,7 @@ class Worker {
     const int bytes = tile.size() * size_of(work_.dtype[operand]);
     upcoming.is_copied |= is_copied;
     const bool is_read = is_copied && operand != kOut;
-    upcoming.ranges[upcoming.count++] = {address(tile, operand) + is_read * bytes, bytes};
+    upcoming.ranges[upcoming.count++] = {address_of(work_, tile, operand) + is_read * bytes, bytes};
   }
 
   void read_input(const Tile& tile, int i, DType type) {
@@ -160,7 +155,7 @@ class Worker {
   void pack(const Tile& tile) {
     compute(tile, nullptr);
     const auto* values = reinterpret_cast<const float*>(values_);
-    auto* const words = reinterpret_cast<uint32_t*>(address(tile, kOut));
+    auto* const words = reinterpret_cast<uint32_t*>(address_of(work_, tile, kOut));
     for (int row = 0; row < tile.rows.size; ++row, values += kPackedBits) {
       if (double(tile.offset(kSlack, row, 0)) < -reinterpret<double>(work_.constant[1])) continue;
       uint32_t word = 0;

@@ -3,6 +3,7 @@
 // The platform comes first.
 #include "cuda/driver.h"
 #include "cuda/shards.h"
+#include "cuda/update_driver.h"
 
 namespace torchrand::cuda {
 
@@ -12,5 +13,14 @@ bool draw_shard(const Work& work, void* stream) {
                                        std::make_index_sequence<Samplers::kCount>{});
 }
 template bool draw_shard<TR_SHARD>(const Work&, void*);
+
+template <int Shard>
+void update_shard(const ListUpdate& list, void* stream) {
+  if constexpr (Shard < 2) {
+    with_update<std::conditional_t<Shard == 0, float, double>>(
+        list.kind, [&]<class U>() { update_with<U>(list, stream); });
+  }
+}
+template void update_shard<TR_SHARD>(const ListUpdate&, void*);
 
 }  // namespace torchrand::cuda

@@ -102,6 +102,19 @@ void draw(const Work& work) {
   target_for(work).draw(work, on_pool);
 }
 
+void update(const ListUpdate& list) {
+  std::vector<int64_t> starts{0};
+  for (int64_t i = 0; i < list.count; ++i) starts.push_back(starts.back() + list.tensors[i].size);
+  in_parallel(starts.back(), 1 + list.shared.terms, [&](int64_t begin, int64_t end) {
+    auto i = std::ranges::upper_bound(starts, begin) - starts.begin() - 1;
+    for (; starts[i] < end; ++i) {
+      const TensorUpdate& tensor = list.tensors[i];
+      const int64_t from = std::max<int64_t>(begin - starts[i], 0);
+      target_for(tensor.work).update(list, tensor, from, std::min(end - starts[i], tensor.size));
+    }
+  });
+}
+
 void draw_serially(const Work& work) {
   target_for(work).draw(work, [](int64_t count, int64_t, Task task, const void* context) {
     task(0, count, context);

@@ -32,10 +32,15 @@ void launch_work(const Work& work, Stream stream) {
   }
 }
 
+void launch_update(const ListUpdate& list, Stream stream) {
+  const OnDevice current(stream.device);
+  update_shard<0>(list, stream.handle), update_shard<1>(list, stream.handle);
+}
+
 }  // namespace
 
 extern "C" {
-__attribute__((visibility("default"))) Gpu torchrand_gpu{is_capturing, launch_work};
+__attribute__((visibility("default"))) Gpu torchrand_gpu{is_capturing, launch_work, launch_update};
 }
 
 }  // namespace torchrand::cuda

@@ -3,6 +3,7 @@
 #include "ops/draw_call.h"
 // Python's header and the target come first.
 #include "ops/faults.h"
+#include "ops/update_call.h"
 
 namespace torchrand::python {
 namespace {
@@ -67,13 +68,21 @@ PyObject* advance(Arguments arguments) {
 
 PyObject* fold_in(Arguments arguments) {
   require(arguments.size() == 2, "fold_in takes a seed and an integer");
-  const auto seed = int64_t(PyLong_AsUnsignedLongLongMask(arguments[0]));
+  const uint64_t seed = PyLong_AsUnsignedLongLongMask(arguments[0]);
   const auto data = int64_t(PyLong_AsUnsignedLongLongMask(arguments[1]));
   if (PyErr_Occurred()) throw Error{};
-  const auto half = [&](int which) {
-    return portable::ChildKey({}, seed, 0, data, 2 * portable::kTagFoldIn + which).half;
-  };
-  return tuple_of(Key{uint64_t(half(0)), uint64_t(half(1))}).release();
+  return tuple_of(child_key({seed, 0}, data)).release();
+}
+
+PyObject* update(Arguments arguments) {
+  require(arguments.size() == 2 && PyList_Check(arguments[0]), "update takes a list and a bool");
+  UpdateCall call(*torch, gpus);
+  for (Py_ssize_t i = 0; i < PyList_Size(arguments[0]); ++i) {
+    if (!call.read(PyList_GetItem(arguments[0], i))) Py_RETURN_FALSE;
+  }
+  if (arguments[1] != Py_True && !call.is_safe_to_write()) Py_RETURN_FALSE;
+  call.run();
+  Py_RETURN_TRUE;
 }
 
 PyObject* find_invalid(Arguments arguments) {
@@ -213,6 +222,7 @@ PyMethodDef methods[] = {
     method<draw<Use::kKernel, kTarget, kValues, kMask, kWindow, kKeys>>("run_kernel"),
     method<draw<Use::kKernelApart, kTarget, kValues, kMask, kWindow, kKeys>>(
         "run_kernel_unchecked"),
+    method<update>("update"),
     method<advance>("advance"),
     method<fold_in>("fold_in"),
     method<can_read>("can_read"),

@@ -17,6 +17,7 @@ struct Gpu {
   bool (*is_capturing)(Stream);
   // The work must not be empty, and any constant parameters must be valid.
   void (*launch)(const Work&, Stream);
+  void (*update)(const ListUpdate&, Stream);
 };
 
 }  // namespace torchrand

@@ -5,6 +5,7 @@ import itertools
 import json
 import pickle
 import random
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -206,6 +207,11 @@ def test_torchdata_and_distributed_checkpoints_save_it(tmp_path):
     assert_same(rows(resumed), RUN[8:])
 
 
+class Exhausted(Noisy):
+    def __getitem__(self, index):
+        return next(iter([]))
+
+
 class Stream(torch.utils.data.IterableDataset):
     def __len__(self):
         return 30
@@ -272,3 +278,12 @@ def test_seeded_puts_the_generators_back_even_inside_per_sample():
     assert len(torch.stack(items).unique(dim=0)) == 1
     with pytest.raises(ValueError, match="one key"):
         tr.data.seeded(tr.split(KEY))
+
+
+def test_what_would_go_wrong_in_silence():
+    with pytest.warns(UserWarning, match="collate_fn draws from Python's random"):
+        list(loader(collate_fn=lambda items: [random.random() for _ in items]))
+    with pytest.raises(RuntimeError, match="raised StopIteration"):
+        list(loader(dataset=Exhausted()))
+    with ThreadPoolExecutor(1) as pool, tr.data.seeded(KEY):
+        assert "two threads" in str(pool.submit(list, loader()).exception())

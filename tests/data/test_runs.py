@@ -8,6 +8,7 @@ from helpers import torchrun
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("runs")]
 LOOPS = ["plain", "trainer", "lightning"]
+STOPS = [(3, True), (4, False), (3, False), 0, ("in", 1, True), ("in", 3, False), ("in", 5, True)]
 assert_alike = functools.partial(torch.testing.assert_close, rtol=0, atol=1e-10)
 
 
@@ -43,7 +44,7 @@ def test_one_run(loop, runs, of_two_ranks):
             assert_alike(torch.load(of_two_ranks / f"{loop}-2-{what}-{rank}.pt"), expected)
 
 
-@pytest.mark.parametrize("stop", [(3, True), (4, False), (3, False), 0], ids=str)
+@pytest.mark.parametrize("stop", STOPS, ids=str)
 @pytest.mark.parametrize(("before", "after"), [(2, 8), (4, 1)])
 def test_lightning_resumes_from_an_epochs_end_and_inside_a_step(
     stop, before, after, runs, tmp_path
@@ -56,6 +57,15 @@ def test_lightning_resumes_from_an_epochs_end_and_inside_a_step(
 def test_lightnings_options(runs, tmp_path):
     reloaded = runs.weights("lightning", tmp_path, 2, "fresh", reload_dataloaders_every_n_epochs=1)
     assert_alike(reloaded, runs.weights("plain", tmp_path, 8, "fresh"))
+    runs.weights("lightning", tmp_path, 2, "killed", stop=None, max_steps=4)
+    assert_alike(runs.weights("lightning", tmp_path, 4, "resumed"), reloaded)
+    runs.weights("lightning", tmp_path, 2, "killed", limit_train_batches=8)
+    assert_alike(
+        runs.weights("lightning", tmp_path, 4, "resumed", limit_train_batches=4),
+        runs.weights("lightning", tmp_path, 8, "fresh", limit_train_batches=2),
+    )
+    with pytest.raises(ValueError, match="whole steps"):
+        runs.weights("lightning", tmp_path, 2, "fresh", limit_train_batches=6)
     with pytest.raises(ValueError, match="accumulate_grad_batches"):
         runs.weights("lightning", tmp_path, 2, "fresh", accumulate_grad_batches=2)
 

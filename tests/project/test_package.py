@@ -30,7 +30,9 @@ LAYERS = [
     "_elementwise",
     "_functions",
     "_attention",
+    "_updates",
     "_compiled",
+    "optim",
     "nn",
     "init",
     "_convert",
@@ -76,7 +78,7 @@ def test_imports_run_one_way():
 
 
 def public():
-    for module in (tr, tr.nn, tr.init, tr.data):
+    for module in (tr, tr.nn, tr.init, tr.data, tr.optim):
         for name in module.__all__:
             if callable(value := getattr(module, name)):
                 yield pytest.param(value, id=f"{module.__name__}.{name}")

@@ -80,7 +80,9 @@ def plain(folder, batch_size, what):
 
 def trainer(folder, batch_size, what):
     class Killing(transformers.TrainerCallback):
-        def on_step_end(self, args, state, control, **_):
+        def on_step_end(self, args, state, control, train_dataloader, **_):
+            if what == "resumed":
+                next(iter(train_dataloader))
             if what == "killed" and state.global_step > KILLED_AT:
                 raise Killed
 
@@ -128,6 +130,9 @@ def in_lightning(folder, batch_size, what, stop=(KILLED_AT, True), **options):
             self.model = model
 
         def training_step(self, batch):
+            if what == "killed" and ("in", batch[1].step, batch[1].ends_step) == stop:
+                self.trainer.save_checkpoint(path)
+                raise Killed
             return loss_of(self.model, *batch)
 
         def on_train_batch_end(self, outputs, batch, batch_idx):
@@ -144,10 +149,12 @@ def in_lightning(folder, batch_size, what, stop=(KILLED_AT, True), **options):
             return optimiser_of(model)
 
         def train_dataloader(self):
-            return loader_of(batch_size, collator)
+            loader = loader_of(batch_size, collator)
+            next(iter(loader))  # as a tuner of the learning rate would
+            return loader
 
     quiet = "logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"
-    lightning.Trainer(
+    fitter = lightning.Trainer(
         accelerator="cpu",
         devices=RANKS,
         max_epochs=EPOCHS,
@@ -155,7 +162,11 @@ def in_lightning(folder, batch_size, what, stop=(KILLED_AT, True), **options):
         callbacks=[InvariantCallback()],
         **dict.fromkeys(quiet, False),
         **options,
-    ).fit(Module(), ckpt_path=path if what == "resumed" else None)
+    )
+    fitter.fit(Module(), ckpt_path=path if what == "resumed" else None)
+    if what == "killed":  # by max_steps
+        fitter.save_checkpoint(path)
+        raise Killed
     return model
 
 

@@ -110,6 +110,24 @@ def check_apart(function: str, out: Tensor, read: Sequence[Tensor]) -> None:
             )
 
 
+def check_disjoint(function: str, written: Sequence[Tensor], read: Sequence[Tensor]) -> None:
+    """Refuses concrete outputs that share any memory with each other, or with one of `read`."""
+    every = [(x, True) for x in written] + [(x, False) for x in read]
+    reaching: list[tuple[Tensor, bool]] = []  # those whose span reaches the present one
+    for x, is_written in sorted(every, key=lambda each: each[0].data_ptr()):
+        if x.numel() == 0:
+            continue
+        reaching = [each for each in reaching if each[0].data_ptr() + _span(each[0]) > x.data_ptr()]
+        for other, other_is_written in reaching:
+            is_same = (other.data_ptr(), other.device) == (x.data_ptr(), x.device)
+            if (is_written or other_is_written) and (is_same or _partly_overlaps(x, other)):
+                raise ValueError(
+                    f"torchrand.{function}: a tensor that is written is listed twice, or overlaps "
+                    f"another, of shape {tuple(other.shape)}"
+                )
+        reaching.append((x, is_written))
+
+
 def _axes(tensor: Tensor) -> list[tuple[int, int]]:
     """(stride in bytes, size) of each dimension longer than 1."""
     pairs = zip(tensor.stride(), tensor.shape, strict=True)

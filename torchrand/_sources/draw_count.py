@@ -92,7 +92,8 @@ def _end(_: object = None) -> None:
     if count.drawn and not count.used_ids:
         message = (
             "torchrand.per_sample: no draw in this block had a batch axis, so its ids changed "
-            "nothing. To augment one item at a time, use torchrand.data.seeded, with a key for each"
+            "nothing. To augment one item at a time, use torchrand.data.seeded, with a key for "
+            "each. For a collator that mixes samples, give the loader per_sample_collate=False"
         )
         warn_once("per_sample", message)
 

@@ -1,9 +1,11 @@
 """The generators that other libraries draw from: torch's on the CPU, Python's and NumPy's."""
 
 import contextlib
+import os
 import pickle
 import random
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -27,16 +29,26 @@ def seed_all(seeds: Sequence[int]) -> None:
         _numpy.random.seed(for_numpy % 2**32)
 
 
+_users: list[int] = []  # the thread that has seeded them, once for each of its blocks
+os.register_at_fork(after_in_child=_users.clear)
+
+
 @contextlib.contextmanager
 def restoring() -> Iterator[None]:
-    states = torch.get_rng_state(), random.getstate(), _numpy and _numpy.random.get_state()
-    try:
+    thread = threading.get_ident()
+    with contextlib.ExitStack() as stack:
+        _users.append(thread)
+        stack.callback(lambda: thread in _users and _users.remove(thread))
+        if _users[0] != thread:
+            raise RuntimeError(
+                "torchrand.data: two threads cannot seed the global generators at once. Give a "
+                "loader that another thread reads num_workers of 1 or more"
+            )
+        stack.callback(torch.set_rng_state, torch.get_rng_state())
+        stack.callback(random.setstate, random.getstate())
+        if _numpy is not None:
+            stack.callback(_numpy.random.set_state, _numpy.random.get_state())
         yield
-    finally:
-        torch.set_rng_state(states[0])
-        random.setstate(states[1])
-        if _numpy is not None and states[2] is not None:
-            _numpy.random.set_state(states[2])
 
 
 def foreign_states() -> dict[str, object]:

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.utils.data import Dataset, default_collate, get_worker_info
 
+from .._arguments.warning import warn_once
 from .._convert.per_sample import per_sample
-from .._sources.global_generators import restoring, seed_all, seeds_of
+from .._sources.global_generators import foreign_states, restoring, seed_all, seeds_of
 from .._sources.keys import fold_in
 from .._sources.overrides import set_aside
-from ._order import COLLATION, ITEMS, Order, Schedule
+from ._order import COLLATION, FUNCTION, ITEMS, Order, Schedule
 
 Batch = tuple[Any, list[int]]  # and its indices
 
@@ -52,11 +53,26 @@ class Batches(Dataset[Batch]):
             items = []
             for index, own in zip(indices, seeds, strict=True):
                 seed_all(own)
-                items.append(self.dataset[index])
+                try:
+                    items.append(self.dataset[index])
+                except StopIteration as error:  # which would end the epoch in silence
+                    raise RuntimeError(f"item {index} of the data set raised {error!r}") from error
             seed_all(for_collation)
-            may_draw = self.per_sample_collate and self.collate is not default_collate
-            with per_sample(for_step, ids) if may_draw else contextlib.nullcontext():
-                return self.collate(items), indices
+            if self.per_sample_collate and self.collate is not default_collate:
+                return self._collate_per_sample(items, for_step, ids), indices
+            return self.collate(items), indices
+
+    def _collate_per_sample(self, items: list[Any], key: Tensor, ids: Tensor) -> object:
+        before = foreign_states()
+        with per_sample(key, ids):
+            batch = self.collate(items)
+        for name in [name for name, state in foreign_states().items() if state != before[name]]:
+            message = (
+                f"torchrand.{FUNCTION}: collate_fn draws from {name}, so its results depend on the "
+                "batch. Draw in the data set, or if this is meant, pass per_sample_collate=False"
+            )
+            warn_once(name, message)
+        return batch
 
 
 def as_it_is(batch: Batch) -> Batch:

@@ -24,7 +24,7 @@ def seeded(key: Tensor) -> contextlib.AbstractContextManager[None]:
 
     Whatever draws from those, as any library's transforms do, then depends on the key alone. It
     suspends a `per_sample` around it, and an `override` that has a generator. The three generators
-    belong to the process, so two threads must not use it at once.
+    belong to the process, so using it in two threads at once is an error.
 
     Args:
         key: One key, such as `fold_in(key, index)` for an item.

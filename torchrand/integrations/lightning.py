@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities import CombinedLoader
 
 from .._arguments.errors import bad_type, bad_value
 from ..data import DataLoader
@@ -17,14 +18,19 @@ _NAME = "InvariantCallback"
 class InvariantCallback(Callback):
     """Keeps Lightning's steps in line with those of a `torchrand.data.DataLoader`.
 
-    It sets `accumulate_grad_batches` from the loader's global batch size, and lets a checkpoint
-    resume with another batch size or number of ranks. `training_step` gets `(batch, samples)`, and
-    runs the model inside `with samples:`.
+    It sets `accumulate_grad_batches` from the loader's global batch size, and moves the loader to
+    the first step that has not been trained. So any checkpoint resumes, with any batch size and
+    ranks. `training_step` gets `(batch, samples)`, and runs the model inside `with samples:`.
     """
 
     def __init__(self) -> None:
-        self._loader: DataLoader | None = None
-        self._stored: dict[str, int] | None = None
+        self._state: dict[str, int] = {}  # the loader's, as it was after the last whole step
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(self._state)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._state = dict(state_dict)
 
     def on_load_checkpoint(
         self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
@@ -33,35 +39,66 @@ class InvariantCallback(Callback):
         fit = checkpoint.get("loops", {}).get("fit_loop", {}).get("state_dict", {})
         for state in fit.get("combined_loader", []):
             if "offset" in state:
-                state["offset"], self._stored = 0, state
+                state["offset"], self._state = 0, state  # unless this callback saved its own
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         loader = trainer.train_dataloader
         if not isinstance(loader, DataLoader):
             raise bad_type(_NAME, "the training loader", "one torchrand.data.DataLoader", loader)
-        count, own = loader.batches_per_step, self._loader and self._loader.batches_per_step
-        if trainer.accumulate_grad_batches not in (1, count, own):
+        count, given = loader.batches_per_step, trainer.accumulate_grad_batches
+        if given not in (1, count):
             needs = f"be left out, or be the loader's {count}"
-            raise bad_value(
-                _NAME, "accumulate_grad_batches", needs, trainer.accumulate_grad_batches
-            )
+            raise bad_value(_NAME, "accumulate_grad_batches", needs, given)
+        if (batches := trainer.num_training_batches) % count:
+            needs = f"leave whole steps, of {count} batches each"
+            raise bad_value(_NAME, "limit_train_batches", needs, f"{batches} batches")
         if module.automatic_optimization:
             trainer.accumulate_grad_batches = count
-        if self._stored is not None:  # Lightning does not load one from the end of an epoch
-            loader.load_state_dict(self._stored)
-        self._loader, self._stored = loader, None
-
-        # A checkpoint counts the epoch's batches in the batch size that it was saved with.
-        progress = trainer.fit_loop.epoch_loop.batch_progress
-        done = loader.state_dict()["step"] % loader.steps_per_epoch * count
-        if progress.is_last_batch:
-            done = int(trainer.num_training_batches)
-        if trainer.ckpt_path is not None:
-            progress.current.increment_by(done - progress.current.ready)
+        if not self._state or trainer.global_step == 0:
+            loader.seek(0)
+            self._state = loader.state_dict()
+        _set_progress(trainer, loader, self._state["step"])
+        self.on_train_epoch_start(trainer, module)
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
-        """A loader that has been made again goes on from where the last one was."""
         loader: Any = trainer.train_dataloader
-        if self._loader is not None and loader is not self._loader:
-            loader.load_state_dict(self._loader.state_dict())
-            self._loader = loader
+        first = trainer.current_epoch * loader.steps_per_epoch  # a limit skips the rest of an epoch
+        self._state["step"] = max(self._state["step"], first)
+        loader.load_state_dict(self._state)
+
+    def on_train_batch_start(
+        self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int
+    ) -> None:
+        loader: Any = trainer.train_dataloader
+        expected = self._state["step"], (batch_idx + 1) % loader.batches_per_step == 0
+        if (batch[1].step, batch[1].ends_step) != expected:
+            raise RuntimeError(f"torchrand.{_NAME}: something else has read from the loader")
+
+    def on_train_batch_end(
+        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        self._state["step"] += batch[1].ends_step
+
+    def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
+        """Lightning expects each validation to start afresh, though a sanity check stops early."""
+        for loader in CombinedLoader(trainer.val_dataloaders).flattened:
+            if isinstance(loader, DataLoader):
+                loader.seek(0)
+
+
+def _set_progress(trainer: Trainer, loader: DataLoader, step: int) -> None:
+    """Has Lightning's counts of epochs and batches say that `step` is next.
+
+    A checkpoint counts batches of its own size, and takes an epoch that max_steps cut for whole.
+    """
+    epochs, loop = trainer.fit_loop.epoch_progress.current, trainer.fit_loop.epoch_loop
+    count, steps = loader.batches_per_step, loader.steps_per_epoch
+    finished = step // steps + (step % steps * count >= trainer.num_training_batches)
+    if epochs.processed > finished:
+        epochs.processed = epochs.completed = finished
+    done = max(step - epochs.processed * steps, 0) * count
+    loop.restarting |= 0 < done < trainer.num_training_batches
+    batches = loop.batch_progress.current
+    batches.ready = batches.started = batches.processed = done
+    batches.completed = done - loop.restarted_on_train_batch_end  # which Lightning then adds
+    loop.batch_progress.is_last_batch = done == trainer.num_training_batches

@@ -35,7 +35,9 @@ class _Loader(DataLoader):
         for batch, samples in super().__iter__():
             if not isinstance(batch, Mapping):
                 raise bad_type(_NAME, "the collator's batch", "a dict", batch)
+            position = self.sampler.position
             yield {**batch, _SAMPLES: samples}
+            self.sampler.position = position  # a callback may have looked at a batch meanwhile
 
 
 class InvariantTrainer(transformers.Trainer):

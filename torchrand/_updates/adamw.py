@@ -1,0 +1,100 @@
+"""AdamW's step, for one group of parameters or for several at once."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._arguments.dtypes import FLOATING
+from .._arguments.errors import bad_value
+from .._arguments.tensors import check_tensor
+from . import lists
+from .operator import are_direct, define_update
+
+FUNCTION = "optim.AdamW"
+TRAINED = torch.bfloat16, torch.float32, torch.float64
+_LISTS = "params", "grads", "exp_avgs", "exp_avg_sqs"
+
+
+class Step(NamedTuple):
+    """The operator's arguments. A place is a parameter's index in the whole optimiser."""
+
+    params: list[Tensor]
+    grads: list[Tensor]
+    exp_avgs: list[Tensor]
+    exp_avg_sqs: list[Tensor]
+    steps: list[Tensor]
+    places: list[int]
+    seed: int
+    lr: float
+    beta1: float
+    beta2: float
+    eps: float
+    weight_decay: float
+    maximize: bool = False
+    window_shapes: list[int] | None = None
+    window_starts: list[int] | None = None
+
+    def named_lists(self) -> dict[str, list[Tensor]]:
+        return {name: getattr(self, name) for name in _LISTS}
+
+    def check_numbers(self) -> None:
+        for name in "lr", "eps", "weight_decay":
+            if not 0 <= getattr(self, name) < math.inf:
+                raise bad_value(FUNCTION, name, "be finite and not negative", getattr(self, name))
+        if not (0 <= self.beta1 < 1 and 0 <= self.beta2 < 1):
+            raise bad_value(FUNCTION, "betas", "be in [0, 1)", (self.beta1, self.beta2))
+        if len({len(each) for each in self[:6]}) > 1:
+            raise bad_value(FUNCTION, "the lists", "have one length", [*map(len, self[:6])])
+
+    def check_tensors(self) -> None:
+        lists.check_lists(FUNCTION, self.named_lists(), TRAINED, {"grads": FLOATING})
+        for step in self.steps:
+            check_tensor(FUNCTION, "a step", step, TRAINED[1:])
+            if not step.is_cpu or step.numel() != 1:
+                raise bad_value(FUNCTION, "a step", "be one number on the CPU", step)
+
+
+def _run(*groups: Step) -> None:
+    calls, written = [], []
+    for group in groups:
+        group.check_numbers()
+        windows = lists.windows_of(FUNCTION, group.params, group.window_shapes, group.window_starts)
+        for pick in lists.by_device(group.params).values():
+            own, steps = tuple(map(pick, group.named_lists().values())), pick(group.steps)
+            details = steps, pick(group.places), *group[6:13]
+            calls.append(("adamw", own, windows and pick(windows), details))
+            written += *own[0], *own[2], *own[3], *steps
+
+    def check() -> None:
+        for group in groups:
+            group.check_tensors()
+
+    lists.run(FUNCTION, calls, written, check)
+
+
+_adamw = define_update(
+    "adamw_",
+    "Tensor(a!)[] params, Tensor[] grads, Tensor(b!)[] exp_avgs, Tensor(c!)[] exp_avg_sqs, "
+    "Tensor(d!)[] steps, int[] places, int seed, float lr, float beta1, float beta2, float eps, "
+    f"float weight_decay, bool maximize=False, {lists.WINDOWS}",
+    lambda *args: _run(Step(*args)),
+)
+
+
+def take_steps(groups: list[Step]) -> None:
+    """Checks every group before it writes any."""
+    if are_direct(*[each for group in groups for each in group[:4]]):
+        return _run(*groups)
+    calls = []
+    for group in groups:
+        group.check_numbers()
+        group.check_tensors()
+        own, *windows = lists.local_parts(FUNCTION, group.named_lists())
+        calls.append((*own, *group[4:13], *windows))
+    for call, group in zip(calls, groups, strict=True):
+        _adamw(*call)
+        lists.note_sharded_writes(group.params)

@@ -1,0 +1,124 @@
+"""Lists of tensors on their way to the entry: their shards, their devices and their checks."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+import torch
+from torch import Tensor
+
+from .._arguments.errors import bad_type, bad_value
+from .._arguments.memory import check_disjoint, check_storage, check_writable
+from .._arguments.tensors import check_tensor
+from .._elementwise.dtensor import Block, is_dtensor
+from .._kernels.native import entry
+from .._torch import private
+
+if TYPE_CHECKING:
+    from .._kernels._entry import UpdateCall
+
+T = TypeVar("T")
+Windows = list[tuple[Sequence[int], Sequence[int]]] | None
+# An operator's windows are those of its tensors, end to end.
+WINDOWS = "SymInt[]? window_shapes=None, SymInt[]? window_starts=None"
+
+
+def local_parts(
+    function: str, lists: Mapping[str, list[Tensor]]
+) -> tuple[list[list[Tensor]], list[int] | None, list[int] | None]:
+    """The lists with this rank's block of each DTensor, and the windows of the first."""
+    columns = list(lists.values())
+    if not any([is_dtensor(x) for x in itertools.chain(*columns)]):
+        return columns, None, None
+    local: list[list[Tensor]] = [[] for _ in lists]
+    shapes: list[int] = []
+    starts: list[int] = []
+    for i, first in enumerate(columns[0]):
+        shapes += first.shape
+        starts += Block(function, first).start if is_dtensor(first) else [0] * first.dim()
+        for name, column, own in zip(lists, columns, local, strict=True):
+            x = column[i]
+            if _placing(x) != _placing(first):
+                needs = f"be placed as its tensor is, {_placing(first)}"
+                raise bad_value(function, f"{name}[{i}]", needs, _placing(x))
+            own.append(x.to_local() if is_dtensor(x) else x)
+    return local, shapes, starts
+
+
+def _placing(x: Tensor) -> object:
+    return (x.device_mesh, x.placements, tuple(x.shape)) if is_dtensor(x) else "on one device"
+
+
+def note_sharded_writes(tensors: Sequence[Tensor]) -> None:
+    """Tells autograd of the DTensors whose local tensors were written."""
+    if not torch.compiler.is_dynamo_compiling():
+        torch.autograd.graph.increment_version([x for x in tensors if is_dtensor(x)])
+
+
+def windows_of(
+    function: str, tensors: list[Tensor], shapes: list[int] | None, starts: list[int] | None
+) -> Windows:
+    if shapes is None and starts is None:
+        return None
+    ends = list(itertools.accumulate([x.dim() for x in tensors], initial=0))
+    if shapes is None or starts is None or not len(shapes) == len(starts) == ends[-1]:
+        needs = f"each have the {ends[-1]} dimensions of the tensors"
+        raise bad_value(function, "window_shapes and window_starts", needs, (shapes, starts))
+    return [(shapes[a:b], starts[a:b]) for a, b in itertools.pairwise(ends)]
+
+
+def by_device(tensors: list[Tensor]) -> dict[torch.device, Callable[[list[T]], list[T]]]:
+    """For each device that has memory, a function that picks its tensors' entries from a list."""
+    devices = [x.device for x in tensors]
+
+    def picker(device: torch.device) -> Callable[[list[T]], list[T]]:
+        own = [each == device for each in devices]
+        return lambda values: list(itertools.compress(values, own))
+
+    return {device: picker(device) for device in set(devices) if device.type != "meta"}
+
+
+def check_lists(
+    function: str,
+    lists: Mapping[str, Sequence[Tensor]],
+    dtypes: Sequence[torch.dtype],
+    other_dtypes: Mapping[str, Sequence[torch.dtype]] | None = None,
+) -> None:
+    """Each list must match the first, and unless `other_dtypes` names it, in its dtypes too."""
+    (first_name, firsts), *_ = lists.items()
+    for name, column in lists.items():
+        if len(column) != len(firsts):
+            raise bad_value(function, name, f"have the {len(firsts)} of {first_name}", len(column))
+        for i, (x, first) in enumerate(zip(column, firsts, strict=True)):
+            own = (other_dtypes or {}).get(name)
+            check_tensor(function, f"{name}[{i}]", x, dtypes if column is firsts else own)
+            if type(x) is not type(first) and not private.has_no_handler(x):
+                raise bad_type(function, f"{name}[{i}]", "a plain tensor", x)
+            ours, theirs = ((tuple(y.shape), y.device, y.dtype) for y in (first, x))
+            is_wide = torch.float64 in (x.dtype, first.dtype)
+            if ours[:2] != theirs[:2] or (ours != theirs and (own is None or is_wide)):
+                raise bad_value(
+                    function, f"{name}[{i}]", f"match {first_name}[{i}], {ours}", theirs
+                )
+
+
+def run(
+    function: str, calls: list[UpdateCall], written: list[Tensor], check: Callable[[], None]
+) -> None:
+    """Makes all the calls, or none. `check` says what is wrong if the entry declines."""
+    if not entry.update(calls, False):
+        check()
+        for x in written:
+            check_writable(function, x)
+        read = []
+        for name, lists, *_ in calls:
+            for x in itertools.chain(*lists):
+                check_storage(function, "a tensor", x)
+            pairs = zip(*lists[:2], strict=True)
+            read += [y for x, y in pairs if name != "add_noise" or not x.is_set_to(y)]
+        check_disjoint(function, written, read)
+        if not entry.update(calls, True):
+            raise ValueError(f"torchrand.{function}: the kernels cannot read one of the tensors")
+    private.increment_version(written)

@@ -1,0 +1,58 @@
+"""An operator that writes into lists of tensors."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from .._arguments.tensors import PLAIN_TYPES
+from .._kernels.native import entry
+from .._operators.library import define_opaque, library
+from .._torch import private
+from .._types import Args
+
+
+def are_direct(*lists: Iterable[object]) -> bool:
+    """Whether nothing could tell that the dispatcher was skipped, which is slow with long lists."""
+    if is_dynamo_compiling() or entry.is_watched():
+        return False
+    return set(map(type, itertools.chain(*lists))) <= set(PLAIN_TYPES)
+
+
+def define_update(name: str, arguments: str, kernel: Callable[..., None]) -> private.OpOverload:
+    """Autograd ignores the writes, as it does torch.nn.init's and an optimiser's."""
+    written = [i for i, text in enumerate(arguments.split(",")) if "!" in text]
+
+    def on_copies(*args: Any) -> list[Tensor]:
+        own = [[x.clone() for x in arg] if i in written else arg for i, arg in enumerate(args)]
+        kernel(*own)
+        return [x for i in written for x in own[i]]
+
+    def allocate(*args: Any) -> list[Tensor]:
+        return [torch.empty_like(x) for i in written for x in args[i]]
+
+    unaliased = re.sub(r"\(\w!\)", "", arguments)
+    pure = define_opaque(f"_{name.rstrip('_')}({unaliased}) -> Tensor[]", on_copies, allocate)
+    overload = define_opaque(f"{name}({arguments}) -> ()", kernel, lambda *_: None)
+
+    def targets(args: Args) -> list[Tensor]:
+        return [x for i in written for x in args[i]]
+
+    def functional(*args: object) -> None:
+        """As for MutatingOperator: inductor could move a reader ahead of an opaque write."""
+        for target, result in zip(targets(args), pure(*args), strict=True):
+            target.copy_(result)
+
+    def unrecorded(*args: object) -> None:
+        with torch.no_grad(), private.below_autograd():
+            overload(*args)
+
+    library.impl(name, functional, "Functionalize")
+    library.impl(name, unrecorded, "Autograd")
+    return overload
