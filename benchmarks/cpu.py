@@ -14,7 +14,7 @@ import calls
 import torch
 from harness import whole_calls
 from harness.timing import Job, best_times
-from workloads import attention, bare_loops, batches, peers, tokens
+from workloads import attention, bare_loops, batches, peers, tokens, updates
 from workloads.rows import Row, rows
 
 import torchrand as tr
@@ -114,6 +114,7 @@ def main() -> None:
     if options.chart:
         chart(ratios, options.chart)
     whole_calls.report(chain(bare_loops.on_cpu(n), batches.on_cpu(), tokens.on_cpu()), options.only)
+    whole_calls.report(updates.rows(4 * n, share=TARGET_SHARE.get(PATH, 0)), options.only)
     calls.report(options.only)
 
 

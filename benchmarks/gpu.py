@@ -19,7 +19,7 @@ import torch
 from harness.scorecard import Scorecard, scorecard
 from harness.timing import best_times
 from harness.worker import Failure, Worker, finish
-from workloads import attention, ceilings, layouts, rows, tokens
+from workloads import attention, ceilings, layouts, rows, tokens, updates
 from workloads.rows import Row
 
 import torchrand as tr
@@ -65,6 +65,7 @@ def layout_tables(options: argparse.Namespace) -> Iterator[Table]:
             yield Table(
                 f"2^{power} {name}, {title}", partial(group, 2**power, options.device, dtype)
             )
+        yield Table(f"2^{power}, whole models", partial(updates.rows, 2**power, options.device))
         yield Table(f"2^{power}, integers", partial(layouts.integers, 2**power, options.device))
     for name, dtype in DTYPES.items():
         own = partial(tokens.on_gpu, options.classes, options.device, dtype)

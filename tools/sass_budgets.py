@@ -140,6 +140,22 @@ BUDGETS = [
         {**_HALVES, LOAD: 2, r"F2F\.F64\.F32": 16},
         short_of={("RTX 3090", "float64"): 0.4},
     ),
+    Budget(
+        "noise on float32 weights",
+        ("list_kernel<AddNoise<float>", 8),
+        8,
+        0.7,
+        2,
+        {STORE: 2, LOAD: 2, DIVIDE: 8},
+    ),
+    Budget(
+        "a step of AdamW in bfloat16",
+        ("list_kernel<AdamW<float>", 8),
+        14,
+        0.9,
+        3,
+        {STORE: 3, LOAD: 4, TO_BFLOAT16: 12},
+    ),
     # Forward and backward together may take as long as writing and reading stock's mask of bytes.
     Budget(
         "a packed mask",
@@ -180,7 +196,8 @@ def shortest_turn(code: list[str], needs: dict[str, int]) -> list[int]:
             continue
         missing = tuple(max(a - b, 0) for a, b in zip(missing, counts[at], strict=True))
         for to in _following(code, at):
-            if (start, to, missing) not in seen and (to == start or to not in path):
+            may_go = to == start or to not in path or not any(counts[to])  # as an inner loop's test
+            if (start, to, missing) not in seen and may_go:
                 seen.add((start, to, missing))
                 heapq.heappush(queue, (length + 1, start, to, missing, (*path, to)))
     return []

@@ -53,6 +53,24 @@ def _filter(classes: int) -> Draw:
     return draw
 
 
+def _noise(device: str, key: Tensor) -> Tensor:
+    """The last is transposed, and so has the other kind of kernel."""
+    tensors = [_ramp(9000).to(device, torch.bfloat16), _ramp(40, 300).to(device).T]
+    tr.add_noise_(tensors, [0.5, -0.01], key=tr.split(key), rounding="stochastic")
+    return torch.cat([x.flatten().float() for x in tensors])
+
+
+def _adamw(device: str, key: Tensor) -> Tensor:
+    weights = [_ramp(size).to(device, torch.bfloat16).requires_grad_() for size in (9000, 77)]
+    optimiser = tr.optim.AdamW(weights, seed=7)
+    for own in tr.split(key, 3):
+        for weight in weights:
+            weight.grad = tr.randn_like(weight, key=own)
+        optimiser.step()
+    moments = [optimiser.state[x][name] for x in weights for name in ("exp_avg", "exp_avg_sq")]
+    return torch.cat([*weights, *moments])
+
+
 # Each kind of kernel on a GPU has a row. tests/fixtures/digests.json has the same digests.
 ANSWERS: dict[str, tuple[str, Draw]] = {
     "float32 uniform": ("fb5aba50887e3e23", _fill(tr.uniform, -1, 3, dtype=torch.float32)),
@@ -68,6 +86,8 @@ ANSWERS: dict[str, tuple[str, Draw]] = {
     "categorical": ("d0d05eb6c50d257e", _categorical),
     "filters on short rows": ("e8b2652a39a2b27b", _filter(300)),
     "filters on long rows": ("5891bcf6eb6e3e78", _filter(5000)),
+    "noise on a list": ("91d0c152d1cea488", _noise),
+    "bfloat16 AdamW": ("67080c03724cd999", _adamw),
     "split": ("8909b5dbe3f5c8bd", lambda device, key: tr.split(key.to(device), 100)),
 }
 _KEY = 0x0123456789ABCDEF, 2**34 - 1003

@@ -42,7 +42,8 @@ struct AdamW : Update<T, 4> {
   TR_INLINE void step(Lanes<T> (&x)[4]) const {
     const auto gradient = x[kGradient] * sign;
     x[kMean] = fma(gradient - x[kMean], mean_rate, x[kMean]);
-    x[kSquare] = fma(gradient * square_rate, gradient, fma(x[kSquare], -square_rate, x[kSquare]));
+    const auto finite = min(x[kSquare], kLargest<T>);  // an overflow stays infinite, as in torch
+    x[kSquare] = fma(gradient * square_rate, gradient, fma(finite, -square_rate, x[kSquare]));
     const auto direction = x[kMean] / fma(sqrt(x[kSquare]), root_correction, epsilon);
     x[kWeight] = x[kWeight] - fma(direction, step_size, x[kWeight] * decay);
   }

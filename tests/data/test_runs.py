@@ -6,6 +6,8 @@ import pytest
 import torch
 from helpers import torchrun
 
+import torchrand as tr
+
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("runs")]
 LOOPS = ["plain", "trainer", "lightning"]
 STOPS = [(3, True), (4, False), (3, False), 0, ("in", 1, True), ("in", 3, False), ("in", 5, True)]
@@ -73,3 +75,11 @@ def test_lightnings_options(runs, tmp_path):
 def test_trainer_refuses_a_checkpoint_of_another_seed(runs, of_two_ranks):
     with pytest.raises(ValueError, match="the state's seed"):
         runs.weights("trainer", of_two_ranks, 8, "reseeded")
+
+
+@pytest.mark.parametrize("loop", LOOPS[1:])
+def test_torchrands_adamw_resumes_in_a_trainer(loop, runs, tmp_path, monkeypatch):
+    monkeypatch.setattr(runs, "optimiser_of", lambda model: tr.optim.AdamW(model.parameters()))
+    runs.weights(loop, tmp_path, 4, "killed")
+    resumed, fresh = (runs.weights(loop, tmp_path, 4, what) for what in ("resumed", "fresh"))
+    assert torch.equal(resumed, fresh)

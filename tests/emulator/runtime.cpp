@@ -55,6 +55,21 @@ void launch(const Work& work, Stream stream) {
   torchrand_gpu.launch(work, stream);
 }
 
+void update(const ListUpdate& list, Stream stream) {
+  std::vector<ptx::Region>& all = runtime().tensors = {};
+  const auto add = [&](const void* data, int64_t bytes) {
+    all.push_back({uintptr_t(data), uintptr_t(data) + bytes, false});
+  };
+  for (int64_t i = 0; i < list.count; ++i) {
+    std::vector<ptx::Region> own = bounds_of(list.tensors[i].work, false);
+    for (size_t k = 3; k < own.size(); ++k) own[k] = {own[k].begin, own[k].end, true};  // moments
+    all.insert(all.end(), own.begin(), own.end());
+    if (list.shared.terms) add(list.tensors[i].own.term_keys, list.shared.terms * sizeof(Key));
+  }
+  add(list.shared.scales, list.shared.terms * sizeof(double));
+  torchrand_gpu.update(list, stream);
+}
+
 }  // namespace
 
 #pragma GCC visibility push(default)
@@ -67,7 +82,7 @@ struct Emulator {
   int64_t blocks, threads;
 } emulator;
 
-Gpu emulated_gpu{[](Stream stream) { return torchrand_gpu.is_capturing(stream); }, launch};
+Gpu emulated_gpu{[](Stream stream) { return torchrand_gpu.is_capturing(stream); }, launch, update};
 
 void load_ptx(const char* path) {
   std::stringstream text;
@@ -80,7 +95,12 @@ void load_ptx(const char* path) {
 // small a GPU that their threads take turns. Each kernel's name is printed when it first runs.
 namespace torchrand::emulated {
 extern const Target kTarget;
-const Target kTarget{"emulated", nullptr, 0, nullptr, nullptr, [](const Work& work, ParallelFor) {
+const Target kTarget{"emulated",
+                     nullptr,
+                     0,
+                     nullptr,
+                     nullptr,
+                     [](const Work& work, ParallelFor) {
                        if (runtime().text.empty()) load_ptx(std::getenv("PTX"));
                        const size_t known = runtime().programs.size();
                        const int turn = emulator.launches;
@@ -89,7 +109,8 @@ const Target kTarget{"emulated", nullptr, 0, nullptr, nullptr, [](const Work& wo
                        launch(work, {});
                        if (runtime().programs.size() > known)
                          std::printf("ran %s\n", emulator.kernel);
-                     }};
+                     },
+                     nullptr};
 }  // namespace torchrand::emulated
 #pragma GCC visibility pop
 

@@ -1,5 +1,6 @@
 """The PTX that nvcc made, run by tests/emulator through the library's own launch code."""
 
+import itertools
 import re
 from functools import partial
 
@@ -12,6 +13,7 @@ from helpers import KEY, assert_same
 from native_build import fuzz, target_object
 from table import DRAWS, each, each_dtype
 from torch.utils._python_dispatch import TorchDispatchMode
+from update_cases import after_steps, mixed_tensors, with_noise
 
 import torchrand as tr
 from torchrand import _known_answers
@@ -44,6 +46,9 @@ def rare_forms():
     for dtype in (torch.float32, torch.bfloat16):
         yield partial(tr.stochastic_round, x, dtype, key=KEY)
         yield from (partial(f, x.to(dtype), wide, key=KEY) for f in (tr.merge, tr.dropout_add))
+    for dtype, transposed in itertools.product([torch.float32, torch.float64], [True, False]):
+        own = (x if transposed else x.T).to(dtype)
+        yield from (partial(update, [own]) for update in (with_noise, after_steps))
     yield partial(tr.bernoulli, x.T, dtype=torch.bool, key=KEY)
     yield partial(tr.randint, torch.arange(1, 99), (98,), key=KEY)
 
@@ -135,6 +140,20 @@ def test_a_stochastic_sum_of_any_bits(gpu, dtype):
                 gpu, lambda o=other, a=alpha: tr.stochastic_add_(x.clone(), o, alpha=a, key=KEY)
             )
         )
+
+
+@pytest.mark.parametrize("update", [with_noise, after_steps])
+@pytest.mark.parametrize("sharded", [False, True])
+def test_updates_of_mixed_lists(gpu, update, sharded):
+    assert_same(*on_both(gpu, lambda: update(mixed_tensors(), sharded=sharded)))
+
+
+def test_many_tensors_take_few_launches(gpu):
+    tensors = [torch.ones(i % 9 + 1, dtype=torch.bfloat16) for i in range(500)]
+    with gpu.for_everything():
+        actual = after_steps(tensors, steps=1)
+    assert gpu.state.launches == 14
+    assert_same(actual, after_steps(tensors, steps=1))
 
 
 def test_a_draw_large_enough_for_threads_to_take_turns(gpu):

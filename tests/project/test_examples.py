@@ -6,16 +6,16 @@ from helpers import python
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "says"),
+    ("command", "says"),
     [
-        ("train", "identical"),
-        ("vae", "bound rose"),
-        ("token_sampling", "same text"),
-        ("batch_invariance", "gave one run"),
-        ("bfloat16_adamw", "kept the small updates"),
+        ("train.py", "identical"),
+        ("vae.py", "bound rose"),
+        ("token_sampling.py", "same text"),
+        ("batch_invariance.py {folder}/plot.png", "gave one run"),
+        ("bfloat16_adamw.py --steps 3", "kept the small updates"),
+        ("zeroth_order.py --steps 4", "rebuilt the same weights"),
     ],
 )
-def test_example(name, says, tmp_path):
-    arguments = [tmp_path / "plot.png"] * (name == "batch_invariance")
-    result = python(f"examples/{name}.py", *arguments)
+def test_example(command, says, tmp_path):
+    result = python(*f"examples/{command}".format(folder=tmp_path).split())
     assert result.returncode == 0 and says in result.stdout, result.stdout + result.stderr

@@ -77,8 +77,16 @@ class Gpu:
     def for_everything(self):
         """Has both Python and the entry take every tensor to be on the GPU."""
         on_gpu = mock.patch.object(torch.Tensor, "is_cpu", property(lambda _: False))
-        with on_gpu, mock.patch.object(self, "has_every_tensor", True):
+        updating = mock.patch.object(native.entry, "update", self._update)
+        with on_gpu, updating, mock.patch.object(self, "has_every_tensor", True):
             yield
+
+    def _update(self, calls, is_checked, update=native.entry.update):
+        """AdamW's counts of steps stay on the CPU."""
+        for name, _, _, details in calls:
+            for step in details[0] if name == "adamw" else ():
+                step.is_on_host = True
+        return update(calls, is_checked)
 
     def __call__(self, tensor):
         tensor = tensor.clone()
@@ -99,7 +107,9 @@ class Gpu:
 
     def _read(self, tensor, words):
         status = self.real_read(tensor, words)
-        if self.has_every_tensor or hasattr(tensor, "is_marked"):
+        if hasattr(tensor, "is_marked") or (
+            self.has_every_tensor and not hasattr(tensor, "is_on_host")
+        ):
             words[2], words[3] = 2, 1  # kDLCUDA, and the index
         return status
 

@@ -101,9 +101,17 @@ def cases():
         for name, settings in FILTERS.items():
             yield f"{name} of {dtype}", on_ramp(partial(filtered, **settings), dtype, (20, 5000))
         yield f"per_sample of {dtype}", on_ramp(of_samples, dtype, (6, 5, 40))
-    for rows in ("short", "long"):
-        draw = _known_answers.ANSWERS[f"filters on {rows} rows"][1]
-        yield f"filters on {rows} rows", partial(draw, key=KEY)
+    for name in (
+        "filters on short rows",
+        "filters on long rows",
+        "noise on a list",
+        "bfloat16 AdamW",
+    ):
+        yield name, partial(_known_answers.ANSWERS[name][1], key=KEY)
+    for dtype in FLOATING:
+        for rounding in "nearest", "stochastic":
+            noise = partial(with_noise, rounding=rounding)
+            yield f"add_noise_ of {dtype}, {rounding}", on_ramp(noise, dtype)
     for dtype in COMPLEX:
         for function in (tr.rand, tr.randn):
             draw = partial(function, 20_000, dtype=dtype, key=KEY)
@@ -139,6 +147,11 @@ def of_samples(x, key):
         draws = tr.dropout(x), tr.dropout1d(x), tr.randn_like(x[:1]), tr.categorical(x).to(x)
         attended = attend(x) != 0
     return torch.cat([each.flatten() for each in (*ranks, *draws, attended)])
+
+
+def with_noise(x, key, rounding):
+    tr.add_noise_(x.chunk(3), [0.5, -0.01, 3], key=tr.split(key, 3), rounding=rounding)
+    return x
 
 
 def filled(function, dtype, device):

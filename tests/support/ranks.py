@@ -258,6 +258,51 @@ def per_sample():
         torch.testing.assert_close(run, runs[0], rtol=0, atol=1e-13)
 
 
+def updates():
+    """The first one, two and three ranks each end with the bits of one device."""
+    from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+    from torch.distributed.device_mesh import DeviceMesh
+
+    def start(mesh):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(9, 7), nn.Linear(7, 2)).bfloat16()
+        model = model if mesh is None else fully_shard(model, mesh=mesh)
+        return model, tr.optim.AdamW(model.parameters(), seed=5)
+
+    def train(model, optimiser, steps):
+        for step in steps:
+            for weight in model.parameters():
+                weight.grad = tr.randn_like(weight, key=tr.key(step))
+            optimiser.step()
+            keys = tr.split(tr.key(step))
+            tr.add_noise_(model.parameters(), [1e-3, -0.1], key=keys, rounding="stochastic")
+        whole = [getattr(x, "full_tensor", x.detach)() for x in model.parameters()]
+        return torch.cat([x.flatten() for x in whole])
+
+    expected = train(*start(None), range(6))
+    meshes = [DeviceMesh("cpu", list(range(size))) for size in (1, 2, 3, 4)]
+    for mesh in meshes[dist.get_rank() : 3]:
+        assert torch.equal(train(*start(mesh), range(6)), expected)
+
+    saved, resumed = start(meshes[3]), start(None)
+    train(*saved, range(3))
+    dcp.save(dict(zip("mo", get_state_dict(*saved), strict=True)), checkpoint_id=FOLDER / "adamw")
+    state = dict(zip("mo", get_state_dict(*resumed), strict=True))
+    dcp.load(state, checkpoint_id=FOLDER / "adamw")
+    set_state_dict(*resumed, model_state_dict=state["m"], optim_state_dict=state["o"])
+    assert torch.equal(train(*resumed, range(3, 6)), expected)
+
+    model, optimiser = start(None)
+    replica = nn.parallel.DistributedDataParallel(model)
+    torch.manual_seed(dist.get_rank())
+    for _ in range(5):
+        replica(torch.randn(3, 9).bfloat16()).square().sum().backward()
+        optimiser.step()
+    own = nn.utils.parameters_to_vector(model.parameters()).detach().float()
+    dist.broadcast(first := own.clone(), 0)
+    assert torch.equal(own, first)
+
+
 def attention():
     mesh = init_device_mesh("cpu", (dist.get_world_size(),))
     q = tr.randn(2, 4, 5, 8, key=tr.key(0))

@@ -1,0 +1,137 @@
+"""add_noise_, against randn and torch's arithmetic."""
+
+import pytest
+import torch
+from distribution_table import FLOATING
+from helpers import KEY, allocations, assert_same, cpu_path, threads
+from update_cases import after_steps, copy_of, mixed_tensors, with_noise
+
+import torchrand as tr
+
+KEYS, SCALES = tr.split(KEY, 3), [0.3, -1e-3, 2.0]
+
+
+def expected(x, place, scales, keys, rounding="nearest"):
+    total = x.cpu().to(torch.promote_types(x.dtype, torch.float32))
+    for scale, key in zip(scales, keys, strict=True):
+        total = total + scale * tr.randn(x.shape, dtype=total.dtype, key=tr.fold_in(key, place))
+    if rounding == "nearest" or total.dtype is x.dtype:
+        return total.to(x.dtype)
+    return tr.stochastic_round(total, x.dtype, key=tr.fold_in(keys[0], place))
+
+
+@pytest.mark.parametrize("rounding", ["nearest", "stochastic"])
+@pytest.mark.parametrize("terms", [1, 3])
+@pytest.mark.parametrize("has_base", [False, True])
+def test_mixed_lists(rounding, terms, has_base, device):
+    before = mixed_tensors(device, FLOATING) + mixed_tensors()[:4]
+    tensors = [x.new_empty(x.shape) if has_base else copy_of(x) for x in before]
+    scale, key = (SCALES, KEYS) if terms > 1 else (SCALES[0], KEYS[0])
+    base = iter(before) if has_base else None
+    tr.add_noise_(iter(tensors), scale, key=key, base=base, rounding=rounding)
+    for i, (x, was) in enumerate(zip(tensors, before, strict=True)):
+        assert_same(x, expected(was, i, SCALES[:terms], KEYS[:terms], rounding))
+
+
+@pytest.mark.parametrize("update", [with_noise, after_steps])
+def test_every_path_and_thread_count_gives_the_same_bits(update, device):
+    def tensors(device="cpu"):
+        return [*mixed_tensors(device), tr.randn(301, 333, key=KEY).bfloat16().to(device).T]
+
+    wanted = update(tensors(), sharded=True)
+    for path in tr.info()["cpu_paths"]:
+        for count in 1, 3:
+            with cpu_path(path), threads(count):
+                assert_same(update(tensors(device), sharded=True), wanted)
+
+
+def test_a_window_is_a_block_of_the_whole():
+    whole, part = torch.zeros(9, 50), torch.zeros(4, 21)
+    tr.add_noise_(whole, 1, key=KEY)
+    torch.ops.torchrand.add_noise_([part], KEY, torch.ones(()), None, False, [9, 50], [2, 7])
+    assert_same(part, whole[2:6, 7:28])
+
+
+def test_a_base_undoes_a_perturbation_and_nothing_is_allocated():
+    base = tr.randn(2**16, key=KEY).bfloat16()
+    x = base.clone()
+    assert allocations(lambda: tr.add_noise_(x, torch.tensor(SCALES), key=KEYS)) == []
+    for scale, key in (0.0, KEY), ([], KEYS[:0]):
+        assert not torch.equal(x.add_(1), base)
+        tr.add_noise_(x, scale, key=key, base=base, rounding="stochastic")
+        assert_same(x, base)
+
+
+def test_it_writes_as_an_initialiser_does():
+    layer = torch.nn.Linear(3, 3)
+    loss = layer(torch.ones(3, requires_grad=True)).sum()
+    for context in tr.record(), tr.override(), tr.per_sample(KEY, [1, 2]):
+        before = layer.bias.detach().clone()
+        with context:
+            tr.add_noise_(layer.parameters(), 0.5, key=KEY)
+        assert_same(layer.bias, expected(before, 1, [0.5], [KEY]))
+    assert layer.weight.is_leaf and layer.weight.requires_grad
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with tr.record() as draws:
+        for _ in range(2):
+            tr.add_noise_(layer.parameters(), SCALES, key=KEYS)
+    assert draws.overlaps() == [(0, 2), (1, 3)]
+    tr.add_noise_([], 1.0, key=KEY), tr.add_noise_(torch.empty(3, device="meta"), 1.0, key=KEY)
+
+
+def test_views_that_interleave_are_no_overlap():
+    x = torch.zeros(6, 10)
+    tr.add_noise_(x.split(5, 1), 1.0, key=KEY)
+    assert_same(x[:, 5:], expected(torch.zeros(6, 5), 1, [1.0], [KEY]))
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+def test_compiled(backend):
+    def function(tensors, scale, key):
+        before = tensors[0] * 2
+        tr.add_noise_(tensors, scale, key=key)
+        return before + tensors[0]
+
+    ours, theirs = ([torch.ones(9), torch.ones(3, 4).bfloat16()] for _ in range(2))
+    compiled = torch.compile(function, backend=backend, fullgraph=True)
+    assert_same(compiled(ours, 0.5, KEY), function(theirs, 0.5, KEY))
+    assert_same(ours[1], theirs[1])
+    torch.library.opcheck(torch.ops.torchrand.add_noise_, (ours, KEYS, torch.tensor(SCALES)))
+
+
+with torch.inference_mode():
+    FROZEN = torch.ones(3)
+
+
+@pytest.mark.parametrize(
+    ("change", "error"),
+    [
+        (lambda x: {"tensors": [x, x]}, ValueError),
+        (lambda x: {"tensors": [x, x.detach()]}, ValueError),
+        (lambda x: {"tensors": [x, x[2:]]}, ValueError),
+        (lambda x: {"tensors": [x, torch.ones(1).expand(3)]}, ValueError),
+        (lambda x: {"tensors": [x, torch.ones(3).long()]}, TypeError),
+        (lambda x: {"tensors": [x, torch.ones(3).to_sparse()]}, TypeError),
+        (lambda x: {"tensors": [x, torch.ones(3).cfloat()]}, TypeError),
+        (lambda x: {"tensors": [x, 1.0]}, TypeError),
+        (lambda x: {"tensors": [x, FROZEN]}, RuntimeError),
+        (lambda x: {"tensors": 3}, TypeError),
+        (lambda x: {"base": []}, ValueError),
+        (lambda x: {"base": [x[:3]]}, ValueError),
+        (lambda x: {"base": [x.double()]}, ValueError),
+        (lambda x: {"tensors": [x[:2], x[2:]], "base": [x[2:], x[:2]]}, ValueError),
+        (lambda x: {"scale": SCALES}, ValueError),
+        (lambda x: {"scale": SCALES[:2], "key": KEYS}, ValueError),
+        (lambda x: {"scale": float("nan")}, ValueError),
+        (lambda x: {"scale": 1e39}, ValueError),
+        (lambda x: {"scale": "1"}, TypeError),
+        (lambda x: {"key": KEYS[None]}, ValueError),
+        (lambda x: {"rounding": "up"}, ValueError),
+    ],
+)
+def test_bad_arguments_change_nothing(change, error):
+    x = torch.ones(4)
+    with pytest.raises(error, match=r"torchrand\.add_noise_"):
+        tr.add_noise_(**{"tensors": [x], "scale": 1.0, "key": KEY} | change(x))
+    assert (x == 1).all()
