@@ -174,7 +174,8 @@ BUDGETS = [
 def _following(code: list[str], at: int) -> list[int]:
     """The instructions that may come next. Each has 16 bytes."""
     text = code[at]
-    jump = re.search(r"\bBRA\b.*0x(\w+)", text)
+    # Before sm_90, a long loop is left by a call to the instruction after its backward branch.
+    jump = re.search(r"\bBRA\b.*0x(\w+)", text) or re.search(rf"CALL.*0x({16 * at + 32:x})\b", text)
     is_conditional = text.startswith("@") or re.search(r"BRA\S* !?U?[PR]", text)
     falls = is_conditional or not (jump or re.match("CALL|EXIT|RET|BRX", text))
     return [at + 1] * bool(falls) + ([int(jump[1], 16) // 16] if jump else [])
@@ -196,8 +197,7 @@ def shortest_turn(code: list[str], needs: dict[str, int]) -> list[int]:
             continue
         missing = tuple(max(a - b, 0) for a, b in zip(missing, counts[at], strict=True))
         for to in _following(code, at):
-            may_go = to == start or to not in path or not any(counts[to])  # as an inner loop's test
-            if (start, to, missing) not in seen and may_go:
+            if (start, to, missing) not in seen and (to == start or to not in path):
                 seen.add((start, to, missing))
                 heapq.heappush(queue, (length + 1, start, to, missing, (*path, to)))
     return []

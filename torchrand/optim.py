@@ -91,7 +91,7 @@ class AdamW(torch.optim.AdamW):
         try:
             _empty_step(param_group)
             for param in param_group["params"]:
-                if param.requires_grad:
+                if param.requires_grad and not torch.nn.parameter.is_lazy(param):
                     check_tensor(FUNCTION, "a parameter", param, TRAINED)
         except (TypeError, ValueError):
             self.param_groups.pop()
@@ -107,7 +107,7 @@ class AdamW(torch.optim.AdamW):
         super().__setstate__(state)
         for own in self.state.values():
             if "step" in own:  # a copy, since torch leaves it shared with the state_dict
-                own["step"] = own["step"].to("cpu", copy=True)
+                own["step"] = own["step"].to("cpu", torch.float32, copy=True)
 
     def _prepare(self, group: Group, first_place: int, new: dict[Tensor, Group]) -> Step:
         """The states that it has to make go into `new`."""

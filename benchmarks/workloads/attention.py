@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -29,17 +30,19 @@ def _row(
     target: float | None,
     stock: Attention = F.scaled_dot_product_attention,
     groups: int | None = None,
+    stocks_rate: float = 0.1,
     **options: Any,
 ) -> Row:
     k, v = (torch.randn_like(q[:, :groups]) for _ in range(2))
     grad, operands = torch.randn_like(q), [x.detach().requires_grad_() for x in (q, k, v)]
 
-    def both_ways(attention: Attention) -> Job:
-        forward = partial(attention, *operands, dropout_p=0.1, **options)
+    def both_ways(attention: Attention, rate: float) -> Job:
+        forward = partial(attention, *operands, dropout_p=rate, **options)
         return lambda: torch.autograd.grad(forward(), operands, grad)
 
     name = f"attention {tuple(q.shape)}{note}"
-    return Row(name, target, both_ways(tr.scaled_dot_product_attention), both_ways(stock))
+    ours = both_ways(tr.scaled_dot_product_attention, 0.1)
+    return Row(name, target, ours, both_ways(stock, stocks_rate))
 
 
 def _padding(q: Tensor) -> Tensor:
@@ -50,11 +53,18 @@ def _padding(q: Tensor) -> Tensor:
 
 
 def on_cpu() -> Iterator[Row]:
-    short, long = torch.randn(8, 12, 128, 64), torch.randn(1, 4, 2048, 64)
-    yield _row(short, "", 1.3)
-    yield _row(short, ", padded", None, attn_mask=_padding(short))
-    yield _row(long, "", 1.9)
-    yield _row(long, ", causal", 2.8, is_causal=True)
+    """Against the ceiling, which is stock's flash kernel with no dropout, and then against stock."""
+    free = partial(_row, stocks_rate=0.0)
+    small, short, long = map(torch.randn, [(8, 4, 128, 32), (8, 12, 128, 64), (1, 4, 2048, 64)])
+    yield free(small, " causal / no dropout", 0.9, is_causal=True)
+    for q in short, torch.randn(2, 12, 512, 64), long:
+        yield free(q, " / no dropout", 0.9)
+    yield free(short.bfloat16(), " bfloat16 / no dropout", None)
+    for q in short, long:
+        yield replace(free(q, " two threads / no dropout", None), threads=2)
+    yield _row(short, " / stock", None)
+    yield _row(short, " padded / stock", None, attn_mask=_padding(short))
+    yield _row(long, " causal / stock", None, is_causal=True)
 
 
 def on_gpu(length: int, device: str) -> Iterator[Row]:

@@ -18,9 +18,10 @@ import torchrand as tr
 @dataclass(frozen=True)
 class Row:
     name: str
-    target: float | None  # stock's time over ours on AVX-512; half of it on AVX2
+    target: float | None  # for the peer's time over ours
     ours: Job
     stock: Job
+    threads: int = 1
 
 
 def both_ways(function: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor) -> Job:

@@ -130,6 +130,9 @@ TR_INLINE constexpr DTypes dtypes(D... each) {
   return ((DTypes{1} << int(each)) | ... | 0);
 }
 
+constexpr DTypes kFloating =
+    dtypes(DType::kFloat16, DType::kBFloat16, DType::kFloat32, DType::kFloat64);
+
 // Calls use(T{}) with the type in which `dtype` is stored. It must be one of `Among`.
 template <DTypes Among = 2 * dtypes(DType::kFloat64) - 1, int Last = int(DType::kFloat64),
           class Use>

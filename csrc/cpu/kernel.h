@@ -5,8 +5,8 @@
 
 #include "core/argmax.h"
 #include "core/sampler.h"
+#include "cpu/direct_dropout.h"
 #include "cpu/filter_rows.h"
-#include "cpu/shared_coins.h"
 #include "cpu/speculative.h"
 
 namespace torchrand::TR_TARGET {
@@ -17,6 +17,7 @@ struct Buffers {
   bool varying;                  // else the sampler is already prepared, and `params` is not read
   bool speculation_pays = true;  // until a tile's rare cases turn out to be common
   const void* params[kMaxParams];
+  bool is_narrow[kMaxParams] = {};  // whether one holds floats in place of doubles
   const void* inputs[kMaxInputs] = {};
   void* out;
   uint16_t rejected[kTile];
@@ -33,17 +34,25 @@ struct Kernel {
   Argmax (*sift)(Buffers&, Planes&, int count, double lead);
   // Rows `begin` to `end`, for a sampler that filters.
   void (*filter)(const Work&, int64_t begin, int64_t end);
-  // For a sampler that can share its coins.
+  // For a dropout: see cpu/direct_dropout.h.
+  void (*rows)(Buffers&, Planes&, const Work&, const Tile&);
   void (*lines)(Buffers&, Planes&, const Work&, const Tile&, int64_t length);
+  bool takes_narrow_params;
 
   template <class S>
   static constexpr Kernel of() {
     static_assert(sizeof(S) <= sizeof(Buffers::sampler));
-    Kernel kernel{invalid_lanes<S>, prepare_lanes<S>, nullptr, nullptr, nullptr, nullptr};
+    Kernel kernel{invalid_lanes<S>, prepare_lanes<S>,
+                  nullptr,          nullptr,
+                  nullptr,          nullptr,
+                  nullptr,          !S::kRejects && std::is_same_v<typename S::Param, double>};
     if constexpr (S::kFilters) kernel.filter = filter_rows<S>;
     else kernel.run = run_lanes<S>;
     if constexpr (S::kTakesArgmax) kernel.sift = sift_lanes<S>;
-    if constexpr (kSharesCoins<S>) {
+    if constexpr (kIsDropout<S>) {
+      kernel.rows = [](Buffers& buffers, Planes& planes, const Work& work, const Tile& tile) {
+        draw_rows(prepared<S>(buffers), planes, work, tile);
+      };
       kernel.lines = [](Buffers& buffers, Planes& planes, const Work& work, const Tile& tile,
                         int64_t length) {
         draw_lines(prepared<S>(buffers), planes, work, tile, length);
@@ -59,10 +68,29 @@ struct Kernel {
   }
 
   template <class S>
+  struct Params {
+    Lanes<typename S::Param> lanes[S::kParams + 1];
+
+    TR_INLINE Params(const Buffers& buffers, int at) {
+      using Param = typename S::Param;
+      TR_UNROLL
+      for (int i = 0; i < S::kParams; ++i) {
+        if constexpr (std::is_same_v<Param, double>) {
+          if (buffers.is_narrow[i]) {
+            lanes[i] = convert<double>(load(static_cast<const float*>(buffers.params[i]) + at));
+            continue;
+          }
+        }
+        lanes[i] = load(static_cast<const Param*>(buffers.params[i]) + at);
+      }
+    }
+  };
+
+  template <class S>
   static uint64_t invalid_lanes(const Buffers& buffers, int begin, int end) {
     Mask<double> valid(true);
     for (int at = begin; at < end; at += kLanes) {
-      const Loaded<typename S::Param, S::kParams> params(buffers.params, at);
+      const Params<S> params(buffers, at);
       valid = valid && is_valid<S>(buffers.format, params.lanes);
     }
     return lane_bits(!valid);
@@ -70,7 +98,7 @@ struct Kernel {
 
   template <class S>
   __attribute__((noinline)) static void prepare_lanes(Buffers& buffers, int at) {
-    const Loaded<typename S::Param, S::kParams> params(buffers.params, at);
+    const Params<S> params(buffers, at);
     new (buffers.sampler) S(construct<S>(buffers.format, params.lanes));
   }
 

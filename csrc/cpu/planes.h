@@ -17,10 +17,12 @@ class Planes {
 
   explicit Planes(const Work& work) : work_(work) {}
 
-  // Serves the tile's first attempt.
+  // Serves the tile's first attempt. Tiles that share a mask keep the planes that they share.
   void start(const Tile& tile) {
-    tile_ = &tile, chosen_ = nullptr, count_ = tile.size(), first_word_ = 0;
-    forget();
+    const Source source{work_.key.seed,     work_.key.offset,  tile.at[kKey],
+                        tile.at[kPosition], tile.columns.size, tile.rows.size};
+    if (first_word_ != 0 || !(source == source_)) forget();
+    tile_ = &tile, chosen_ = nullptr, count_ = tile.size(), first_word_ = 0, source_ = source;
   }
 
   // Serves the next attempt, of the chosen elements only.
@@ -53,7 +55,7 @@ class Planes {
     constexpr int kSlot = sizeof(W) == 2 ? kHalfwords : 0, kAtOnce = kBatch * kPerBlock<W>;
     const int count = count_;
     if constexpr (kInStep) {
-      if (count % kAtOnce == 0 && has_whole_blocks<W>()) {
+      if (!plane_[kSlot] && count % kAtOnce == 0 && has_whole_blocks<W>()) {
         uint32_t* const buffer = buffer_[kSlot];
         plane_[kSlot] = buffer;
         const Place first = place(0, 0);
@@ -71,7 +73,7 @@ class Planes {
         return list_.compute<true>(buffer, 0, kTag<W>, after);
       }
     }
-    compute(kSlot, 0);
+    if (!plane_[kSlot]) compute(kSlot, 0);
     const W* const plane = reinterpret_cast<const W*>(plane_[kSlot]);
     for (int at = 0; at < count; at += kLanes) use(at, plane);
   }
@@ -82,6 +84,12 @@ class Planes {
   // With narrower registers, Philox and a kernel together are slower than one after the
   // other.
   static constexpr bool kInStep = sizeof(Group) == 64;
+
+  struct Source {
+    uint64_t seed, offset;
+    int64_t key, position, columns, rows;
+    bool operator==(const Source&) const = default;
+  };
 
   void forget() {
     for (auto& plane : plane_) plane = nullptr;
@@ -256,7 +264,8 @@ class Planes {
   const Work& work_;
   const Tile* tile_;
   const uint16_t* chosen_;
-  int count_, first_word_, word_, rare_;
+  Source source_{};
+  int count_, first_word_ = 0, word_, rare_;
   const uint32_t* plane_[kSlots];
   BlockList list_;
   unsigned listed_;  // the size of the W for which the list was made, or 0

@@ -10,6 +10,11 @@ namespace torchrand::portable {
 TR_INLINE uint64_t lane_bits(bool mask) { return mask; }
 
 template <class T>
+TR_INLINE T fold(T x, auto) {
+  return x;
+}
+
+template <class T>
 TR_INLINE T load(const T* from) {
   T x;
   memcpy(&x, from, sizeof x);

@@ -1,6 +1,8 @@
 // Lays runs of the stream out as a tile's rows or columns. Run r starts at from[begin[r]].
 #pragma once
 
+#include <utility>
+
 #include "core/scalar.h"
 
 namespace torchrand::TR_TARGET {
@@ -13,30 +15,39 @@ TR_INLINE void copy_runs(W* to, const W* from, const uint16_t* begin, int count,
   }
 }
 
-template <class W>
-TR_INLINE void transpose_four(W* to, int pitch, const W* from, const uint16_t* begin) {
-  typedef W Four __attribute__((vector_size(4 * sizeof(W))));
-  const auto mix = [] TR_LAMBDA(Four& a, Four& b) {
-    const Four low{a[0], b[0], a[1], b[1]}, high{a[2], b[2], a[3], b[3]};
-    a = low, b = high;
-  };
-  Four x[4];
-  for (int r = 0; r < 4; ++r) memcpy(x + r, from + begin[r], sizeof(Four));
-  mix(x[0], x[2]), mix(x[1], x[3]), mix(x[0], x[1]), mix(x[2], x[3]);
-  for (int i = 0; i < 4; ++i) memcpy(to + i * pitch, x + i, sizeof(Four));
+// Transposes a square of N runs, by interleaving their halves log2(N) times.
+template <int N, class W>
+TR_INLINE void transpose_square(W* to, int64_t pitch, const W* from, const auto* begin) {
+  typedef W Run __attribute__((vector_size(N * sizeof(W))));
+  const auto mixed =
+      []<size_t... I>(Run a, Run b, int half, std::index_sequence<I...>)
+          __attribute__((always_inline)) { return Run{(I % 2 ? b : a)[I / 2 + half * N / 2]...}; };
+  Run x[N], y[N];
+  TR_UNROLL
+  for (int r = 0; r < N; ++r) memcpy(x + r, from + begin[r], sizeof(Run));
+  TR_UNROLL
+  for (int left = N; left > 1; left /= 2) {
+    TR_UNROLL
+    for (int r = 0; r < N; ++r)
+      y[r] = mixed(x[r / 2], x[r / 2 + N / 2], r % 2, std::make_index_sequence<N>{});
+    TR_UNROLL
+    for (int r = 0; r < N; ++r) x[r] = y[r];
+  }
+  TR_UNROLL
+  for (int i = 0; i < N; ++i) memcpy(to + i * pitch, x + i, sizeof(Run));
 }
 
 // Each run is a column, of rows that are `pitch` apart.
 template <class W>
 TR_INLINE void transpose_runs(W* __restrict to, int pitch, const W* from, const uint16_t* begin,
                               int count, int length) {
-  for (int r = 0; r + 4 <= count; r += 4) {
-    for (int i = 0; i + 4 <= length; i += 4) {
-      transpose_four(to + i * pitch + r, pitch, from + i, begin + r);
-    }
+  constexpr int kSide = 16 / sizeof(W);
+  for (int r = 0; r + kSide <= count; r += kSide) {
+    for (int i = 0; i + kSide <= length; i += kSide)
+      transpose_square<kSide>(to + i * pitch + r, pitch, from + i, begin + r);
   }
-  for (int r = 0; r < count; ++r) {
-    const int done = r < count / 4 * 4 ? length / 4 * 4 : 0;
+  for (int r = length % kSide ? 0 : count / kSide * kSide; r < count; ++r) {
+    const int done = r < count / kSide * kSide ? length / kSide * kSide : 0;
     for (int i = done; i < length; ++i) to[i * pitch + r] = from[begin[r] + i];
   }
 }

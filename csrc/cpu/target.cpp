@@ -2,6 +2,7 @@
 // its lanes, such as cpu/avx2.h, included first.
 #include "cpu/target.h"
 
+#include "cpu/attention.h"
 #include "cpu/updater.h"
 #include "cpu/worker.h"
 #include "distributions/all.h"
@@ -62,7 +63,8 @@ void filter(const Work& work, ParallelFor parallel_for) {
 void draw(const Work& work, ParallelFor parallel_for) {
   const Signature& signature = Samplers::kSignatures[work.sampler];
   if (signature.filters) return filter(work, parallel_for);
-  if (Samplers::kTable<Kernel>[work.sampler].lines && has_shared_coins(work, signature)) {
+  if (Samplers::kTable<Kernel>[work.sampler].lines && is_direct(work, signature) &&
+      has_shared_coins(work)) {
     Work lines = work;
     const int64_t length = make_lines(lines, 4 * kGrain);
     const auto visit = [&](Worker& worker, const Tile& tile) { worker.draw_lines(tile, length); };
@@ -85,6 +87,12 @@ void update(const ListUpdate& list, const TensorUpdate& tensor, int64_t begin, i
   else with_update<float>(list.kind, run);
 }
 
+int64_t attend(const AttentionWork& work, int64_t begin, int64_t end, void* memory) {
+  if (work.part[AttentionWork::kQ].dtype == DType::kFloat64)
+    return Attention<double>(work, memory).run(begin, end);
+  return Attention<float>(work, memory).run(begin, end);
+}
+
 }  // namespace
 
 extern const Target kTarget;
@@ -94,6 +102,7 @@ const Target kTarget{TR_QUOTE(TR_TARGET),
                      size_of,
                      find_invalid,
                      draw,
-                     update};
+                     update,
+                     attend};
 
 }  // namespace torchrand::TR_TARGET

@@ -1,7 +1,7 @@
 // What each instruction set's build of target.cpp offers. Like work.h, it defines no function.
 #pragma once
 
-#include "core/work.h"
+#include "core/attention_work.h"
 
 namespace torchrand {
 
@@ -23,6 +23,9 @@ struct Target {
   void (*draw)(const Work&, ParallelFor);
   // On this thread. Ranges of elements that make up the tensor are rounded to whole tiles that do.
   void (*update)(const ListUpdate&, const TensorUpdate&, int64_t begin, int64_t end);
+  // Some units of a pass, as cpu/attention.h counts them. With none, it needs no memory, and only
+  // says how many bytes it would, aligned to 64.
+  int64_t (*attend)(const AttentionWork&, int64_t begin, int64_t end, void* memory);
 };
 
 // The targets that this CPU can run, the best first, and then null.

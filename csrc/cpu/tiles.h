@@ -8,6 +8,8 @@
 
 namespace torchrand::TR_TARGET {
 
+TR_INLINE int64_t round_up(int64_t x, int64_t step) { return (x + step - 1) / step * step; }
+
 struct Tile {
   Axis columns, rows;
   int64_t at[kOperands];  // where the first element is, in each operand
@@ -37,9 +39,12 @@ class Tiling {
     }
     axis_[1] = work.axis[rows], axis_[rows] = work.axis[1];
 
-    const int64_t widest = across && runs_along(axis_[1]) ? most / min(axis_[1].size, 32) : most;
+    // Few rows are best for the memory, but waste more of each block where they start inside one.
+    const int tall = (work.start | axis_[0].stride[kPosition]) % 8 ? 32 : 8;
+    const int64_t widest = across && runs_along(axis_[1]) ? most / min(axis_[1].size, tall) : most;
     extent_[0] = min(axis_[0].size, widest);
-    extent_[1] = min(axis_[1].size, most / extent_[0]);
+    const int64_t tallest = most / extent_[0];
+    extent_[1] = min(axis_[1].size, across && tallest > 8 ? tallest / 8 * 8 : tallest);
     for (int i = 0; i < axes_; ++i) {
       steps_[i] = (axis_[i].size + extent_[i] - 1) / extent_[i];
       count_ *= steps_[i];

@@ -24,25 +24,33 @@ TR_INLINE void pad(T* buffer, int count) {
   for (int i = count; i % kLanes; ++i) buffer[i] = buffer[count - 1];
 }
 
+// Whether lanes of T move to and from memory of Stored with no loop over the lanes.
+template <class T, class Stored>
+constexpr bool kConvertsLanes =
+    std::is_same_v<T, Stored>
+        ? sizeof(T) >= 4
+        : kIsFloat<T> && (std::is_same_v<Stored, Float16> || std::is_same_v<Stored, BFloat16>);
+
+template <class Stored>
+TR_INLINE auto load_stored(const Stored* from) {
+  if constexpr (Number<Stored>) return load(from);
+  else if constexpr (std::is_same_v<Stored, Float16>) return load_float16(&from->bits);
+  else return reinterpret<float>(load_halfwords(&from->bits) << 16);
+}
+
+template <class Stored>
+TR_INLINE void store_stored(Stored* to, const auto& x) {
+  if constexpr (Number<Stored>) store(to, x);
+  else if constexpr (std::is_same_v<Stored, Float16>) store_float16(&to->bits, x);
+  else store_halfwords(&to->bits, bfloat16_bits(reinterpret<uint32_t>(x), x == x));
+}
+
 template <class To, class From>
 void convert_dense(To* __restrict to, const From* __restrict from, int count) {
   int i = 0;
-  const auto whole = [&](auto step) {
-    for (; i + kLanes <= count; i += kLanes) step();
-  };
-  if constexpr (std::is_same_v<From, To> && sizeof(To) >= 4) {  // or it becomes a slow `rep movs`
-    whole([&] { store(to + i, load(from + i)); });
-  } else if constexpr (std::is_same_v<From, Float16> && kIsFloat<To>) {
-    whole([&] { store(to + i, load_float16(&from[i].bits)); });
-  } else if constexpr (std::is_same_v<From, BFloat16> && kIsFloat<To>) {
-    whole([&] { store(to + i, reinterpret<float>(load_halfwords(&from[i].bits) << 16)); });
-  } else if constexpr (kIsFloat<From> && std::is_same_v<To, Float16>) {
-    whole([&] { store_float16(&to[i].bits, load(from + i)); });
-  } else if constexpr (kIsFloat<From> && std::is_same_v<To, BFloat16>) {
-    whole([&] {
-      const auto x = load(from + i);
-      store_halfwords(&to[i].bits, bfloat16_bits(reinterpret<uint32_t>(x), x == x));
-    });
+  if constexpr (kConvertsLanes<To, From> ||
+                kConvertsLanes<From, To>) {  // a copy too, or it is a `rep movs`
+    for (; i + kLanes <= count; i += kLanes) store_stored(to + i, load_stored(from + i));
   }
   for (; i < count; ++i) to[i] = cast<To>(from[i]);
 }
@@ -52,6 +60,7 @@ struct Rows {
   int count, length;
   int64_t pitch, stride;
 
+  Rows(int64_t length, int64_t stride) : count(1), length(int(length)), pitch(0), stride(stride) {}
   Rows(const Tile& tile, int operand)
       : count(int(tile.rows.size)),
         length(int(tile.columns.size)),

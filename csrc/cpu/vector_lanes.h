@@ -4,6 +4,7 @@
 // operations on registers that the extensions lack. A Pack spans several registers, so that long
 // chains of dependent operations overlap, and has as many lanes of double as of float.
 #pragma once
+#define TR_VECTOR_LANES
 
 #include <bit>
 #include <utility>
@@ -170,6 +171,26 @@ TR_INLINE Pack<T, N> max(const Pack<T, N>& a, const Same<Pack<T, N>>& b) {
   if constexpr (std::is_integral_v<T>)
     return each<T>([] TR_LAMBDA(auto x, auto y) { return x > y ? x : y; }, a, b);
   else return each<T>([] TR_LAMBDA(auto x, auto y) { return native::max(x, y); }, a, b);
+}
+
+template <size_t Words>
+constexpr uint32_t across(size_t i) {
+  return uint32_t(i ^ Words);
+}
+
+// Combines all the lanes, by an operation on packs whose order does not matter.
+template <class T, int N, int Step = N / 2>
+TR_INLINE T fold(const Pack<T, N>& a, auto operation) {
+  if constexpr (!Pack<T, N>::kSingle) {
+    return fold(operation(a.low, a.high), operation);
+  } else if constexpr (Step == 0) {
+    return a.all[0];
+  } else {
+    using V = Register<uint32_t>;
+    const auto swapped = each<T>(
+        [] TR_LAMBDA(auto x) { return shuffle<across<Step * sizeof(T) / 4>>((V)x, (V)x); }, a);
+    return fold<T, N, Step / 2>(operation(a, swapped), operation);
+  }
 }
 
 // One comparison serves all the registers.

@@ -42,6 +42,7 @@ class Worker {
   void draw(const Tile& tile) {
     if (signature_.takes_argmax) return can_sift(tile) ? sift(tile) : take_argmax(tile);
     if (signature_.packs) return pack(tile);
+    if (is_direct_ && draw_rows(tile)) return;
     compute(tile, usable_in_place(tile, kOut, signature_.value));
     if (buffers_.out == values_) write_tile(work_, tile, signature_.value, values_);
   }
@@ -81,12 +82,32 @@ class Worker {
 
   void read_params(const Tile& tile) {
     for (int i = 0; i < signature_.params; ++i) {
-      if (work_.data[kParam + i]) read_tile(work_, tile, kParam + i, signature_.param, params_[i]);
+      const int operand = kParam + i;
+      if (!work_.data[operand]) continue;
+      buffers_.is_narrow[i] = kernel_.takes_narrow_params &&
+                              work_.dtype[operand] == DType::kFloat32 && tile.is_dense(operand) &&
+                              tile.size() % kLanes == 0;
+      buffers_.params[i] = params_[i];
+      if (buffers_.is_narrow[i]) buffers_.params[i] = address_of(work_, tile, operand);
+      else read_tile(work_, tile, operand, signature_.param, params_[i]);
     }
   }
 
   void prepare_once() {
     if (!prepared_) kernel_.prepare(buffers_, 0), prepared_ = true;
+  }
+
+  // Returns false for a tile that the general path takes as fast, or that only it can take.
+  bool draw_rows(const Tile& tile) {
+    const bool is_dense = tile.is_dense(kOut) && tile.is_dense(kInput);
+    if ((is_dense ? tile.size() : tile.columns.size) % kLanes) return false;
+    if (is_dense && work_.dtype[kOut] == signature_.value) return false;
+    if (is_dense) expect(tile, kOut, false), expect(tile, kInput, false);
+    prepare_once();
+    planes_.start(tile);
+    kernel_.rows(buffers_, planes_, work_, tile);
+    planes_.upcoming.clear();
+    return true;
   }
 
   void compute(const Tile& tile, void* out) {
@@ -193,6 +214,7 @@ class Worker {
   const Work& work_;
   const Signature& signature_;
   const Kernel& kernel_;
+  const bool is_direct_ = kernel_.rows && is_direct(work_, signature_);
   bool prepared_ = false;
   int64_t leading_row_ = -1;  // the row that was last sifted, and its best score
   double lead_;

@@ -34,6 +34,8 @@ void draw_serially(const Work& work);
 // The threads share the whole list, as if its tensors lay end to end.
 void update(const ListUpdate& list);
 
+void attend(AttentionWork work);
+
 void advise_huge_pages(void* data, int64_t bytes);
 
 void on_pool(int64_t count, int64_t grain, Task task, const void* context);

@@ -2,6 +2,7 @@
 // torchrand/_kernels/_entry.pyi describes its functions.
 #include "ops/draw_call.h"
 // Python's header and the target come first.
+#include "ops/attention_call.h"
 #include "ops/faults.h"
 #include "ops/update_call.h"
 
@@ -83,6 +84,11 @@ PyObject* update(Arguments arguments) {
   if (arguments[1] != Py_True && !call.is_safe_to_write()) Py_RETURN_FALSE;
   call.run();
   Py_RETURN_TRUE;
+}
+
+PyObject* attend_on_cpu(Arguments arguments) {
+  require(arguments.size() == 3, "attend takes 3 arguments");
+  return PyBool_FromLong(attend(*torch, arguments[0], arguments[1], arguments[2]));
 }
 
 PyObject* find_invalid(Arguments arguments) {
@@ -223,6 +229,7 @@ PyMethodDef methods[] = {
     method<draw<Use::kKernelApart, kTarget, kValues, kMask, kWindow, kKeys>>(
         "run_kernel_unchecked"),
     method<update>("update"),
+    method<attend_on_cpu>("attend"),
     method<advance>("advance"),
     method<fold_in>("fold_in"),
     method<can_read>("can_read"),

@@ -89,7 +89,7 @@ class UpdateCall {
 
   static constexpr DTypeSet kWide = set_of(DType::kFloat32) | set_of(DType::kFloat64);
   static constexpr DTypeSet kTrained = kWide | set_of(DType::kBFloat16);
-  static constexpr DTypeSet kFloating = kTrained | set_of(DType::kFloat16);
+  static constexpr DTypeSet kFloating = portable::kFloating;
 
   static PyObject* item(PyObject* list, size_t i) {
     PyObject* const found = PyList_GetItem(list, Py_ssize_t(i));

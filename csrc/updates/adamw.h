@@ -41,7 +41,7 @@ struct AdamW : Update<T, 4> {
   // The small rates are held, and not their complements, which float32 would round by far more.
   TR_INLINE void step(Lanes<T> (&x)[4]) const {
     const auto gradient = x[kGradient] * sign;
-    x[kMean] = fma(gradient - x[kMean], mean_rate, x[kMean]);
+    x[kMean] = fma(gradient, mean_rate, fma(x[kMean], -mean_rate, x[kMean]));
     const auto finite = min(x[kSquare], kLargest<T>);  // an overflow stays infinite, as in torch
     x[kSquare] = fma(gradient * square_rate, gradient, fma(finite, -square_rate, x[kSquare]));
     const auto direction = x[kMean] / fma(sqrt(x[kSquare]), root_correction, epsilon);

@@ -21,12 +21,18 @@ template <class T>
 struct AddNoise : Update<T, 1> {
   using Term = NoiseTerm<T>;
   using Rounding = StochasticRound<T>;
-  const Key* keys;
+  Key coins{};
 
-  TR_INLINE AddNoise(const ListNumbers&, const TensorNumbers& own) : keys(own.term_keys) {}
+  // The coins depend on every key and scale, so that a key which is used again brings new ones.
+  TR_INLINE AddNoise(const ListNumbers& shared, const TensorNumbers& own) {
+    TR_ROLLED
+    for (int64_t i = 0; shared.is_stochastic && i < shared.terms; ++i) {
+      const uint32_t scale = reinterpret<uint32_t>(float(shared.scales[i]));
+      coins.seed = coins.seed * 0x9E3779B97F4A7C15u + own.term_keys[i].seed + scale;
+    }
+  }
 
-  // A coin takes the halfwords of a stream, which the first term leaves unused.
-  TR_INLINE Key rounding_key(int) const { return keys[0]; }
+  TR_INLINE Key rounding_key(int) const { return coins; }
 };
 
 }  // namespace torchrand::TR_TARGET

@@ -110,6 +110,7 @@ const Target kTarget{"emulated",
                        if (runtime().programs.size() > known)
                          std::printf("ran %s\n", emulator.kernel);
                      },
+                     nullptr,
                      nullptr};
 }  // namespace torchrand::emulated
 #pragma GCC visibility pop

@@ -17,7 +17,11 @@ def expected(x, place, scales, keys, rounding="nearest"):
         total = total + scale * tr.randn(x.shape, dtype=total.dtype, key=tr.fold_in(key, place))
     if rounding == "nearest" or total.dtype is x.dtype:
         return total.to(x.dtype)
-    return tr.stochastic_round(total, x.dtype, key=tr.fold_in(keys[0], place))
+    seed = 0
+    for scale, key in zip(scales, keys, strict=True):
+        bits = torch.tensor(scale).view(torch.uint32).item()
+        seed = (seed * 0x9E3779B97F4A7C15 + tr.fold_in(key, place)[0].item() + bits) % 2**64
+    return tr.stochastic_round(total, x.dtype, key=tr.key(seed))
 
 
 @pytest.mark.parametrize("rounding", ["nearest", "stochastic"])
@@ -43,6 +47,14 @@ def test_every_path_and_thread_count_gives_the_same_bits(update, device):
         for count in 1, 3:
             with cpu_path(path), threads(count):
                 assert_same(update(tensors(device), sharded=True), wanted)
+
+
+def test_a_key_that_is_used_again_with_another_scale_has_other_coins():
+    x, exact = torch.ones(9999, dtype=torch.bfloat16), torch.ones(9999)
+    for step in range(200):
+        for each in x, exact:
+            tr.add_noise_(each, 1e-4 + step * 1e-9, key=KEY, rounding="stochastic")
+    assert (x - exact).abs().max() < 0.1
 
 
 def test_a_window_is_a_block_of_the_whole():
@@ -95,7 +107,8 @@ def test_compiled(backend):
 
     ours, theirs = ([torch.ones(9), torch.ones(3, 4).bfloat16()] for _ in range(2))
     compiled = torch.compile(function, backend=backend, fullgraph=True)
-    assert_same(compiled(ours, 0.5, KEY), function(theirs, 0.5, KEY))
+    for scale in 0.5, -0.25, 2.0:
+        assert_same(compiled(ours, scale, KEY), function(theirs, scale, KEY))
     assert_same(ours[1], theirs[1])
     torch.library.opcheck(torch.ops.torchrand.add_noise_, (ours, KEYS, torch.tensor(SCALES)))
 

@@ -16,7 +16,7 @@ from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.testing import assert_close
 
 import torchrand as tr
-from torchrand._attention import blockwise
+from torchrand._attention import blockwise, on_cpu
 
 
 def operands(*shape, dtype=torch.float64, device="cpu"):
@@ -39,7 +39,8 @@ def test_against_float64(case, dtype, device):
     ("keys", "dtype"), [(1000, torch.float64), (37, torch.float64), (50, torch.bfloat16)]
 )
 @pytest.mark.parametrize("case", CASES)
-def test_in_many_small_blocks(case, keys, dtype, monkeypatch):
+def test_the_gpus_blockwise_path_in_many_small_blocks(case, keys, dtype, monkeypatch):
+    monkeypatch.setattr(on_cpu, "runs", lambda _: False)
     monkeypatch.setattr(blockwise, "_MOST_KEYS", keys)
     monkeypatch.setattr(blockwise, "_CPU_SCORES", 64)
     monkeypatch.setattr(blockwise, "_LEAST_ROWS", 7)
@@ -306,9 +307,10 @@ EXTREMES = {
 }
 
 
-@pytest.mark.parametrize("keys", [2, 1000], ids=["cut", "whole"])
+@pytest.mark.parametrize("keys", [2, 1000, None], ids=["cut", "whole", "native"])
 @pytest.mark.parametrize("name", EXTREMES)
 def test_extremes_are_finite_as_in_stock(name, keys, monkeypatch):
+    monkeypatch.setattr(on_cpu, "runs", lambda _: keys is None)
     monkeypatch.setattr(blockwise, "_CPU_SCORES", 64)
     monkeypatch.setattr(blockwise, "_MOST_KEYS", keys)
     *values, scale = EXTREMES[name]

@@ -198,3 +198,13 @@ def test_a_sparse_gradient_is_refused_before_anything_is_written():
     with pytest.raises(TypeError, match="sparse"):
         optimiser.step()
     assert (good == 1).all() and not optimiser.state
+
+
+def test_a_lazy_layer_and_a_first_moment_with_no_memory():
+    layer = torch.nn.LazyLinear(1)
+    optimiser = tr.optim.AdamW(layer.parameters(), betas=(0.0, 0.0))
+    for size in 1e8, 1.0:
+        optimiser.zero_grad()
+        (layer(torch.ones(1)) * size).sum().backward()
+        optimiser.step()
+    assert optimiser.state[layer.bias]["exp_avg"] == 1

@@ -20,7 +20,7 @@ from .._operators.saved import keep, restore
 from .._record.listening import list_operator
 from .._torch import compiler, graphs, private
 from .._types import Args, Dims, Function, VmapInfo
-from . import blockwise, fused
+from . import blockwise, fused, on_cpu
 from .operands import FUNCTION
 from .problem import Problem
 from .unfused import unfused, without_autocast
@@ -56,7 +56,7 @@ def _forward(*args: Any) -> tuple[Tensor, Tensor]:
         fused.forward(problem, out, statistics)
     else:
         with without_autocast(out):
-            blockwise.forward(problem, out)
+            (on_cpu if on_cpu.runs(problem) else blockwise).forward(problem, out)
         statistics.zero_()
     size = *out.shape[:-1], problem.k.shape[-2]
     list_operator(FUNCTION, out, problem.key, size, None, problem.whole, problem.start)
@@ -79,7 +79,8 @@ def _backward(*args: Any) -> tuple[Tensor, ...]:
         return dq, dk, dv, dmask
     total = dmask.zero_().to(torch.promote_types(dmask.dtype, problem.precision))
     with without_autocast(grad):
-        blockwise.backward(problem, grad, dq, dk, dv, total if wants_mask else None)
+        path = on_cpu if on_cpu.runs(problem) else blockwise
+        path.backward(problem, grad, dq, dk, dv, total if wants_mask else None)
     return dq, dk, dv, total.to(dmask.dtype)
 
 

@@ -93,7 +93,7 @@ def check_per_sample(function: Callable[[Ids], object], ids: Ids, *, dim: int = 
     if numbers.dim() != 1 or len(numbers) == 0:
         raise bad_value(_FUNCTION, "ids", "be one row, not empty", f"shape {tuple(numbers.shape)}")
     # A batch of one would take a shared draw as its own, so too few ids are repeated.
-    size = max(len(numbers), 3)
+    size: int = max(len(numbers), 3)
     batches = [[*range(size)], [*range(size - 1, 0, -1)], [size - 1, 0], [*range(1, size), 0]]
     shown, whole = record(), None
 

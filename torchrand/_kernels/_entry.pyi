@@ -145,6 +145,16 @@ def update(calls: list[UpdateCall], is_checked: bool, /) -> bool:
       eps, weight_decay, maximize). It adds 1 to each of the steps, which are tensors on the CPU.
     """
 
+def attend(
+    tensors: tuple[object, ...], window: tuple[object, object], numbers: tuple[float, ...], /
+) -> bool:
+    """Makes a pass of attention on the CPU, or returns False if it cannot read a tensor.
+
+    The tensors are (q, k, v, mask, out, dq, dk, dv, dmask, key), as in a Problem. In forward the
+    gradients are None, and in backward `out` is its own gradient. The numbers are p, is_causal, and
+    the factors of the queries and of the keys.
+    """
+
 def is_watched() -> bool:
     """Whether a mode, transform, profiler, tracer or record would miss a direct draw."""
 

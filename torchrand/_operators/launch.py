@@ -41,8 +41,8 @@ def launch(
     run = entry.run_kernel_unchecked if is_new else entry.run_kernel
     if run(sampler, out, operands, mask_shape, window, key) is not None:
         return
-    key = _in_memory(key_tensor(key))
-    operands = tuple(_in_memory(x) if isinstance(x, Tensor) else x for x in operands)
+    key = in_memory(key_tensor(key))
+    operands = tuple(in_memory(x) if isinstance(x, Tensor) else x for x in operands)
     tensors = [x for x in (key, *operands) if isinstance(x, Tensor)]
     if all(x.layout is torch.strided and not x.is_nested for x in (out, *tensors)):
         if not is_new:
@@ -56,7 +56,7 @@ def launch(
     raise Refused(f"torchrand.{sampler.name}: invalid arguments")
 
 
-def _in_memory(tensor: Tensor) -> Tensor:
+def in_memory(tensor: Tensor) -> Tensor:
     """The same values, in a tensor whose memory holds them as they are."""
     if private.is_zero_tensor(tensor):
         return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)

@@ -38,7 +38,7 @@ def restoring() -> Iterator[None]:
     thread = threading.get_ident()
     with contextlib.ExitStack() as stack:
         _users.append(thread)
-        stack.callback(lambda: thread in _users and _users.remove(thread))
+        stack.callback(lambda: _users.remove(thread) if thread in _users else None)
         if _users[0] != thread:
             raise RuntimeError(
                 "torchrand.data: two threads cannot seed the global generators at once. Give a "

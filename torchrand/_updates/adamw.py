@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,6 +15,7 @@ from .operator import are_direct, define_update
 
 FUNCTION = "optim.AdamW"
 TRAINED = torch.bfloat16, torch.float32, torch.float64
+_LARGEST = torch.finfo(torch.float32).max
 _LISTS = "params", "grads", "exp_avgs", "exp_avg_sqs"
 
 
@@ -43,12 +43,15 @@ class Step(NamedTuple):
 
     def check_numbers(self) -> None:
         for name in "lr", "eps", "weight_decay":
-            if not 0 <= getattr(self, name) < math.inf:
-                raise bad_value(FUNCTION, name, "be finite and not negative", getattr(self, name))
+            if not 0 <= getattr(self, name) <= _LARGEST:
+                raise bad_value(
+                    FUNCTION, name, "be in float32's range, from 0", getattr(self, name)
+                )
         if not (0 <= self.beta1 < 1 and 0 <= self.beta2 < 1):
             raise bad_value(FUNCTION, "betas", "be in [0, 1)", (self.beta1, self.beta2))
-        if len({len(each) for each in self[:6]}) > 1:
-            raise bad_value(FUNCTION, "the lists", "have one length", [*map(len, self[:6])])
+        lengths = [len(each) for each in self[:5]] + [len(self.places)]
+        if len(set(lengths)) > 1:
+            raise bad_value(FUNCTION, "the lists", "have one length", lengths)
 
     def check_tensors(self) -> None:
         lists.check_lists(FUNCTION, self.named_lists(), TRAINED, {"grads": FLOATING})
@@ -56,10 +59,13 @@ class Step(NamedTuple):
             check_tensor(FUNCTION, "a step", step, TRAINED[1:])
             if not step.is_cpu or step.numel() != 1:
                 raise bad_value(FUNCTION, "a step", "be one number on the CPU", step)
+            if type(step) is Tensor and not 0 <= step.item() < 2**53 - 1:
+                raise bad_value(FUNCTION, "a step", "be a count", step)
 
 
 def _run(*groups: Step) -> None:
-    calls, written = [], []
+    calls: list[Any] = []
+    written: list[Tensor] = []
     for group in groups:
         group.check_numbers()
         windows = lists.windows_of(FUNCTION, group.params, group.window_shapes, group.window_starts)

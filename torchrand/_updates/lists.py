@@ -66,6 +66,8 @@ def windows_of(
     if shapes is None or starts is None or not len(shapes) == len(starts) == ends[-1]:
         needs = f"each have the {ends[-1]} dimensions of the tensors"
         raise bad_value(function, "window_shapes and window_starts", needs, (shapes, starts))
+    if min([*shapes, *starts], default=0) < 0:
+        raise bad_value(function, "a window", "not be negative", (shapes, starts))
     return [(shapes[a:b], starts[a:b]) for a, b in itertools.pairwise(ends)]
 
 
@@ -94,8 +96,11 @@ def check_lists(
         for i, (x, first) in enumerate(zip(column, firsts, strict=True)):
             own = (other_dtypes or {}).get(name)
             check_tensor(function, f"{name}[{i}]", x, dtypes if column is firsts else own)
-            if type(x) is not type(first) and not private.has_no_handler(x):
-                raise bad_type(function, f"{name}[{i}]", "a plain tensor", x)
+            if is_dtensor(x) != is_dtensor(first):
+                needs = f"a DTensor only if {first_name}[{i}] is. Does FSDP need a reshard()?"
+                raise bad_type(function, f"{name}[{i}]", needs, x)
+            if x.is_neg():
+                raise bad_value(function, f"{name}[{i}]", "not be a negated view", "one")
             ours, theirs = ((tuple(y.shape), y.device, y.dtype) for y in (first, x))
             is_wide = torch.float64 in (x.dtype, first.dtype)
             if ours[:2] != theirs[:2] or (ours != theirs and (own is None or is_wide)):

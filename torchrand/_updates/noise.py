@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from .._arguments.dtypes import FLOATING, REAL
 from .._arguments.errors import bad_type, bad_value
 from .._arguments.numbers import as_number
 from .._arguments.tensors import check_tensor
+from .._elementwise.dtensor import is_dtensor
 from .._kernels import cuda
 from .._record.listening import is_listening, listed
 from .._sources.keys import as_key, fold_in
@@ -52,8 +54,9 @@ def _kernel(
         _check(tensors, base)
     windows = lists.windows_of(_FUNCTION, tensors, window_shapes, window_starts)
     key = key.reshape(-1, 2)
-    scales = scales.detach().to(torch.float64).expand(len(key)).contiguous()
-    calls, written = [], []
+    scales = scales.detach().resolve_neg().to(torch.float64).expand(len(key)).contiguous()
+    calls: list[Any] = []
+    written: list[Tensor] = []
     for device, pick in lists.by_device(tensors).items():
         places = torch.tensor(pick([*range(len(tensors))]), device=key.device)
         keys, own = (
@@ -62,6 +65,8 @@ def _kernel(
         pair = pick(tensors), pick(base or tensors)
         calls.append(("add_noise", pair, windows and pick(windows), (keys, own, stochastic)))
         written += pair[0]
+    if len(written) < len(tensors):  # the entry does not see meta tensors
+        _check(tensors, base)
     lists.run(_FUNCTION, calls, written, lambda: _check(tensors, base))
     for _, (own_tensors, _), own_windows, (keys, *_) in calls if is_listening() else ():
         for i, x in enumerate(own_tensors):
@@ -86,9 +91,9 @@ def _as_list(name: str, tensors: Tensor | Iterable[Tensor]) -> list[Tensor]:
 
 def _as_scales(scale: float | Sequence[float] | Tensor) -> Tensor:
     if isinstance(scale, Tensor):
-        return scale
-    if getattr(scale, "ndim", 0) or isinstance(scale, list | tuple):
-        numbers = [as_number(_FUNCTION, "scale", each) for each in scale]  # type: ignore[union-attr]
+        return scale.full_tensor() if is_dtensor(scale) else scale
+    if not isinstance(scale, float | int | str) and isinstance(scale, Iterable):
+        numbers = [as_number(_FUNCTION, "scale", each) for each in scale]
         return torch.tensor(numbers, dtype=torch.float64, device="cpu")
     return torch.tensor(as_number(_FUNCTION, "scale", scale), dtype=torch.float64, device="cpu")
 

@@ -91,7 +91,8 @@ def _set_progress(trainer: Trainer, loader: DataLoader, step: int) -> None:
 
     A checkpoint counts batches of its own size, and takes an epoch that max_steps cut for whole.
     """
-    epochs, loop = trainer.fit_loop.epoch_progress.current, trainer.fit_loop.epoch_loop
+    fit: Any = trainer.fit_loop
+    epochs, loop = fit.epoch_progress.current, fit.epoch_loop
     count, steps = loader.batches_per_step, loader.steps_per_epoch
     finished = step // steps + (step % steps * count >= trainer.num_training_batches)
     if epochs.processed > finished:

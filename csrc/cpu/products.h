@@ -1,0 +1,101 @@
+// Matrix products for attention, on operands that are already in the cache. A BLAS would pack them
+// again at every call, and cannot be reached through torch's stable ABI.
+#pragma once
+
+#include "core/scalar.h"
+
+namespace torchrand::TR_TARGET {
+
+// The portable lanes are single numbers, but any compiler has vectors of 16 bytes.
+constexpr int kProductBytes = kLanes == 1 ? 16 : kLanes;
+// A tile of 6 rows, each of so many vectors, fills three quarters of the registers.
+constexpr int kTileRows = 6, kTileVectors = kLanes == 64 || kLanes == 16 ? 4 : 2;
+
+template <class T>
+struct Products {
+  typedef T Vector __attribute__((vector_size(kProductBytes), aligned(sizeof(T)), may_alias));
+  static constexpr int kVector = kProductBytes / sizeof(T), kPanel = kTileVectors * kVector;
+
+  struct Left {
+    const T* data;
+    int64_t row, column;
+  };
+  // Its columns come in panels of kPanel, within which a row is contiguous.
+  struct Right {
+    const T* data;
+    int64_t row, panel = kPanel;
+  };
+
+  // Writes or adds a (m, k) times b (k, n), where n is a multiple of kVector.
+  static void multiply(T* c, int64_t pitch, bool adds, Left a, Right b, int64_t m, int64_t n,
+                       int64_t k) {
+    constexpr int64_t kDepth = 128, kHeight = 8 * kTileRows;  // which keep a panel in the L1 cache
+    for (int64_t deep = 0; deep < k; deep += kDepth, adds = true) {
+      for (int64_t top = 0; top < m; top += kHeight) {
+        const Left band{a.data + top * a.row + deep * a.column, a.row, a.column};
+        const int rows = int(min(m - top, kHeight)), depth = int(min(k - deep, kDepth));
+        const T* panel = b.data + deep * b.row;
+        for (int64_t j = 0; j < n; j += kPanel, panel += b.panel) {
+          const int vectors = int(min(n - j, kPanel)) / kVector;
+          strip(c + top * pitch + j, pitch, adds, band, panel, b.row, rows, vectors, depth);
+        }
+      }
+    }
+  }
+
+ private:
+  template <int Vectors = kTileVectors>
+  static void strip(T* c, int64_t pitch, bool adds, Left a, const T* b, int64_t b_row, int rows,
+                    int vectors, int depth) {
+    if constexpr (Vectors > 1) {
+      if (vectors < Vectors)
+        return strip<Vectors - 1>(c, pitch, adds, a, b, b_row, rows, vectors, depth);
+    }
+    const auto take = [&]<int Rows>() {
+      for (; rows >= Rows; rows -= Rows, c += Rows * pitch, a.data += Rows * a.row)
+        tile<Rows, Vectors>(c, pitch, adds, a, b, b_row, depth);
+    };
+    take.template operator()<kTileRows>(), take.template operator()<4>();
+    take.template operator()<2>(), take.template operator()<1>();
+  }
+
+  template <int Rows, int Vectors>
+  TR_INLINE static void tile(T* c, int64_t pitch, bool adds, Left a, const T* b, int64_t b_row,
+                             int depth) {
+    Vector sums[Rows][Vectors];
+    TR_UNROLL
+    for (int i = 0; i < Rows; ++i) {
+      TR_UNROLL
+      for (int j = 0; j < Vectors; ++j) sums[i][j] = Vector{};
+    }
+    do {
+      TR_UNROLL
+      for (int i = 0; i < Rows; ++i) {
+        const Vector x = a.data[i * a.row] - Vector{};
+        TR_UNROLL
+        for (int j = 0; j < Vectors; ++j)
+          sums[i][j] = multiply_add(x, reinterpret_cast<const Vector*>(b)[j], sums[i][j]);
+      }
+      a.data += a.column, b += b_row;
+    } while (--depth);
+    TR_UNROLL
+    for (int i = 0; i < Rows; ++i) {
+      Vector* const row = reinterpret_cast<Vector*>(c + i * pitch);
+      TR_UNROLL
+      for (int j = 0; j < Vectors; ++j) row[j] = adds ? row[j] + sums[i][j] : sums[i][j];
+    }
+  }
+
+  // Without the instruction, an exact multiply-add would be a call into the C library.
+  template <int N = kVector>
+  TR_INLINE static Vector multiply_add(Vector a, Vector b, Vector c) {
+#ifdef TR_VECTOR_LANES
+    using One = Parts<T, N>;
+    return fma<T, N>(One{a}, One{b}, One{c}).all;
+#else
+    return a * b + c;
+#endif
+  }
+};
+
+}  // namespace torchrand::TR_TARGET
