@@ -10,7 +10,7 @@ OLDEST := $(VENV)-oldest
 RUN := $(BIN)/python
 NATIVE := $(wildcard csrc/*/* tests/native/* tests/emulator/* benchmarks/*/*.cpp)
 
-.PHONY: demo test test-slow test-oldest test-full full-digest bench bench-models bench-runs cliffs battery gallery package-check build gpu-check cuda-check lint format clean
+.PHONY: demo test test-slow test-oldest test-full full-digest bench bench-models bench-runs results cliffs battery gallery package-check build gpu-check cuda-check lint format clean
 
 demo: build
 	$(RUN) examples/train.py
@@ -57,6 +57,12 @@ bench-runs: build
 
 cliffs: build
 	$(RUN) benchmarks/cliffs.py $(ARGS)
+
+# Measures everything again, and rewrites the docs' tables and chart.
+results: build
+	rm -f benchmarks/results.json
+	RESULTS=benchmarks/results.json $(MAKE) bench bench-models bench-runs cliffs
+	$(RUN) benchmarks/publish.py
 
 battery: build
 	$(RUN) tools/battery.py $(ARGS)

@@ -5,22 +5,19 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-import calls
 import torch
+from harness.results import Table
 from harness.timing import best_times
 from torch import Tensor
 from workloads.layouts import draws, layouts
 
 
-def report(name: str, x: Tensor, **source: Any) -> None:
+def report(table: Table, name: str, x: Tensor, **source: Any) -> None:
     times = (
         best_times({"stock": row.stock, "ours": row.ours}, 5 if x.numel() > 2**16 else 25)
         for row in draws(x, **source)
     )
-    print(
-        f"| {name:28} | " + " | ".join(f"{t['stock'] / t['ours']:5.2f}" for t in times) + " |",
-        flush=True,
-    )
+    table.add(name, *[each["stock"] / each["ours"] for each in times])
 
 
 def main() -> None:
@@ -28,16 +25,13 @@ def main() -> None:
     parser.add_argument("--largest", type=int, default=28, help="log2 of the largest size")
     largest = parser.parse_args().largest
     torch.set_num_threads(1)
-    print("Stock's time over ours, in float32 on one thread\n")
-    columns = [row.name for row in draws(torch.zeros(1))]
-    print("| " + " | ".join(["tensor".ljust(28), *columns]) + " |\n|" + " --- |" * 5)
+    table = Table("Sizes and layouts", "tensor", *[row.name for row in draws(torch.zeros(1))])
     for power in (4, 8, 12, 13, 16, 20, 24, 28):
         if power <= largest:
-            report(f"2^{power}", torch.zeros(2**power))
+            report(table, f"2^{power}", torch.zeros(2**power))
     for power in (12, 16, 22):
         for name, x, source in layouts(2**power):
-            report(f"2^{power}, {name}", x, **source)
-    calls.report()
+            report(table, f"2^{power}, {name}", x, **source)
 
 
 if __name__ == "__main__":

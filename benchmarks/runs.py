@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import math
 import subprocess
 import sys
 from collections.abc import Callable
@@ -12,8 +10,9 @@ from typing import Any
 
 import torch
 import transformers
-from harness.timing import Job, best_times
-from models import SMALL_GPT2, augment, converted, training_step
+from harness.results import Table
+from harness.timing import best_times
+from models import SMALL_GPT2, augment, best_in_turns, training_step
 
 import torchrand as tr
 
@@ -50,7 +49,7 @@ def loading() -> float:
         "torch": torch.utils.data.DataLoader(Images(), 64, shuffle=True),
         "ours": tr.data.DataLoader(Images(), 64, seed=0),
     }
-    best = best_times({name: partial(list, loader) for name, loader in loaders.items()})
+    best = best_times({name: partial(list, loader) for name, loader in loaders.items()}, 30)
     return best["torch"] / best["ours"]
 
 
@@ -62,15 +61,7 @@ def _tiny_bert() -> Any:
 
 def in_per_sample(step: Callable[..., object], peer: str) -> float:
     of_samples = partial(step, partial(tr.per_sample, tr.key(0), torch.arange(4)))
-    ways: dict[str, tuple[Callable[[], contextlib.AbstractContextManager[None]], Job]] = {
-        "peer": (partial(converted, peer, None), step),
-        "ours": (contextlib.nullcontext, of_samples),
-    }
-    best = dict.fromkeys(ways, math.inf)
-    for _ in range(30):
-        for name, (context, job) in ways.items():
-            with context():
-                best[name] = min(best[name], best_times({name: job}, rounds=0)[name])
+    best = best_in_turns({"peer": (peer, step), "ours": ("stock", of_samples)})
     return best["peer"] / best["ours"]
 
 
@@ -90,15 +81,14 @@ RATIOS: dict[str, tuple[float, Callable[[], float]]] = {
 def main() -> None:
     torch.set_num_threads(1)
     transformers.logging.set_verbosity_error()
-    print("| work | result | target |\n| --- | --- | --- |")
+    table = Table("Starting a loader", "work", "ms", "MB")
     lines = subprocess.check_output([sys.executable, "-c", FIRST_BATCH], text=True).splitlines()
     for name, line in zip(("the first batch of 10^10 samples", "a seek"), lines, strict=True):
         time, memory = map(float, line.split())
-        verdict = "50 ms, 20 MB" + ", missed" * (time > 50 or memory > 20)
-        print(f"| {name} | {time:.1f} ms, {memory:.0f} MB | {verdict} |")
+        table.add(name, time, memory, target=50, is_met=time < 50 and memory < 20)
+    table = Table("Runs", "work", "the peer's time over ours")
     for name, (target, measure) in RATIOS.items():
-        ratio = measure()
-        print(f"| {name} | {ratio:.2f} | {target:g}{', missed' * (ratio < target)} |", flush=True)
+        table.add(name, ratio := measure(), target=target, is_met=ratio >= target)
 
 
 if __name__ == "__main__":

@@ -7,18 +7,16 @@ from collections.abc import Iterable, Sequence
 import torch
 from workloads.rows import Row
 
+from harness.results import Table
 from harness.timing import best_times
 
 
-def report(rows: Iterable[Row], only: Sequence[str] = ()) -> None:
+def report(title: str, rows: Iterable[Row], only: Sequence[str] = ()) -> None:
     """Prints the rows whose names contain one of the words `only`, or else all of them."""
-    print("\nWhole calls: our milliseconds, and the peer's time over ours\n")
-    print(f"| {'call':52} | ms | ratio | target |\n|" + " --- |" * 4)
+    table = Table(title, "call", "our ms", "the peer's time over ours")
     for row in rows:
         if any(word in row.name for word in only or [""]):
             torch.set_num_threads(row.threads)
             times = best_times({"stock": row.stock, "ours": row.ours}, rounds=21)
-            ratio = times["stock"] / times["ours"]
-            verdict = f"{row.target:.3g}" + ", missed" * (ratio < row.target) if row.target else ""
-            cells = f"{times['ours'] * 1e3:6.2f} | {ratio:5.2f} | {verdict}"
-            print(f"| {row.name:52} | {cells} |", flush=True)
+            ratio, ms = times["stock"] / times["ours"], times["ours"] * 1e3
+            table.add(row.name, ms, ratio, target=row.target, is_met=ratio >= (row.target or 0))

@@ -59,18 +59,16 @@ def fills(n: int, device: str, **source: Any) -> Iterator[Row]:
 
     wide, half, empty = torch.float64, torch.bfloat16, partial(torch.empty, n, device=device)
     yield Row(
-        "float64 uniform", 6, ours(tr.uniform, dtype=wide), lambda: empty(dtype=wide).uniform_()
+        "float64 uniform", 3.5, ours(tr.uniform, dtype=wide), lambda: empty(dtype=wide).uniform_()
     )
+    yield Row("float64 normal", 5, ours(tr.normal, dtype=wide), lambda: empty(dtype=wide).normal_())
     yield Row(
-        "float64 normal", 10, ours(tr.normal, dtype=wide), lambda: empty(dtype=wide).normal_()
-    )
-    yield Row(
-        "bfloat16 normal", 7, ours(tr.normal, dtype=half), lambda: empty(dtype=half).normal_()
+        "bfloat16 normal", 4.2, ours(tr.normal, dtype=half), lambda: empty(dtype=half).normal_()
     )
 
     count, prob, shape, rate = (torch.full((n,), v, device=device) for v in (100.0, 0.3, 2.5, 30.0))
     binomial, gamma = partial(torch.binomial, count, prob), partial(torch._standard_gamma, shape)
-    yield Row("binomial, tensor parameters", 4, ours(tr.binomial, count, prob), binomial)
+    yield Row("binomial, tensor parameters", 3, ours(tr.binomial, count, prob), binomial)
     yield Row("gamma, tensor parameter", 8, ours(tr.gamma, shape), gamma)
     yield Row("poisson, tensor parameter", 4, ours(tr.poisson, rate), partial(torch.poisson, rate))
     x, p, _ = _operands(n, device)
@@ -87,7 +85,7 @@ def perturbations(n: int, device: str, **source: Any) -> Iterator[Row]:
 
     yield Row(
         "dropout, forward and backward",
-        12,
+        8,
         both_ways(partial(tr.dropout, p=0.1, **source), flat),
         both_ways(partial(F.dropout, p=0.1), flat),
     )

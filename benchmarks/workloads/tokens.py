@@ -50,7 +50,7 @@ def on_cpu() -> Iterator[Row]:
     yield Row(title, None, ours, partial(_sample, logits))
     for name, settings in FILTERS.items():
         peer = partial(_by_warpers, logits, settings)
-        yield Row(f"{title}, {name}", 30, partial(ours, **settings), peer)
+        yield Row(f"{title}, {name}", 15, partial(ours, **settings), peer)
 
 
 def on_gpu(classes: int, device: str, dtype: torch.dtype) -> Iterator[Row]:

@@ -19,8 +19,7 @@ def _stock_drop_path(x: Tensor) -> Tensor:
     return x * x.new_empty(len(x), 1, 1, 1).bernoulli_(0.9).div_(0.9)
 
 
-def on_cpu(n: int, share: float) -> Iterator[Row]:
-    """The targets above 1 are multiplied by `share`."""
+def on_cpu(n: int) -> Iterator[Row]:
     images = torch.randn(max(n // 2**16, 1), 64, 32, 32)
     layouts = {"": images, " channels_last": images.to(memory_format=torch.channels_last)}
     shared = {
@@ -34,4 +33,4 @@ def on_cpu(n: int, share: float) -> Iterator[Row]:
     square = images.view(-1, 2048).T
     for layout, x in ("channels_last", layouts[" channels_last"]), ("transposed", square):
         ours, stock = (both_ways(partial(each.dropout, p=0.1), x) for each in (tr, F))
-        yield Row(f"dropout {layout}, both ways", 5 * share, ours, stock)
+        yield Row(f"dropout {layout}, both ways", 5, ours, stock)

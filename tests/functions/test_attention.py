@@ -8,7 +8,16 @@ import torch
 import torch.nn.functional as F
 from attention_cases import CASES, P, bias, ours, reference, seen
 from distribution_table import FLOATING
-from helpers import KEY, allocations, assert_same, each_conversion, peak_bytes, saved_bytes
+from helpers import (
+    KEY,
+    allocations,
+    assert_same,
+    cpu_path,
+    each_conversion,
+    peak_bytes,
+    saved_bytes,
+    threads,
+)
 from table import each_source, source
 from torch.func import grad, hessian, vmap
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -42,7 +51,7 @@ def test_against_float64(case, dtype, device):
 def test_the_gpus_blockwise_path_in_many_small_blocks(case, keys, dtype, monkeypatch):
     monkeypatch.setattr(on_cpu, "runs", lambda _: False)
     monkeypatch.setattr(blockwise, "_MOST_KEYS", keys)
-    monkeypatch.setattr(blockwise, "_CPU_SCORES", 64)
+    monkeypatch.setattr(blockwise, "_SCORES", 64)
     monkeypatch.setattr(blockwise, "_LEAST_ROWS", 7)
     CASES[case].check(dtype)
 
@@ -116,7 +125,21 @@ def test_memory_grows_with_the_length():
     assert second <= 2 * first and saved == 3 * 4096 * 8 * 4
 
 
-def test_causal_blocks_skip_what_they_cannot_see():
+@pytest.mark.parametrize("path", tr.info()["cpu_paths"])
+@pytest.mark.parametrize("length", [47, 300, 1100])
+def test_every_cpu_path_on_any_threads(path, length):
+    """The bias is shared, so threads would race for its gradient."""
+    xs = [*operands(3, 2, length, 5), tr.randn(2, 1, length, key=KEY, dtype=torch.float64)]
+    found = []
+    for count in 1, 3:
+        with cpu_path(path), threads(count):
+            found.append(both_ways(partial(ours, key=KEY), xs))
+    assert_close(found[0], found[1], rtol=0, atol=0)
+    assert_close(found[0], both_ways(partial(reference, key=KEY), xs))
+
+
+def test_the_gpus_causal_blocks_skip_what_they_cannot_see(monkeypatch):
+    monkeypatch.setattr(on_cpu, "runs", lambda _: False)
     xs = operands(1, 1, 1024, 8)
 
     def operations(**options):
@@ -311,7 +334,7 @@ EXTREMES = {
 @pytest.mark.parametrize("name", EXTREMES)
 def test_extremes_are_finite_as_in_stock(name, keys, monkeypatch):
     monkeypatch.setattr(on_cpu, "runs", lambda _: keys is None)
-    monkeypatch.setattr(blockwise, "_CPU_SCORES", 64)
+    monkeypatch.setattr(blockwise, "_SCORES", 64)
     monkeypatch.setattr(blockwise, "_MOST_KEYS", keys)
     *values, scale = EXTREMES[name]
     q, k = (torch.full((1, 1, 5, 64), value) for value in values)

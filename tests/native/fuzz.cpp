@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "cpu/target.h"
+#include "other_cases.h"
 #include "random_case.h"
 
 // clang-format off
@@ -158,6 +159,14 @@ int main(int count, char** arguments) {
         return 1;
       }
     }
+  }
+  for (int seed = 0; candidate.attend && seed < 2 * cases; ++seed, ++compared) {
+    const auto run = seed % 2 ? run_attention : run_update;
+    Matrices expected(seed), found(seed);
+    run(reference, expected);
+    if (!found.is_near(expected, run(candidate, found)))
+      return std::printf("%s, case %d: values differ\n", seed % 2 ? "attention" : "update", seed),
+             1;
   }
   if (!candidate.find_invalid && !(far_end_is_right(1) && far_end_is_right(2))) {
     return std::puts("values differ past 2^32 elements"), 1;

@@ -1,4 +1,4 @@
-"""Attention on any device, a block of the weights at a time, with torch's matrix products.
+"""Attention that a GPU cannot fuse, a block of the weights at a time, by torch's products.
 
 A block holds whole rows, so backward finds them again with a plain softmax, and needs nothing from
 forward. Only very long rows are cut, and then a pass over the pieces first finds their sums.
@@ -16,8 +16,7 @@ from .._operators.launch import launch
 from .operands import factors_of
 from .problem import Index, Problem, additive, part_of
 
-_CPU_SCORES = 2**18  # for each thread at a time, which its cache can hold
-_GPU_SCORES = 2**25  # at a time, which is enough work to hide the launches
+_SCORES = 2**25  # at a time, which is enough work to hide the launches
 _LEAST_ROWS = 128  # of a matrix product, below which it is slow
 _MOST_KEYS = 2**14  # in a block, whose least rows then take 8 MiB as float32
 
@@ -28,14 +27,12 @@ class _Blocks:
     def __init__(self, problem: Problem, buffers: int) -> None:
         self.problem, self.dtype = problem, problem.precision
         q, heads = problem.q, problem.heads_in_group
-        scores = _CPU_SCORES if q.is_cpu else _GPU_SCORES
-        keys = self.keys = min(problem.k.shape[-2], max(scores // _LEAST_ROWS, _MOST_KEYS))
-        rows = max(scores // keys, _LEAST_ROWS)
+        keys = self.keys = min(problem.k.shape[-2], max(_SCORES // _LEAST_ROWS, _MOST_KEYS))
+        rows = max(_SCORES // keys, _LEAST_ROWS)
         if problem.is_causal:  # a block sees as far as its last row does
             rows = min(rows, max(q.shape[-2] // 8, _LEAST_ROWS))
         self.rows = min(-(-rows // heads), q.shape[-2])
-        threads = torch.get_num_threads() if q.is_cpu else 1
-        groups = max(scores // (heads * self.rows * keys), 1) * threads
+        groups = max(_SCORES // (heads * self.rows * keys), 1)
         self.groups = min(groups, problem.k.shape[:-2].numel())
         self.memory = q.new_empty(buffers, self.groups * heads * self.rows * keys, dtype=self.dtype)
         if problem.is_causal:
@@ -113,9 +110,8 @@ class _Band:
             torch.sub(scores, self.norm[0], out=weights).exp_().div_(self.norm[1])
             return
         torch.softmax(scores, -1, out=weights)
-        # A row that sees no key has come out as NaN. A GPU is not asked, since it would be awaited.
-        if not scores.is_cpu or weights[..., 0].sum().isnan():
-            weights.masked_fill_(scores.amax(-1, keepdim=True).isneginf(), 0)
+        # A row that sees no key has come out as NaN.
+        weights.masked_fill_(scores.amax(-1, keepdim=True).isneginf(), 0)
 
     def __iter__(self) -> Iterator[tuple[slice, Tensor, Tensor, Tensor, Tensor]]:
         """Each piece, with its keys, its values, and its weights before and after dropout.
