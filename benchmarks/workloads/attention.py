@@ -53,7 +53,7 @@ def _padding(q: Tensor) -> Tensor:
 
 
 def on_cpu() -> Iterator[Row]:
-    """Against the ceiling, which is stock's flash kernel with no dropout, and then against stock."""
+    """Against the ceiling, which is stock's flash kernel with no dropout, and against stock."""
     free = partial(_row, stocks_rate=0.0)
     small, short, long = map(torch.randn, [(8, 4, 128, 32), (8, 12, 128, 64), (1, 4, 2048, 64)])
     yield free(small, " causal / no dropout", 0.9, is_causal=True)

@@ -82,12 +82,12 @@ class Attention {
   void read(T* to, int part, int64_t first, int64_t count, int64_t width, T factor) const {
     const int64_t pitch = padded(width);
     with_rows(part, first, count, [&]<class Stored>(int64_t i, const Stored* from, int64_t stride) {
-      T* __restrict const row = to + i * pitch;
+      T* const row = to + i * pitch;
       if (stride == 1 && std::is_same_v<Stored, T>) {
-        for (int64_t j = 0; j < width; ++j) row[j] = cast<T>(from[j]) * factor;
+        P::scale(row, reinterpret_cast<const T*>(from), width, factor);
       } else {
         gather(row, from, Rows(width, stride));
-        for (int64_t j = 0; j < width; ++j) row[j] *= factor;
+        P::scale(row, row, width, factor);
       }
       for (int64_t j = width; j < pitch; ++j) row[j] = 0;
     });
@@ -96,12 +96,12 @@ class Attention {
   // It scales `from` in place, by factor_of(row).
   void write(int part, int64_t first, int64_t count, int64_t width, T* from, auto factor_of) const {
     with_rows(part, first, count, [&]<class Stored>(int64_t i, Stored* to, int64_t stride) {
-      T* __restrict const row = from + i * padded(width);
+      T* const row = from + i * padded(width);
       const T factor = factor_of(i);
       if (stride == 1 && std::is_same_v<Stored, T>) {
-        for (int64_t j = 0; j < width; ++j) to[j] = cast<Stored>(row[j] * factor);
+        P::scale(reinterpret_cast<T*>(to), row, width, factor);
       } else {
-        for (int64_t j = 0; j < width; ++j) row[j] *= factor;
+        P::scale(row, row, width, factor);
         scatter(to, row, Rows(width, stride));
       }
     });

@@ -43,6 +43,13 @@ struct Products {
     }
   }
 
+  TR_INLINE static void scale(T* to, const T* from, int64_t count, T factor) {
+    int64_t i = 0;
+    for (; i + kVector <= count; i += kVector)
+      *reinterpret_cast<Vector*>(to + i) = *reinterpret_cast<const Vector*>(from + i) * factor;
+    for (; i < count; ++i) to[i] = from[i] * factor;
+  }
+
  private:
   template <int Vectors = kTileVectors>
   static void strip(T* c, int64_t pitch, bool adds, Left a, const T* b, int64_t b_row, int rows,

@@ -38,13 +38,14 @@ struct Permutation : Sampler<double, 1, 1> {
   TR_INLINE Doubles encipher(auto& column, Doubles index) const {
     const auto row = floor(index * per_width);
     Words x = to_word(index - row * width), y = to_word(row);
+    const Words key[] = {column.word(0), column.word(1), column.word(2), column.word(3)};
     for (uint32_t round = 0; round < kRounds; round += 4) {
       TR_UNROLL
       for (int j = 0; j < 4; j += 2) {
-        const auto across = hash(y, column.word(j) + round * 0x9E3779B9u);
+        const auto across = hash(y, key[j] + round * 0x9E3779B9u);
         x = (x + (across ^ (across >> 16))) & mask;
-        y = y + (((hash(x, column.word(j + 1) + round * 0x9E3779B9u) >> 16) * height) >> 16);
-        y = select(reinterpret<int32_t>(y) < reinterpret<int32_t>(height), y, y - height);
+        y = y + (((hash(x, key[j + 1] + round * 0x9E3779B9u) >> 16) * height) >> 16);
+        y = min(y, y - height);  // which wraps round if y is below it
       }
     }
     return fma(convert<double>(reinterpret<int32_t>(y)), width,
