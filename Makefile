@@ -10,7 +10,7 @@ OLDEST := $(VENV)-oldest
 RUN := $(BIN)/python
 NATIVE := $(wildcard csrc/*/* tests/native/* tests/emulator/* benchmarks/*/*.cpp)
 
-.PHONY: demo test test-slow test-oldest test-full full-digest bench bench-models bench-runs results cliffs battery gallery package-check build gpu-check cuda-check lint format clean
+.PHONY: demo docs wheel test test-slow test-oldest test-full full-digest bench bench-models bench-runs results cliffs battery gallery package-check build gpu-check cuda-check lint format clean
 
 demo: build
 	$(RUN) examples/train.py
@@ -69,6 +69,20 @@ battery: build
 
 gallery: build
 	$(RUN) tools/gallery.py
+
+docs: build
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/docs
+
+# One wheel for every supported Python, torch and GPU. CUDA 12's kernels run on a driver for 13 too.
+TOOLKIT ?= build/cuda-12
+wheel: $(TOOLKIT)/bin/nvcc
+	TORCHRAND_CUDA=1 CUDA_HOME=$(abspath $(TOOLKIT)) TORCH_CUDA_ARCH_LIST="7.5;8.0;9.0;10.0;12.0+PTX" \
+		$(MAKE) package-check STEPS="wheel cuda"
+	mkdir -p dist
+	cp build/package-check/*.whl build/package-check/*.tar.gz dist
+
+build/cuda-12/bin/nvcc:
+	micromamba create -qy -p ./build/cuda-12 -c conda-forge cuda-{nvcc-impl,cudart-static,cudart-dev}=12.9
 
 package-check:
 	PATH="$(OUTER_PATH)" PYTHON=$(PYTHON) tools/package_check.sh $(STEPS)

@@ -3,7 +3,7 @@
 # the training example and `python -m torchrand` there: `make package-check`.
 #
 # Usage: package_check.sh [wheel] [cuda] [pip] [git] [upgrade]
-# docs/install.md describes the steps. `cuda` and `pip` need a CUDA toolkit.
+# docs/development/releasing.md describes the steps. `cuda` and `pip` need a CUDA toolkit.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 kept=$root/build/package-check # the wheel and its log
@@ -19,9 +19,11 @@ cuda_12_torch=${CUDA_12_TORCH:-2.10.0}
 cuda_13_torch=${CUDA_13_TORCH:-2.11.0}
 git clone -q "$root" source
 
+# Makes `env` an environment with this torch, no torchrand, and whatever else is named.
 environment() {
-  rm -rf env
-  "$python" -m venv env
+  [[ -d torch-$1 ]] || "$python" -m venv "torch-$1"
+  ln -sfn "torch-$1" env
+  env/bin/pip uninstall -qy torchrand 2>/dev/null
   env/bin/pip install -q --no-compile "torch==$1" "${@:2}"
 }
 
@@ -40,13 +42,18 @@ wheel() {
   echo "== Building an sdist, and a wheel from it"
   rm -rf "$kept"
   mkdir -p "$kept"
-  environment "${torches[0]}" build ninja "setuptools>=77"
-  PATH=$work/env/bin:$PATH \
-    env/bin/python -m build --no-isolation --outdir "$kept" source >"$kept/log" 2>&1 ||
-    { cat "$kept/log"; exit 1; }
+  "$python" -m venv builder
+  builder/bin/pip install -q --no-compile torch==2.13.0 build ninja "setuptools>=77" auditwheel patchelf
+  {
+    PATH=$work/builder/bin:$PATH python -m build --no-isolation --outdir built source &&
+      PATH=$work/builder/bin:$PATH auditwheel repair --exclude "libtorch*" --exclude "libc10*" \
+        --wheel-dir "$kept" built/*.whl
+  } >"$kept/log" 2>&1 || { cat "$kept/log"; exit 1; }
+  cp built/*.tar.gz "$kept"
   for torch in "${torches[@]}"; do
-    echo "== $(basename "$kept"/*.whl) with torch $torch"
-    environment "$torch" "$kept"/*.whl
+    echo "== $(basename "$kept"/*.whl) with torch $torch, and no compiler"
+    environment "$torch"
+    PATH=/nonexistent env/bin/pip install -q "$kept"/*.whl
     train
   done
 }
@@ -65,33 +72,47 @@ END
 }
 
 pip_install() {
-  echo "== pip install ., which builds in isolation against the newest torch"
-  environment "${torches[0]}" ./source
-  train
-  has_kernels ""
+  for torch in "${torches[@]}"; do
+    echo "== pip install . beside torch $torch, which builds in isolation against the newest"
+    environment "$torch" ./source
+    train
+    has_kernels ""
+  done
 }
 
 git_url() {
   for torch in "${torches[@]}"; do
     echo "== pip install git+file:// beside torch $torch, with no toolkit but PyPI's"
-    TORCHRAND_CUDA=pypi CUDA_HOME=/nonexistent environment "$torch" "git+file://$root"
+    # pip builds a URL that names a commit only once.
+    TORCHRAND_CUDA=pypi CUDA_HOME=/nonexistent PIP_CACHE_DIR=$work/cache \
+      environment "$torch" "git+file://$work/source@$(git -C source rev-parse HEAD)"
     train
     has_kernels 13
   done
 }
 
-upgrade() {
-  echo "== 0.1.0 stores a run, and the wheel takes its place"
-  git -C source worktree add -q --detach ../released 54a74eb
-  environment "${torches[0]}" ninja "setuptools>=77"
-  PATH=$work/env/bin:$PATH TORCHRAND_CUDA=0 env/bin/pip install -q --no-build-isolation ./released
+upgrade_from() {
+  git -C source worktree add -q --detach "../$1" "$2"
+  environment 2.13.0 ninja "setuptools>=77"
+  PATH=$work/env/bin:$PATH TORCHRAND_CUDA=0 \
+    env/bin/pip wheel -q --no-deps --no-build-isolation --wheel-dir "$1/built" "./$1"
   cp "$root/tools/upgrade_check.py" .
-  env/bin/python upgrade_check.py store run.pt
-  env/bin/pip install -q --upgrade "$kept"/*.whl
-  env/bin/python upgrade_check.py resume run.pt
-  echo "== The examples of 0.1.0, and the code in its docs"
-  for example in train vae; do env/bin/python "released/examples/$example.py"; done
-  for page in released/README.md released/docs/*.md; do
+  for torch in "${torches[@]}"; do
+    echo "== $1 stores a run beside torch $torch, and the wheel takes its place"
+    environment "$torch" "$1"/built/*.whl transformers
+    env/bin/python upgrade_check.py store run.pt
+    env/bin/pip install -q --upgrade "$kept"/*.whl
+    env/bin/python upgrade_check.py resume run.pt
+  done
+  echo "== The examples of $1, and the code in its docs"
+  for example in "$1"/examples/*.py; do
+    case $example in
+      */fine_tune.py) env/bin/python "$example" --steps 1 --length 256 ;;
+      */sharded_init.py) env/bin/python -m torch.distributed.run --nproc-per-node=4 "$example" ;;
+      *) env/bin/python "$example" ;;
+    esac
+  done
+  for page in "$1"/README.md "$1"/docs/*.md; do
     sed -n '/^```python$/,/^```$/{/^```/!p}' "$page" | env/bin/python -
   done
 }
@@ -105,7 +126,10 @@ for step in ${*:-wheel cuda pip git upgrade}; do
       ;;
     pip) pip_install ;;
     git) git_url ;;
-    upgrade) upgrade ;;
+    upgrade)
+      upgrade_from 0.1.0 54a74eb
+      upgrade_from 0.2.0 33ff9d3
+      ;;
     *) echo "package-check: no step named $step" >&2; exit 2 ;;
   esac
 done

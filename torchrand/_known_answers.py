@@ -86,8 +86,8 @@ ANSWERS: dict[str, tuple[str, Draw]] = {
     "categorical": ("d0d05eb6c50d257e", _categorical),
     "filters on short rows": ("e8b2652a39a2b27b", _filter(300)),
     "filters on long rows": ("5891bcf6eb6e3e78", _filter(5000)),
-    "noise on a list": ("91d0c152d1cea488", _noise),
-    "bfloat16 AdamW": ("67080c03724cd999", _adamw),
+    "noise on a list": ("a2f5c601a7da7b74", _noise),
+    "bfloat16 AdamW": ("11a6e722e5a04b2e", _adamw),
     "split": ("8909b5dbe3f5c8bd", lambda device, key: tr.split(key.to(device), 100)),
 }
 _KEY = 0x0123456789ABCDEF, 2**34 - 1003
