@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds, tests and benchmarks on a GPU, with the Python at hand. It needs torch, ninja, pytest and
-# a CUDA toolkit, and no network. Usage: gpu_check.sh [STEP...]. docs/cuda.md describes the steps.
+# a CUDA toolkit, and no network. Usage: gpu_check.sh [STEP...]. docs/development/cuda.md describes the steps.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 python=${PYTHON:-python3}

@@ -1,16 +1,15 @@
 """The docs' code runs, their links lead somewhere, and the reference has every public name."""
 
-import ast
-import inspect
 import re
+import runpy
 
 import pytest
 from helpers import ROOT
 
 import torchrand as tr
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 @each_page
@@ -31,32 +30,14 @@ def test_links_and_paths_exist(page):
         assert (ROOT / path).exists(), path
 
 
-REFERENCE = (ROOT / "docs/reference.md").read_text()
+def test_the_reference_has_every_public_name_once():
+    pages = "".join(page.read_text() for page in ROOT.glob("docs/reference/*.md"))
+    listed = re.findall(r"^\.\. auto\w+:: (torchrand\.(?!integrations)[\w.]+)", pages, re.M)
+    modules = tr, tr.nn, tr.init, tr.data, tr.optim
+    public = [f"{m.__name__}.{n}" for m in modules for n in m.__all__ if callable(getattr(m, n))]
+    assert sorted(listed) == sorted(public)
 
 
-def named_in(heading):
-    """The names that start a piece of code in this section of the reference."""
-    section = REFERENCE.partition(f"### {heading}\n")[2].partition("\n#")[0]
-    return set(re.findall(r"`(?:tr\.nn\.)?(\w+)[`(]", section))
-
-
-def test_the_reference_has_every_public_name_and_no_other():
-    named = set(re.findall(r"\btr\.(\w+)[`(.]", REFERENCE))
-    twins = {f"{name}_" for name in named}  # which one paragraph describes together
-    assert set(tr.__all__) - named - twins == set() and named <= set(tr.__all__)
-    assert set(tr.nn.__all__) <= named_in("Modules")
-    assert set(tr.init.__all__) <= named_in("Initialisers")
-
-
-def test_the_references_signatures_are_the_functions():
-    signatures = re.findall(r"`(?:with )?tr\.(\w+)\(([^`]*?=[^`]*?)\)(?: as \w+)?`", REFERENCE)
-    assert len(signatures) > 40
-    for name, arguments in signatures:
-        parameters = inspect.signature(getattr(tr, name)).parameters
-        for argument, default in re.findall(r"(\w+)=(-?\d[\d.e-]*|True|False|None)", arguments):
-            if (name, argument) == ("bernoulli", "input"):  # whose None allows for its other name
-                assert parameters[argument].default is None
-            elif argument in parameters:
-                assert parameters[argument].default == ast.literal_eval(default), (name, argument)
-            else:
-                assert any(each.kind is each.VAR_KEYWORD for each in parameters.values()), name
+def test_the_tables_are_those_of_the_stored_results():
+    filled = runpy.run_path(str(ROOT / "benchmarks/publish.py"))["filled"]
+    assert [page.name for page in PAGES if filled(page.read_text()) != page.read_text()] == []

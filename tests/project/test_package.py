@@ -16,7 +16,7 @@ from table import EVERYTHING
 
 import torchrand as tr
 
-# Each imports only from itself and from those before it, as docs/architecture.md says.
+# Each imports only from itself and from those before it, as docs/development/architecture.md says.
 LAYERS = [
     "_version",
     "_types",

@@ -13,6 +13,9 @@ from .shapes import Shape, Sizes, as_index, as_shape, check_broadcasts
 class Window(NamedTuple):
     """A block of a larger draw. Pass it as `window=` to draw that block and nothing else.
 
+    A generator advances as for the whole. `size`, tensor parameters and batched keys describe the
+    block, and `mask_shape` the whole. Only elementwise draws take one.
+
     Args:
         shape: The shape of the whole draw.
         start: The index in it of the block's first element.

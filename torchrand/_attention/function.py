@@ -63,6 +63,12 @@ def scaled_dot_product_attention(
     The weights have the shape `(*batch, heads, L, S)`, which batched keys and `window` describe.
     They are never held whole, and backward keeps none of them.
 
+    On the CPU, backward keeps copies of the operands, so that they may be written afterwards, as in
+    stock. Forward mode, second derivatives and DTensors do build the whole matrix: give a local
+    shard a `window` to avoid that. Nested tensors are refused, and a floating mask gets a gradient.
+    `is_causal` counts from the start of a window's block. A bad argument raises an error that is
+    both a `RuntimeError` and a `ValueError`.
+
     Args:
         q: The queries, of shape `(*batch, heads, L, E)`.
         k: The keys, of shape `(*batch, heads, S, E)`.

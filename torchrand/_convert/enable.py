@@ -39,6 +39,10 @@ def enable(*, attention: bool = False, drop_in: bool = False) -> None:
     that was compiled before is compiled again. A draw that torchrand cannot make is left to stock,
     with a warning.
 
+    `enable` and `disable` may come between a checkpointed forward and its backward, which then
+    recomputes with the forward's settings. Only a forward from before the program's first `enable`
+    or `override` cannot be followed, and its backward is warned of.
+
     Args:
         attention: Whether to serve the dropout of `scaled_dot_product_attention` on a GPU too,
             which puts torchrand's fused kernel in place of stock's.

@@ -208,6 +208,12 @@ def override(generator: Generators | None = None, *, attention: bool = False) ->
     A call that names a `torch.Generator` takes its key from that. A draw that is left to stock is
     warned of. Unlike `enable`, it adds a few microseconds to every torch call in the block.
 
+    Recurrent layers, `torch.rrelu` and `torch.native_dropout` are left to stock. A list of
+    generators gives each row its own, and a draw that does not fit it is a `ValueError`.
+    torchrand's own functions and layers ignore `generator`, and warn of it. A checkpoint that draws
+    from it must be `torchrand.checkpoint`. Under `drop_in`, a call that names a generator stays
+    stock's here too.
+
     Args:
         generator: A `Generator` to draw from. By default the draws follow `torch.manual_seed`.
         attention: Whether to serve the dropout of `scaled_dot_product_attention` on a GPU too,

@@ -103,6 +103,9 @@ def patch(
 ) -> Patch:
     """Applies `override` within the forward of a model, and of each of its submodules.
 
+    A patched model pickles, deep-copies, compiles and loads its old weights. A copy shares the
+    Generator. Use DDP and not `nn.DataParallel`, whose replicas would call the original's forward.
+
     Args:
         model: The model to change. Its weights and its class stay as they are.
         generator: A `Generator` to draw from. By default the draws follow `torch.manual_seed`.

@@ -51,6 +51,18 @@ def per_sample(
     axis. A draw with no dimensions, or of size 1 along `dim` in a larger batch, is the same for all
     samples. Any other that does not fit the batch is a `ValueError`.
 
+    Draws that are not elementwise, such as `randperm`, are a `ValueError` too. So is one with a
+    window, on a DTensor or a jagged tensor, under `vmap`, or in a CUDA graph that is captured by
+    hand. Awaiting in a block while another task draws is a `RuntimeError`.
+
+    Seeding torch in a block, or drawing through TorchScript, C++ or `torch.ops.aten`, is a
+    `RuntimeError`, or a warning if another thread may be the cause. torchrand notices these because
+    they move torch's CPU generator. A draw on a GPU does not move it, and so goes unnoticed unless
+    plain `enable` is on.
+
+    Draws inside `torchrand.stock`, and fills of a Parameter itself, as a lazy layer makes, are no
+    sample's and are not counted. They break a compiled graph. Keep `key` and `ids` on the CPU.
+
     Args:
         key: This step's key, which is the same for all its micro-batches and ranks.
         ids: An integer for each sample of this batch.

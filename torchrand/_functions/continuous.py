@@ -371,7 +371,7 @@ def laplace(
     window: Window | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """Draws from the Laplace distribution, of density exp(-|x - loc| / scale) / (2 scale).
+    """Draws from the Laplace distribution, of density exp(-abs(x - loc) / scale) / (2 scale).
 
     Args:
         loc: The mean.

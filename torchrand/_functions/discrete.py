@@ -248,7 +248,7 @@ def geometric(
     """Draws the number of trials up to and including the first success.
 
     Args:
-        p: The probability that a trial succeeds.
+        p: The probability that a trial succeeds, from 1e-300.
 
     Returns:
         The counts, from 1, in a floating or integer dtype.

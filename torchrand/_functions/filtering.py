@@ -104,6 +104,10 @@ def filter_logits(
 
     Equal logits are kept or dropped together, and the highest is always kept.
 
+    The settings apply in Hugging Face's order, which is that of the arguments. Hugging Face breaks
+    ties by position instead. So here `top_k=1` draws among tied logits, and the greedy setting is
+    `temperature=0`. In compiled code, pass a setting that varies as a tensor.
+
     Args:
         logits: A tensor of shape `(*rows, classes)`.
 

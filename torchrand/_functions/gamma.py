@@ -190,6 +190,8 @@ def dirichlet(
 ) -> Tensor:
     """Draws probability vectors from the Dirichlet distribution.
 
+    Like `gumbel_softmax`, it takes a large draw a few rows at a time. It has no window.
+
     Args:
         concentration: The concentrations, along the last dimension, in [1e-30, 1e30].
         size: The batch shape. By default it is that of `concentration`.

@@ -54,6 +54,9 @@ def gumbel_softmax(
 ) -> Tensor:
     """Computes `softmax((logits + Gumbel noise) / tau)`, a relaxed draw of one class.
 
+    A large draw is computed a few rows at a time, so that its peak memory is no more than stock's.
+    In compiled code, under `torch.func` and inside `per_sample` it is computed whole.
+
     Args:
         logits: A floating tensor.
         tau: The positive temperature. A tensor broadcasts to the logits, and gets a gradient.

@@ -146,6 +146,9 @@ def shuffle(
 ) -> Tensor:
     """Puts the slices of a tensor in a random order, which is that of `randperm`.
 
+    Batched keys serve the input's leading dimensions. If `dim` is one of those, every key shuffles
+    the whole input, and the result gains the batch dimensions. So it is in `choice`.
+
     Args:
         input: A tensor of any dtype.
         dim: The dimension along which it is sliced.

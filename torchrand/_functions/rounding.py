@@ -46,6 +46,8 @@ def stochastic_round(
 ) -> Tensor:
     """Rounds to a narrower dtype, up or down at random, so that the mean is exactly the input.
 
+    That holds down through the subnormals. A value that the dtype holds stays as it is.
+
     Args:
         dtype: bfloat16, float16, float32 or a float8 dtype. Finite values saturate at its ends.
 

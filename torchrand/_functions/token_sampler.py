@@ -53,6 +53,10 @@ class TokenSampler:
     Give the temperature and the filters to the sampler, since those of `generate` come too late.
     `log_probs` has the log-probabilities of the tokens that it chose.
 
+    It follows assisted decoding, but does not serve beam search. One key for rows with equal
+    prompts is warned of. `log_probs` includes tokens that `generate` replaces with padding, or that
+    assisted decoding rejects in its last round.
+
     Args:
         key: Keys of shape `(rows, 2)`, or one key that every row then has.
 

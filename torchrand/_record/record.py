@@ -23,6 +23,15 @@ class record(Sequence[Draw]):
     stock. Printing it gives a table by place. Each item has `function`, `shape`, `dtype`, `device`,
     `key`, `place`, `served` and `reason`. It pickles, so that two runs can be compared.
 
+    `place` is the file and line of the first frame outside torch and torchrand. `key` is None for a
+    draw that stock made, and `reason` then says why. `enable` meets some calls at their kernels, so
+    there `rand` is listed as `uniform_`, and `randn` as `normal_`.
+
+    It does not list draws that backward or a checkpoint makes again, dropouts that drop nothing, or
+    the replays of a CUDA graph. In compiled code it lists torchrand's operators each time that the
+    graph runs, but not inductor's own draws. While it is open, a draw takes some tens of
+    microseconds more, and a key on a GPU is waited for.
+
     Example:
         >>> with tr.record() as draws:
         ...     x = tr.dropout(tr.randn(2, 8, key=tr.key(1)), key=tr.key(1))

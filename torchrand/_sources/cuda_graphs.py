@@ -1,6 +1,6 @@
 """How compiled code gets its keys on a GPU, in ways that a CUDA graph can replay.
 
-docs/cuda.md says what each source then does.
+docs/development/cuda.md says what each source then does.
 """
 
 from collections.abc import Sequence

@@ -67,6 +67,15 @@ class Generator:
 
     It serves tensors on every device. It pickles and copies, and eager threads may share it.
 
+    An elementwise draw of n elements is exactly the draw from `key=reserve(n)`, whatever its
+    parameters. It loads with `weights_only=True`, and one from a GPU opens on the CPU where that
+    GPU is missing. `torch.distributed.checkpoint` saves one value for each name, so give each
+    rank's own Generator its own name.
+
+    A Generator that was copied into a DataLoader's worker folds in the worker's seed at its first
+    draw, so that workers do not repeat each other. One that is made, seeded or derived there does
+    not.
+
     Args:
         seed: An integer in [-2**63, 2**64). By default it comes from the system's entropy.
         offset: The position in the seed's stream at which the first draw starts.

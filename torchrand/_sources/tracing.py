@@ -1,6 +1,6 @@
 """The operators through which compiled code and torch.func get their keys.
 
-docs/architecture.md says what goes wrong with the simpler ways.
+docs/development/architecture.md says what goes wrong with the simpler ways.
 """
 
 from __future__ import annotations

@@ -49,6 +49,9 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
     size. What is left of an epoch after its last full step is skipped. Each item is read inside
     `seeded`, with a key from the seed, the epoch and its index.
 
+    Every batch that is read moves the loader on, so it is for training. Give it workers if a second
+    thread reads it.
+
     Args:
         dataset: A data set that has a length.
         batch_size: The samples in one batch on one rank.

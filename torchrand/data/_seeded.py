@@ -26,6 +26,8 @@ def seeded(key: Tensor) -> contextlib.AbstractContextManager[None]:
     suspends a `per_sample` around it, and an `override` that has a generator. The three generators
     belong to the process, so using it in two threads at once is an error.
 
+    torch and NumPy take 32 bits of a seed, so two of a large run's items may get the same draws.
+
     Args:
         key: One key, such as `fold_in(key, index)` for an item.
 
