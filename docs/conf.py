@@ -1,6 +1,7 @@
 """Sphinx's settings. `make docs` builds the site, whose reference comes from the docstrings."""
 
 import torch
+from sphinx.application import Sphinx
 
 import torchrand
 
@@ -22,3 +23,28 @@ def _schemas() -> str:
 myst_heading_anchors = 3
 myst_enable_extensions = ["substitution"]
 myst_substitutions = {"schemas": f"```text\n{_schemas()}\n```"}
+
+# The sidebar. It is added here, so that the pages read as plain Markdown too.
+_CONTENTS = {
+    "index": {
+        "Start": "install tutorial",
+        "Guides": "guides/converting guides/runs guides/tokens guides/weights guides/debugging "
+        "guides/pytorch guides/gpu",
+        "Background": "comparison performance accuracy stability",
+        "Reference": "reference/index stream",
+        "Contributors": "development/*",
+    },
+    "reference/index": {
+        "Reference": "keys distributions dropout choosing converting training operators"
+    },
+}
+
+
+def _add_contents(app: Sphinx, page: str, source: list[str]) -> None:
+    for caption, pages in _CONTENTS.get(page, {}).items():
+        lines = "```{toctree}", ":hidden:", ":glob:", f":caption: {caption}", *pages.split(), "```"
+        source[0] += "\n" + "\n".join(lines) + "\n"
+
+
+def setup(app: Sphinx) -> None:
+    app.connect("source-read", _add_contents)

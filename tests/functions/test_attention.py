@@ -361,3 +361,9 @@ def test_a_scale_beyond_float32_moves_nothing():
     with pytest.raises(ValueError, match="scale must be in float32's range"):
         ours(X, X, X, scale=-1e39, generator=g)
     assert g.get_offset() == 0 and ours(*operands(), scale=1e39).isfinite().all()
+
+
+def test_more_dimensions_than_the_entry_takes():
+    x = tr.randn(3, 4, key=KEY)
+    many = x[(None,) * 30]
+    assert_close(ours(many, many, many, key=KEY).view(3, 4), ours(x, x, x, key=KEY))

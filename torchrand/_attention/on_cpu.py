@@ -9,9 +9,11 @@ from .._operators.launch import Refused, in_memory, key_tensor
 from .operands import FUNCTION, factors_of
 from .problem import Problem
 
+_MOST_DIMS = 25  # as in csrc/core/work.h
+
 
 def runs(problem: Problem) -> bool:
-    return problem.q.is_cpu
+    return problem.q.is_cpu and problem.q.dim() <= _MOST_DIMS
 
 
 def _attend(problem: Problem, *others: Tensor | None) -> None:

@@ -48,7 +48,7 @@ class TokenSampler:
     It leaves only the chosen token finite, so that `generate` takes it whether it samples or not.
     A row's nth new token, from 0, comes from `fold_in(key, n)`, whatever its batch and however far
     its prompt was padded. Each call must be given the whole text. The count starts again with a new
-    prompt, which is one that parts from the last text before its own last token.
+    prompt. A prompt is new unless all but its last token repeat the start of the previous text.
 
     Give the temperature and the filters to the sampler, since those of `generate` come too late.
     `log_probs` has the log-probabilities of the tokens that it chose.
@@ -91,7 +91,7 @@ class TokenSampler:
 
     @property
     def log_probs(self) -> Tensor:
-        """The log-probability of each new token after the temperature and filters: (rows, tokens).
+        """The log-probability of each new token after the temperature and filters, for each row.
 
         If some rows have started again since others did, the front of theirs is NaN.
         """
