@@ -1,5 +1,6 @@
 """tr.enable(drop_in=True): what stays stock's, and what is served."""
 
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -104,6 +105,7 @@ def test_a_named_generator_stays_stocks_inside_other_blocks(block):
         return torch.randperm(9, generator=g), torch.rand(2, 2000, generator=g), g.get_state()
 
     expected = run()
+    warnings.filterwarnings("ignore", "torchrand.per_sample.* names a generator")
     with drop_in(), block():
         torch.testing.assert_close(run(), expected, rtol=0, atol=0)
 

@@ -129,7 +129,7 @@ def test_memory_grows_with_the_length():
 @pytest.mark.parametrize("length", [47, 300, 1100])
 def test_every_cpu_path_on_any_threads(path, length):
     """The bias is shared, so threads would race for its gradient."""
-    xs = [*operands(3, 2, length, 5), tr.randn(2, 1, length, key=KEY, dtype=torch.float64)]
+    xs = [*operands(3, 2, length, 5), tr.randn(2, 1, length, key=KEY).double().requires_grad_()]
     found = []
     for count in 1, 3:
         with cpu_path(path), threads(count):

@@ -160,7 +160,7 @@ NAMESAKES = {
     "bernoulli_": (Tensor, partial(method, call(), call(p=0.25), call(p=torch.tensor(0.5)))),
 }
 # torch's functions of these names draw nothing, or are not functions of tensors.
-UNRELATED = {"split", "Generator", "init", "nn", "__version__"}
+UNRELATED = {"split", "Generator", "init", "nn", "__version__", "data", "optim", "permute"}
 
 
 def kind_of(result, args, keywords):

@@ -71,7 +71,7 @@ def test_vmap_over_inputs_and_keys_is_one_kernel_call(function, monkeypatch):
         assert_same(func.vmap(each, (None, 0))(xs[:, 0], keys), loop(xs[:, [0, 0, 0]], keys))
         assert_same(nested(xs, torch.stack([keys.T, keys.T]))[1], loop(xs, keys))
 
-    for name in ("run_kernel", "run_kernel_unchecked"):
+    for name in ("run_kernel", "run_kernel_unchecked", "attend"):
         real = getattr(entry, name)
         monkeypatch.setattr(entry, name, lambda *args, real=real: calls.append(args) or real(*args))
     with torch.profiler.profile():  # so that it goes through the operators too

@@ -168,7 +168,7 @@ class Serving(Override):
 @functools.cache
 def _extend_reach() -> None:
     follow_checkpoints()
-    once_imported("torch._dynamo", lambda: compiler.show_modes_under_dynamo(frozenset(SERVED)))
+    once_imported(compiler.DYNAMO, lambda: compiler.show_modes_under_dynamo(frozenset(SERVED)))
     # Dynamo may trace into a mode. Compiled on its own, one would confuse tensors' attributes.
     modes: list[type[Override]] = [Override, Serving, *Serving.__subclasses__()]
     for mode in modes:

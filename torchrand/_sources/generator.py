@@ -105,8 +105,8 @@ class Generator:
     def _adopt(self, state: Tensor) -> Generator:
         with torch.inference_mode(False):  # or the state could not advance outside that mode
             self._state = state.clone()
+            self._stand_in = torch.empty(1, device="cpu")
             if compiler.is_gpu(state.device):
-                self._stand_in = torch.empty(1, device="cpu")
                 compiler.mark_static_address(self._state)
         self._stream = None
         self._follow_stream()

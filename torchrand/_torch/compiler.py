@@ -20,6 +20,7 @@ from .patches import Patch, applies
 if TYPE_CHECKING:
     from torch._inductor.scheduler import BaseSchedulerNode
 
+DYNAMO = "torch._dynamo"
 _COMPILING = "compiling a draw"
 _tracing_context = find(_COMPILING, "torch._guards:TracingContext.try_get")
 
@@ -281,5 +282,5 @@ def tag_caches(tag: str) -> Callable[[], None]:
 
 def forget_compiled_code() -> None:
     """Resets torch.compile. If Dynamo has not been imported, nothing was compiled."""
-    if "torch._dynamo" in sys.modules:
+    if DYNAMO in sys.modules:
         torch.compiler.reset()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._arguments.errors import bad_type, bad_value
-from .._arguments.memory import check_disjoint, check_storage, check_writable
+from .._arguments.memory import check_disjoint, check_storage, check_writable, is_concrete
 from .._arguments.tensors import check_tensor
 from .._elementwise.dtensor import Block, is_dtensor
 from .._kernels.native import entry
@@ -99,7 +99,7 @@ def check_lists(
             if is_dtensor(x) != is_dtensor(first):
                 needs = f"a DTensor only if {first_name}[{i}] is. Does FSDP need a reshard()?"
                 raise bad_type(function, f"{name}[{i}]", needs, x)
-            if x.is_neg():
+            if is_concrete(x) and x.is_neg():
                 raise bad_value(function, f"{name}[{i}]", "not be a negated view", "one")
             ours, theirs = ((tuple(y.shape), y.device, y.dtype) for y in (first, x))
             is_wide = torch.float64 in (x.dtype, first.dtype)
