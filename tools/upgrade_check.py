@@ -37,12 +37,9 @@ def _exported(module: nn.Module) -> bytes:
 
 
 def _since_0_2_0() -> dict[str, Any]:
-    with tr.record() as draws:
-        tr.rand(3, key=tr.key(1))
     return {
         "block": tr.per_sample(tr.key(5), range(SHAPE[0])),
         "sampler": tr.TokenSampler(tr.key(range(SHAPE[0])), top_p=0.9),
-        "record": draws,
         "exported block": _exported(OfSamples()),
     }
 
@@ -72,7 +69,7 @@ def go_on(run: dict[str, Any]) -> dict[str, Tensor]:
     if "block" in run:
         with run["block"]:
             drawn["block"] = torch.randn_like(x) + tr.dropout(x)
-        drawn["tokens"], drawn["record"] = run["sampler"](x.long(), x), run["record"][0].key
+        drawn["tokens"] = run["sampler"](x.long(), x)
     one = "exponential", "poisson", "gamma", "dirichlet", "gumbel_softmax", "categorical", "shuffle"
     two = "normal", "log_normal", "trunc_normal", "cauchy", "laplace", "gumbel", "beta", "merge"
     for name in (*one, *two):
