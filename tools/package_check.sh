@@ -83,7 +83,6 @@ pip_install() {
 git_url() {
   for torch in "${torches[@]}"; do
     echo "== pip install git+file:// beside torch $torch, with no toolkit but PyPI's"
-    # pip builds a URL that names a commit only once.
     TORCHRAND_CUDA=pypi CUDA_HOME=/nonexistent PIP_CACHE_DIR=$work/cache \
       environment "$torch" "git+file://$work/source@$(git -C source rev-parse HEAD)"
     train

@@ -167,6 +167,7 @@ class Serving(Override):
 
 @functools.cache
 def _extend_reach() -> None:
+    private.function_modes()  # a torch that lacks this must fail before a block is entered
     follow_checkpoints()
     once_imported(compiler.DYNAMO, lambda: compiler.show_modes_under_dynamo(frozenset(SERVED)))
     # Dynamo may trace into a mode. Compiled on its own, one would confuse tensors' attributes.
