@@ -199,9 +199,13 @@ def main() -> None:
     if any(word in "distilgpt2" for word in sys.argv[1:] or [""]):
         report_fine_tuning()
     table = Table("Against no dropout", "a training step", "stock", "drop_in")
-    for name, (target, make) in CEILINGS.items():
+    for name, (target, at_rate) in CEILINGS.items():
         if any(word in name for word in sys.argv[1:] or [""]):
-            jobs = {"stock": make(0.1)[1], "drop_in": make(0.1)[1], "ceiling": make(0.0)[1]}
+            jobs = {
+                "stock": at_rate(0.1)[1],
+                "drop_in": at_rate(0.1)[1],
+                "ceiling": at_rate(0.0)[1],
+            }
             best = best_in_turns({way: (way, job) for way, job in jobs.items()})
             stock, ours = (best["ceiling"] / best[way] for way in ("stock", "drop_in"))
             table.add(name, stock, ours, target=target, is_met=ours >= target)

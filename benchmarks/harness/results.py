@@ -7,6 +7,7 @@ import os
 import platform
 import re
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -50,7 +51,7 @@ class Table:
             self._store(Path(path), name, rounded)
 
     def _store(self, path: Path, name: str, values: list[float | None]) -> None:
-        stored = json.loads(path.read_text()) if path.exists() else {"hardware": _hardware()}
+        stored: Any = json.loads(path.read_text()) if path.exists() else {"hardware": _hardware()}
         if stored["hardware"] != _hardware():
             raise SystemExit(f"{path} is from {stored['hardware']}: remove it, or name another")
         table = stored.setdefault("tables", {}).setdefault(self.title, {"rows": {}})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
@@ -22,7 +22,7 @@ def _stock_drop_path(x: Tensor) -> Tensor:
 def on_cpu(n: int) -> Iterator[Row]:
     images = torch.randn(max(n // 2**16, 1), 64, 32, 32)
     layouts = {"": images, " channels_last": images.to(memory_format=torch.channels_last)}
-    shared = {
+    shared: dict[str, tuple[Callable[[Tensor], Tensor], ...]] = {
         "dropout2d": (partial(tr.dropout2d, p=0.1), partial(F.dropout2d, p=0.1)),
         "drop_path": (partial(tr.drop_path, p=0.1), _stock_drop_path),
     }
