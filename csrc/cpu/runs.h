@@ -19,9 +19,9 @@ TR_INLINE void copy_runs(W* to, const W* from, const uint16_t* begin, int count,
 template <int N, class W>
 TR_INLINE void transpose_square(W* to, int64_t pitch, const W* from, const auto* begin) {
   typedef W Run __attribute__((vector_size(N * sizeof(W))));
-  const auto mixed =
-      []<size_t... I>(Run a, Run b, int half, std::index_sequence<I...>)
-          __attribute__((always_inline)) { return Run{(I % 2 ? b : a)[I / 2 + half * N / 2]...}; };
+  const auto mix =
+      []<size_t... I>(Run& into, const Run& a, const Run& b, int half, std::index_sequence<I...>)
+          __attribute__((always_inline)) { into = Run{(I % 2 ? b : a)[I / 2 + half * N / 2]...}; };
   Run x[N], y[N];
   TR_UNROLL
   for (int r = 0; r < N; ++r) memcpy(x + r, from + begin[r], sizeof(Run));
@@ -29,7 +29,7 @@ TR_INLINE void transpose_square(W* to, int64_t pitch, const W* from, const auto*
   for (int left = N; left > 1; left /= 2) {
     TR_UNROLL
     for (int r = 0; r < N; ++r)
-      y[r] = mixed(x[r / 2], x[r / 2 + N / 2], r % 2, std::make_index_sequence<N>{});
+      mix(y[r], x[r / 2], x[r / 2 + N / 2], r % 2, std::make_index_sequence<N>{});
     TR_UNROLL
     for (int r = 0; r < N; ++r) x[r] = y[r];
   }

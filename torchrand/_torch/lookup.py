@@ -34,7 +34,7 @@ class Missing:
     """Stands in for a function that torch lacks, and raises when it is called."""
 
     def __init__(self, message: str) -> None:
-        self.message = message
+        self.message, self.__name__ = message, "missing"
 
     def __call__(self, *_: object, **__: object) -> NoReturn:
         raise RuntimeError(self.message)
