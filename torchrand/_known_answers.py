@@ -60,8 +60,9 @@ def _noise(device: str, key: Tensor) -> Tensor:
     return torch.cat([x.flatten().float() for x in tensors])
 
 
-def _adamw(device: str, key: Tensor) -> Tensor:
-    weights = [_ramp(size).to(device, torch.bfloat16).requires_grad_() for size in (9000, 77)]
+def _adamw(device: str, key: Tensor, stride: int = 1) -> Tensor:
+    values = [_ramp(size).repeat_interleave(stride) for size in (9000, 77)]
+    weights = [x.to(device, torch.bfloat16)[::stride].requires_grad_() for x in values]
     optimiser = tr.optim.AdamW(weights, seed=7)
     for own in tr.split(key, 3):
         for weight in weights:
@@ -88,6 +89,7 @@ ANSWERS: dict[str, tuple[str, Draw]] = {
     "filters on long rows": ("5891bcf6eb6e3e78", _filter(5000)),
     "noise on a list": ("a2f5c601a7da7b74", _noise),
     "bfloat16 AdamW": ("11a6e722e5a04b2e", _adamw),
+    "strided AdamW": ("11a6e722e5a04b2e", functools.partial(_adamw, stride=2)),
     "split": ("8909b5dbe3f5c8bd", lambda device, key: tr.split(key.to(device), 100)),
 }
 _KEY = 0x0123456789ABCDEF, 2**34 - 1003

@@ -50,6 +50,6 @@ def after_steps(tensors, sharded=False, steps=2):
     means, squares = ([torch.zeros_like(x) for x in weights] for _ in range(2))
     for _ in range(steps):
         numbers = [*range(len(weights))], 3, 0.01, 0.9, 0.99, 1e-8, 0.1, False
-        lists = weights, tensors, means, squares, counts
+        lists = weights, [*map(copy_of, tensors)], means, squares, counts
         torch.ops.torchrand.adamw_(*lists, *numbers, *windows(weights, sharded))
     return joined(weights + means + squares)
