@@ -1,38 +1,39 @@
-"""The private modules that pickles name, though their contents now live elsewhere.
+"""The private names that the pickles of 0.3.0 and earlier releases hold.
 
-A pickle names a function or class by its module, so the modules that a release's pickles name must
-stay importable.
+A pickle names a function or class by its module, so each of these modules must stay importable.
+Where a name has moved, a stand-in module holds it. tests/stream/test_frozen.py opens them all.
 """
 
 import sys
 import types
 from collections.abc import Mapping
 
-from ._convert.override import Serving
-from ._convert.patch import Patch, PatchedForward, _stored_forward
+from ._convert.override import Serving, serving
+from ._convert.patch import Patch, PatchedForward
 from ._convert.per_sample import _Block
+from ._sources.source import Generators
 
-# Since 0.2.0, pickles name these classes by these modules.
-_HOMES: dict[type, str] = {
-    Serving: "_serving.override",
-    Patch: "_serving.patch",
-    PatchedForward: "_serving.patch",
-    _Block: "_serving.per_sample",
-}
-# Those of 0.1.0.
-_MODULES = (
+# These names are still in their modules. One that moves needs a stand-in too:
+# _convert.per_sample._Block, _convert.stock._Block, _convert.stock._Mode, _sources.samples.Samples,
+# _record.positions.Positions and data._order.Order.
+_GONE = (
     *("_categorical", "_checkpoint", "_continuous", "_discrete", "_dropout", "_factories"),
     *("_gamma", "_integers", "_keys", "_native", "_noise", "_override", "_patch", "_permute"),
     *("_rounding", "_source"),
+    *("_serving", "_serving.override", "_serving.patch", "_serving.per_sample"),
 )
 
 
+def _stored_forward(generator: Generators | None, attention: bool) -> PatchedForward:
+    """A patched module's forward, to which the pickle then gives the rest of its state."""
+    forward = PatchedForward.__new__(PatchedForward)
+    forward.mode = serving("patch", generator, attention)
+    return forward
+
+
 def keep_old_modules(public: Mapping[str, object]) -> None:
-    """Makes each of those modules importable, with the public names and those of patches."""
-    private_names = {"_stored_forward": _stored_forward, **{kind.__name__: kind for kind in _HOMES}}
-    for kind, home in _HOMES.items():
-        sys.modules[f"torchrand.{home}"] = sys.modules[kind.__module__]
-        kind.__module__ = f"torchrand.{home}"
-    for name in (*_MODULES, "_serving"):
+    """Makes the modules that are gone importable, with the public names and those of blocks."""
+    moved = {each.__name__: each for each in (Serving, Patch, _Block, _stored_forward)}
+    for name in _GONE:
         module = sys.modules[f"torchrand.{name}"] = types.ModuleType(f"torchrand.{name}")
-        vars(module).update(public, **private_names)
+        vars(module).update(public, **moved)

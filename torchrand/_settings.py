@@ -11,5 +11,6 @@ class Settings(NamedTuple):
 current: Settings | None = None  # which is None while torchrand is not enabled
 
 
-def is_drop_in() -> bool:
-    return current is not None and current.drop_in
+def converts_everything() -> bool:
+    """Whether `enable(drop_in=False)` is in force."""
+    return current is not None and not current.drop_in

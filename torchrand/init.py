@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from ._arguments.constraints import as_finite, as_probability, as_scale
 from ._arguments.docstrings import IN_PLACE, ON_ROWS, documented
-from ._arguments.dtypes import FLOATING
+from ._arguments.dtypes import COMPLEX, FLOATING
 from ._arguments.errors import bad_value
 from ._arguments.memory import check_writable
 from ._arguments.tensors import check_tensor
@@ -45,8 +46,14 @@ def _fill(
         return distribution.fill(params, tensor, generator, key, window, f"init.{name}")
 
 
-def _shape(name: str, tensor: Tensor, window: object, most: float = math.inf) -> tuple[int, ...]:
-    check_tensor(f"init.{name}", "tensor", tensor, FLOATING)
+def _shape(
+    name: str,
+    tensor: Tensor,
+    window: object,
+    most: float = math.inf,
+    dtypes: Sequence[torch.dtype] = FLOATING,
+) -> tuple[int, ...]:
+    check_tensor(f"init.{name}", "tensor", tensor, dtypes)
     shape = unpack_window(f"init.{name}", window)[0] or tuple(tensor.shape)
     if not 2 <= len(shape) <= most:
         needs = "have 2 dimensions" + " or more" * (most > 2)
@@ -55,7 +62,7 @@ def _shape(name: str, tensor: Tensor, window: object, most: float = math.inf) ->
 
 
 def _fans(name: str, tensor: Tensor, window: object) -> dict[str, int]:
-    outputs, inputs, *field = _shape(name, tensor, window)
+    outputs, inputs, *field = _shape(name, tensor, window, dtypes=(*FLOATING, *COMPLEX))
     return {
         "fan_in": max(inputs * math.prod(field), 1),
         "fan_out": max(outputs * math.prod(field), 1),

@@ -89,10 +89,8 @@ class DrawCall {
   }
 
   bool read_source() {
-    if (given_.generator != Py_None) {
-      return given_.key == Py_None && (key_taker_ = torch_.key_taker(given_.generator));
-    }
-    return given_.key == Py_None || read_keys(given_.key, use_ >= Use::kRedraw);
+    if (given_.key == Py_None) return (key_taker_ = torch_.key_taker(given_.generator));
+    return given_.generator == Py_None && read_keys(given_.key, use_ >= Use::kRedraw);
   }
 
   bool read_keys(PyObject* object, bool may_be_integers) {
@@ -271,9 +269,8 @@ class DrawCall {
   }
 
   bool take_key(int64_t positions) {
-    if (!key_taker_) {
-      const std::optional<Key> key =
-          capturing_ ? std::nullopt : torch_.default_key(call_.out.device);
+    if (given_.generator == Py_None && call_.out.device == kCpu) {
+      const std::optional<Key> key = torch_.default_cpu_key();
       if (key) call_.keys.single = *key;
       return key.has_value();
     }

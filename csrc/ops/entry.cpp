@@ -159,12 +159,6 @@ PyObject* use_key_kernel(Arguments arguments) {
   Py_RETURN_NONE;
 }
 
-PyObject* use_gpu_keys(Arguments arguments) {
-  require(arguments.size() == 1, "use_gpu_keys takes a function or None");
-  torch->use_gpu_keys(arguments[0]);
-  Py_RETURN_NONE;
-}
-
 PyObject* use_gpu(Arguments arguments) {
   require(arguments.size() == 2, "use_gpu takes an address and a function");
   gpus.use(static_cast<const Gpu*>(PyLong_AsVoidPtr(arguments[0])), arguments[1]);
@@ -240,7 +234,6 @@ PyMethodDef methods[] = {
     method<sampler>("sampler"),
     method<use_torch>("use_torch"),
     method<use_key_kernel>("use_key_kernel"),
-    method<use_gpu_keys>("use_gpu_keys"),
     method<use_gpu>("use_gpu"),
     method<cpu_paths>("cpu_paths"),
     method<use_cpu_path>("use_cpu_path"),

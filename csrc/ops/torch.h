@@ -113,17 +113,14 @@ class Torch {
                     device);
   }
 
-  // Under torchrand.enable, aten::random_ leads to Python and not to torch's generator. Default
-  // keys then come from `kernel`, which is torch's own. None restores the usual way.
-  void use_key_kernel(PyObject* kernel) { hold(key_kernel_, kernel); }
-  // For a draw on a GPU, `function` is asked first. It gives the key, or None for the CPU's.
-  void use_gpu_keys(PyObject* function) { hold(gpu_keys_, function); }
+  // While a kernel of ours stands over aten::random_, that leads to Python and not to torch's
+  // generator. Default keys then come from `kernel`, which is torch's own. None restores the usual
+  // way.
+  void use_key_kernel(PyObject* kernel) {
+    Py_XDECREF(std::exchange(key_kernel_, kernel == Py_None ? nullptr : Py_NewRef(kernel)));
+  }
 
-  std::optional<Key> default_key(int device) const {
-    if (device != kCpu && gpu_keys_) {
-      const Object found = call(Object(Py_NewRef(gpu_keys_)), integer(device));
-      if (Key key; read_key(found, key)) return key;
-    }
+  std::optional<Key> default_cpu_key() const {
     if (!key_kernel_) return cpu::default_key();
     const Object kernel(Py_NewRef(key_kernel_));  // other threads may run during the call
     const int64_t size[] = {2}, stride[] = {1};
@@ -206,10 +203,6 @@ class Torch {
     return Object(PyUnicode_InternFromString(name)).release();
   }
 
-  static void hold(PyObject*& held, PyObject* object) {
-    Py_XDECREF(std::exchange(held, object == Py_None ? nullptr : Py_NewRef(object)));
-  }
-
   static Object ask(PyObject* object, PyObject* method) {
     return Object(PyObject_CallMethodObjArgs(object, method, nullptr));
   }
@@ -257,7 +250,7 @@ class Torch {
   PyObject* const untyped_storage_ = interned("untyped_storage");
   PyObject* const nbytes_ = interned("nbytes");
   PyObject* dtypes_[kDTypes];
-  PyObject *key_kernel_ = nullptr, *gpu_keys_ = nullptr;
+  PyObject* key_kernel_ = nullptr;
 };
 
 }  // namespace torchrand::python

@@ -1,7 +1,7 @@
 """Converting a program changes its draws and nothing else, and each way changes them alike.
 
-Each call runs under stock, `enable`, `override` and `drop_in`. All must give the same shapes,
-dtypes, strides, subclasses, gradients' presence, warnings and errors.
+Each call runs under stock, each kind of `enable`, `override` and `record`. All must give the same
+shapes, dtypes, strides, subclasses, gradients' presence, warnings and errors.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ import pytest
 import torch
 import torch.autograd.forward_ad as forward_ad
 import torch.nn.functional as F
-from helpers import assert_same, drop_in, enabled
+from helpers import assert_same, enabled, everything
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
@@ -57,16 +57,17 @@ def observe(call):
 def assert_as_stock(calls):
     """Returns how many of the calls both conversions served."""
     runs = []
-    for context in (contextlib.nullcontext, enabled, tr.override, drop_in):
+    for context in (contextlib.nullcontext, everything, tr.override, enabled, tr.record):
         with context():
             runs.append([observe(call) for call in calls])
     served = 0
-    for i, (stock, enable, override, kept) in enumerate(zip(*runs, strict=True)):
+    for i, (stock, enable, override, plain, recorded) in enumerate(zip(*runs, strict=True)):
         if stock[0][0][:1] == (NotImplementedError,):  # torchrand may have what stock lacks
             continue
-        assert enable[0] == stock[0], f"call {i}, under enable"
+        assert enable[0] == stock[0], f"call {i}, under enable(drop_in=False)"
         assert override[0] == stock[0], f"call {i}, under override"
-        assert kept[0] == stock[0], f"call {i}, under drop_in"
+        assert plain[0] == stock[0] and not plain[3], f"call {i}, under enable"
+        assert recorded[0] == stock[0] and torch.equal(recorded[2], stock[2]), f"call {i}, recorded"
         if stock[1] and not override[3]:
             served += 1
             assert not enable[3], f"only enable left call {i} to stock"
@@ -254,7 +255,6 @@ torch.rand(3, dtype=torch.int64)
 torch.rand(3, out=torch.empty(7))
 torch.rand(3, out=torch.empty(3, requires_grad=True))
 torch.rand(torch.tensor([2, 3]))
-torch.randn(3, generator=torch.Generator().manual_seed(1))
 torch.randn(3, generator=None)
 torch.randn(3, dtype=torch.cfloat)
 torch.randn(0, dtype=torch.cfloat)
@@ -361,7 +361,7 @@ def test_autocast(name):
 def test_gumbel_softmax_under_a_gpus_autocast_is_float32(monkeypatch):
     """The meta device stands in, with a softmax that widens as a GPU's autocast has it do."""
     monkeypatch.setattr(torch, "softmax", partial(torch.softmax, dtype=torch.float32))
-    for converted in (enabled, tr.override):
+    for converted in (everything, tr.override):
         with converted():
             assert F.gumbel_softmax(base(3).half().to("meta"), hard=True).dtype is torch.float32
 
@@ -390,7 +390,7 @@ def test_what_vmap_accepts_is_as_the_docs_list():
         return found
 
     stock = accepted()
-    with enabled():
+    with everything():
         ours = accepted()
     assert stock < ours
     assert {case[1:] for case in ours - stock} == {("same", True), ("different", False)}
@@ -399,6 +399,6 @@ def test_what_vmap_accepts_is_as_the_docs_list():
 def test_a_range_wider_than_the_dtypes_is_accepted_as_the_docs_list():
     with pytest.raises(RuntimeError):
         torch.empty(99).uniform_(-3e38, 3e38)
-    with enabled():
+    with everything():
         x = torch.empty(99).uniform_(-3e38, 3e38)
     assert x.isfinite().all() and x.min() < -2e38 and x.max() > 2e38

@@ -1,97 +1,115 @@
-"""tr.enable in eager code. test_as_stock.py compares it with stock, call by call."""
+"""tr.enable in eager code. test_seeds_are_kept.py has the draws that it leaves alone."""
 
 import copy
 import threading
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_alike, assert_same, enabled, python, saved_bytes, with_gradient
-from stock_programs import CALLS, SEQUENCES, Noisy, Recompute, X, seeded
+from helpers import (
+    assert_alike,
+    assert_same,
+    both,
+    each_enable,
+    enabled,
+    everything,
+    python,
+    saved_bytes,
+    with_gradient,
+)
+from stock_programs import (
+    DROPOUTS,
+    SEQUENCES,
+    Noisy,
+    Recompute,
+    X,
+    assert_as_override,
+    assert_served,
+    assert_stocks,
+    seeded,
+)
 from torch import nn
-from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, Dataset
 
 import torchrand as tr
-from torchrand._convert.table import TABLE
 
 pytestmark = pytest.mark.filterwarnings("error:torchrand")
 
 
-def assert_as_override(function):
-    with tr.override():
-        expected = seeded(function), torch.get_rng_state()
-    with enabled():
-        assert_same(seeded(function), expected[0])
-    assert_same(torch.get_rng_state(), expected[1])
+def is_served(*_):
+    """Whether dropout is torchrand's, and whether other draws are."""
+    pairs = (F.dropout, tr.dropout), (torch.rand_like, tr.rand_like)
+    return [torch.equal(*[seeded(partial(each, X)) for each in pair]) for pair in pairs]
 
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode, torch.profiler.profile])
-def test_stock_calls_are_served(mode):
-    expected = [(seeded(ours), torch.get_rng_state()) for _, ours in CALLS]
-    with enabled(), mode():
-        for (stock, ours), (values, state) in zip(CALLS, expected, strict=True):
-            for call in (stock, ours):
-                assert_same(seeded(call), values)
-                assert_same(torch.get_rng_state(), state)
+def test_every_dropout_is_served(mode):
+    assert_served(partial(both, enabled, mode), DROPOUTS)
 
 
-def test_on_a_device(device):
-    x = X.to(device)
-    assert_as_override(lambda: F.dropout(x) + torch.rand_like(x) + torch.randn(5, device=device))
+@pytest.mark.parametrize("size", [(), (1,), (1023,), (70_000,)])
+def test_a_dropout_of_any_size_is_served(size, device):
+    x = torch.ones(size, device=device)
+    assert_served(enabled, [(partial(F.dropout, x, 0.3), partial(tr.dropout, x, 0.3))])
 
 
 def test_switching():
-    stock = seeded(partial(torch.rand, 3))
     for _ in range(2):
-        assert not tr.is_enabled()
+        assert not tr.is_enabled() and is_served() == [False, False]
         tr.enable(), tr.enable(), tr.enable(attention=True)
-        assert tr.is_enabled() and torch.equal(
-            seeded(partial(torch.rand, 3)), seeded(partial(tr.rand, 3))
-        )
+        assert tr.is_enabled() and is_served() == [True, False]
+        tr.enable(drop_in=False)
+        assert is_served() == [True, True]
+        tr.enable()
+        assert is_served() == [True, False]
         tr.disable(), tr.disable()
-        assert_same(seeded(partial(torch.rand, 3)), stock)
-    with pytest.raises(TypeError, match="attention"):
-        tr.enable(attention="yes")
+    for option in "attention", "drop_in":
+        with pytest.raises(TypeError, match=option):
+            tr.enable(**{option: "yes"})
     assert not tr.is_enabled()
 
 
 def test_it_says_nothing_and_does_not_import_the_compiler():
     program = """if True:
         import sys, torch, torchrand as tr
-        from torch.nn.functional import gumbel_softmax
         tr.enable()
         torch.nn.TransformerEncoderLayer(8, 2)(torch.randn(3, 2, 8)).sum().backward()
         torch.nn.LSTM(4, 4, 2, dropout=0.5)(torch.randn(3, 2, 4))
-        x, draws = torch.ones(99).bfloat16(), []
-        for function in gumbel_softmax, tr.gumbel_softmax:
-            torch.manual_seed(0)
-            draws.append(function(x))
-        assert torch.equal(*draws) and "torch._dynamo" not in sys.modules
-        from torch.distributed.tensor import randn  # which is redirected as it is imported
-        assert any(name.startswith("_torchrand") for name in randn.__code__.co_names)
+        assert "torch._dynamo" not in sys.modules
     """
     result = python("-W", "error", "-c", program)
     assert (result.returncode, result.stdout + result.stderr) == (0, "")
 
 
-def test_the_table_has_every_operator_that_takes_a_generator():
-    """Each is in the table, or is torch's own composite of some that are."""
-    listed = {n for call in TABLE for n in call.operators()}
-    missing = [
-        str(schema)
-        for schema in torch._C._jit_get_all_schemas()
-        if schema.name.startswith("aten::") and "Generator" in str(schema)
-        for name in [f"{schema.name}.{schema.overload_name}".rstrip(".")]
-        if torch._C._dispatch_has_kernel(name)
-        and torch._C._dispatch_has_kernel_for_dispatch_key(name, "CPU")
-        and name.removeprefix("aten::") not in listed
-    ]
-    assert missing == []
+def test_a_dropout_that_torchrand_refuses_is_stocks_with_no_warning():
+    def on_a_negated_view():
+        return F.dropout(torch.complex(X, X).conj().imag, inplace=True)
+
+    assert_stocks(enabled, [on_a_negated_view])
+    with everything(), pytest.warns(UserWarning, match="leaves the draws of"):
+        on_a_negated_view()
+
+
+@pytest.mark.slow
+def test_kernels_come_and_go_while_other_threads_are_inside_them():
+    program = """if True:
+        import threading, time, torch, torchrand as tr
+        def draw():
+            while True:
+                torch.rand(3), tr.rand(3), torch.nn.functional.dropout(torch.ones(3))
+        for _ in range(3):
+            threading.Thread(target=draw, daemon=True).start()
+        for turn in range(60):
+            with tr.record():
+                time.sleep(0.001), tr.enable(drop_in=turn % 6 > 0), time.sleep(0.001)
+            tr.disable()
+        print("done", flush=True), __import__("os")._exit(0)
+    """
+    result = python("-c", program)
+    assert (result.returncode, result.stdout + result.stderr) == (0, "done\n")
 
 
 def test_dropout_keeps_no_mask():
@@ -117,52 +135,44 @@ def test_callers_in_cpp_are_reached():
         assert_same(kept, result != 0)
 
 
-def test_a_named_generator_gives_the_key():
-    def named():
-        return torch.Generator().manual_seed(1)
-
-    state = torch.get_rng_state()
-    with enabled():
-        assert_same(torch.randn(5, generator=named()), tr.randn(5, generator=named()))
-        assert_same(torch.poisson(X, named()), tr.poisson(X, generator=named()))
-        assert_same(torch.randperm(9, generator=named()), tr.randperm(9, generator=named()))
-    assert_same(torch.get_rng_state(), state)
-
-
-def test_an_override_inside_has_its_own_generator():
-    with enabled():
+@each_enable
+def test_an_override_inside_has_its_own_generator(converted):
+    with converted():
         with tr.override(tr.Generator(4)):
             assert_same(F.dropout(X), tr.dropout(X, key=tr.key(4)))
         assert_same(seeded(partial(F.dropout, X)), seeded(partial(tr.dropout, X)))
 
 
-def test_threads_are_served_and_never_share_a_key():
-    def draws(_):
-        barrier.wait()
-        return [int(torch.randint(2**62, ())) for _ in range(500)]
+@each_enable
+def test_threads_are_served_and_never_share_a_key(converted):
+    def masks(dropout, count):
+        return [dropout(X).flatten().tolist() for _ in range(count)]
 
-    expected, barrier = (
-        seeded(lambda: [int(tr.randint(2**62, ())) for _ in range(2000)]),
-        threading.Barrier(4),
-    )
-    with ThreadPoolExecutor(4) as pool, enabled():
-        drawn = seeded(lambda: [x for part in pool.map(draws, range(4)) for x in part])
+    def in_thread(_):
+        barrier.wait()
+        return masks(F.dropout, 500)
+
+    expected, barrier = seeded(partial(masks, tr.dropout, 2000)), threading.Barrier(4)
+    with ThreadPoolExecutor(4) as pool, converted():
+        drawn = seeded(lambda: [x for part in pool.map(in_thread, range(4)) for x in part])
     assert sorted(drawn) == sorted(expected)
 
 
 class Served(Dataset):
-    def __len__(self):
-        return 2
+    __getitem__ = is_served
 
-    def __getitem__(self, index):
-        return torch.equal(seeded(partial(torch.rand, 3)), seeded(partial(tr.rand, 3)))
+    def __len__(self):
+        return 1
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_workers(start):
+    loader = DataLoader(Served(), None, num_workers=1, multiprocessing_context=start)
     with enabled():
-        assert all(DataLoader(Served(), num_workers=1, multiprocessing_context=start))
-    assert not any(DataLoader(Served(), num_workers=1, multiprocessing_context=start))
+        assert list(loader) == [[True, False]]
+    with everything():
+        assert list(loader) == [[True, True]]
+    assert list(loader) == [[False, False]]
 
 
 def composable(function, x):
@@ -184,21 +194,17 @@ def composable(function, x):
         partial(checkpoint, use_reentrant=False),
     ],
 )
-def test_any_recomputation(region):
+@each_enable
+def test_any_recomputation(converted, region):
     model = Noisy()
     recomputing = copy.deepcopy(model)
     recomputing.region = region
-    with enabled():
+    with converted():
         assert_alike(*[seeded(partial(with_gradient, m, SEQUENCES)) for m in (recomputing, model)])
 
 
-def test_a_generator_that_is_seeded_inside_a_checkpoint():
-    def region(x):
-        return x * torch.rand(9, generator=torch.Generator().manual_seed(1))
-
-    with enabled():
-        recomputed = partial(checkpoint, region, use_reentrant=False)
-        assert_alike(with_gradient(recomputed, torch.ones(9)), with_gradient(region, torch.ones(9)))
+def dropouts(x):
+    return F.dropout(x) * x + F.alpha_dropout(x, training=True)
 
 
 def noisy(x):
@@ -217,7 +223,8 @@ def noisy(x):
     ],
 )
 def test_torch_func(transform):
-    assert_as_override(partial(transform(noisy), X[0]))
+    assert_as_override(enabled, partial(transform(dropouts), X[0]))
+    assert_as_override(everything, partial(transform(noisy), X[0]))
 
 
 @pytest.mark.parametrize(
@@ -227,47 +234,33 @@ def test_torch_func(transform):
         lambda f: lambda x: torch.autograd.functional.jacobian(f, x, vectorize=True).sum((0, 1)),
     ],
 )
-def test_other_transforms(transform):
+@each_enable
+def test_other_transforms(converted, transform):
     def function(x):
         return F.dropout(x * 1, inplace=True) * torch.empty(5).uniform_()
 
-    with enabled():
+    with converted():
         ones = torch.ones(4, 5)
         torch.testing.assert_close(
             seeded(partial(transform(function), ones)), seeded(partial(function, ones))
         )
 
 
-def test_vmap_still_forbids_randomness():
-    with enabled(), pytest.raises(RuntimeError, match="randomness"):
+@each_enable
+def test_vmap_still_forbids_randomness(converted):
+    with converted(), pytest.raises(RuntimeError, match="randomness"):
         torch.func.vmap(F.dropout)(X)
 
 
-def test_a_subclass_that_knows_only_atens_operators():
-    with enabled():
-        pair = seeded(TwoTensor(X.clone(), X.clone()).normal_)
-        assert_same(pair.a, seeded(partial(tr.randn_like, X)))
-        assert isinstance(F.dropout(pair), TwoTensor)
-
-
-def test_fake_tensors_draw_nothing_outside_their_mode():
+@each_enable
+def test_fake_tensors_draw_nothing_outside_their_mode(converted):
     with torch._subclasses.FakeTensorMode():
         x = torch.ones(3, 4)
     state = torch.get_rng_state()
-    with enabled():
+    with converted():
         assert F.dropout(x).shape == nn.init.kaiming_uniform_(x).shape == x.shape
     assert x.uniform_().shape == torch.bernoulli(x).shape == x.shape  # after disable too
     assert_same(torch.get_rng_state(), state)
-
-
-@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
-def test_a_meta_tensor_moves_the_generator(mode):
-    def program():
-        with mode(), torch.device("meta"):
-            F.dropout(nn.Linear(3, 3)(torch.randn(3)))
-        return torch.rand(3)
-
-    assert_as_override(program)
 
 
 def test_the_unfused_attention_returns_its_weights():
@@ -278,23 +271,15 @@ def test_the_unfused_attention_returns_its_weights():
 
 def test_a_jagged_tensor():
     x = torch.nested.nested_tensor([X[0], X[1, :2]], layout=torch.jagged)
-    assert_as_override(lambda: (F.dropout(x) + torch.rand_like(x)).values())
-
-
-def test_a_draw_that_is_left_to_stock_is_stocks():
-    stock = seeded(partial(torch.randn, 3, dtype=torch.cfloat))
-    with enabled(), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        assert torch.equal(seeded(partial(torch.randn, 3, dtype=torch.cfloat)), stock)
-    assert [
-        (w.filename.endswith("stock_programs.py"), "of normal_" in str(w.message)) for w in caught
-    ] == [(True, True)]
+    assert_as_override(enabled, lambda: F.dropout(x).values())
+    assert_as_override(everything, lambda: (F.dropout(x) + torch.rand_like(x)).values())
 
 
 @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
-def test_torchscript():
+@each_enable
+def test_torchscript(converted):
     tr.override()  # which also changes the transformers' code
-    with enabled():
+    with converted():
         layer = nn.TransformerEncoderLayer(8, 2, 16)
         expected = seeded(partial(layer, SEQUENCES))
         assert_same(seeded(partial(torch.jit.script(layer), SEQUENCES)), expected)

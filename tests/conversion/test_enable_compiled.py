@@ -12,12 +12,14 @@ from helpers import (
     assert_alike,
     assert_same,
     each_conversion,
+    each_enable,
     enabled,
+    everything,
     python,
     saved_bytes,
     with_gradient,
 )
-from stock_programs import CALLS, SEQUENCES, Noisy, X, seeded
+from stock_programs import CALLS, DROPOUTS, SEQUENCES, Noisy, X, seeded
 from torch import nn
 from torch._inductor.utils import run_and_get_code
 from torch.utils.checkpoint import checkpoint
@@ -33,19 +35,26 @@ def two_steps(function, *inputs):
     return [with_gradient(function, x) for x in inputs], torch.get_rng_state()
 
 
-def assert_as_eager(function, *inputs, wrap=whole):
-    with enabled():
+def assert_as_eager(converted, function, *inputs, wrap=whole):
+    with converted():
         actual, expected = two_steps(wrap(function), *inputs), two_steps(function, *inputs)
     torch.testing.assert_close(actual, expected)
 
 
-def test_every_stock_call():
-    def everything():
-        return [stock() for stock, _ in CALLS]
+@pytest.mark.parametrize(("converted", "calls"), [(enabled, DROPOUTS), (everything, CALLS)])
+def test_every_call_that_is_converted(converted, calls):
+    def program():
+        return [stock() for stock, _ in calls]
 
-    with enabled():
-        actual = seeded(torch.compile(everything, backend="aot_eager_decomp_partition"))
-        torch.testing.assert_close(actual, seeded(everything))
+    with converted():
+        actual = seeded(torch.compile(program, backend="aot_eager_decomp_partition"))
+        torch.testing.assert_close(actual, seeded(program))
+
+
+def dropouts(x):
+    """Inductor leaves the two other draws to stock's kernels, so they are eager's too."""
+    y = F.dropout(x).sin() + F.dropout1d(x * 2) * torch.poisson(x.detach() * 9)
+    return F.alpha_dropout(y + torch.randperm(5), training=True) + F.dropout(x)
 
 
 def mixed(x):
@@ -55,28 +64,40 @@ def mixed(x):
     return F.rrelu(y - 5, training=True)[torch.randperm(x.shape[0])]
 
 
-def test_under_inductor_with_dynamic_shapes():
-    assert_as_eager(mixed, X, X[1:], wrap=partial(whole, dynamic=True))
+@pytest.mark.parametrize(("converted", "function"), [(enabled, dropouts), (everything, mixed)])
+def test_under_inductor_with_dynamic_shapes(converted, function):
+    assert_as_eager(converted, function, X, X[1:], wrap=partial(whole, dynamic=True))
 
 
+@each_enable
 @pytest.mark.parametrize("region", [None, partial(checkpoint, use_reentrant=False)])
-def test_a_model(region):
-    assert_as_eager(Noisy(region), SEQUENCES, SEQUENCES, wrap=partial(whole, backend="aot_eager"))
+def test_a_model(converted, region):
+    wrap = partial(whole, backend="aot_eager")
+    assert_as_eager(converted, Noisy(region), SEQUENCES, SEQUENCES, wrap=wrap)
 
 
 def test_without_grad():
-    with enabled(), torch.inference_mode():
+    with everything(), torch.inference_mode():
         compiled = whole(mixed, backend="aot_eager_decomp_partition")
         torch.testing.assert_close(seeded(partial(compiled, X)), seeded(partial(mixed, X)))
 
 
+# Inductor has code of its own for stock's rand, which would not give eager's values.
+OTHER_DRAWS = {
+    "stock's": (enabled, lambda x: torch.poisson(x.detach().abs())),
+    "torchrand's": (enabled, lambda x: tr.rand(x.shape).round()),
+    "converted": (everything, lambda x: torch.rand(x.shape).round()),
+}
+
+
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TORCHRAND_TEST_GRAPHS", 3))))
-def test_random_graphs(seed):
+@pytest.mark.parametrize("other", OTHER_DRAWS)
+def test_random_graphs(other, seed):
     """Twin draws, unused draws and late uses tempt the compiler to merge, drop and reorder."""
-    chance = random.Random(seed)
+    chance, (converted, other_draw) = random.Random(seed), OTHER_DRAWS[other]
     kinds = [
         lambda a, b: F.dropout(a),
-        lambda a, b: a * torch.rand(a.shape).round(),
+        lambda a, b: a * other_draw(a),
         lambda a, b: a * 2 - F.dropout(b.detach() * 2, inplace=True),
         lambda a, b: checkpoint(lambda x: F.dropout(x) * x, a, use_reentrant=False),
         lambda a, b: tr.dropout_add(a, b),
@@ -91,8 +112,10 @@ def test_random_graphs(seed):
             values.append(kind(values[i], values[j]))
         return torch.stack([x, *[values[i] for i in kept]])
 
-    with torch._functorch.config.patch(activation_memory_budget=(1, 0.3, 0, 0.3)[seed % 4]):
-        assert_as_eager(graph, X, X)
+    # With a budget below 1, stock's backward draws its poisson afresh.
+    budget = 1 if other == "stock's" else (1, 0.3, 0, 0.3)[seed % 4]
+    with torch._functorch.config.patch(activation_memory_budget=budget):
+        assert_as_eager(converted, graph, X, X)
 
 
 def test_compiled_dropout_keeps_no_mask():
@@ -125,9 +148,10 @@ def test_switching_reaches_compiled_code_and_the_caches_on_disk():
 
 
 @pytest.mark.parametrize("strict", [False, True])
-def test_an_exported_program_keeps_atens_operators(strict):
+@each_enable
+def test_an_exported_program_keeps_atens_operators(converted, strict):
     model = Noisy()
-    with enabled():
+    with converted():
         program = torch.export.export(model, (SEQUENCES,), strict=strict)
         for each in (program, program.run_decompositions()):
             assert "torchrand" not in each.graph_module.code
@@ -158,7 +182,7 @@ def test_a_draw_in_backward_is_made_there(draw, budget):
         return NoisyGradient.apply(x, draw)
 
     settings = {"activation_memory_budget": budget, "donated_buffer": False}
-    with enabled(), torch._functorch.config.patch(**settings):
+    with everything(), torch._functorch.config.patch(**settings):
         compiled = whole(function, backend="aot_eager_decomp_partition")
         torch.testing.assert_close(seeded(partial(run, compiled)), seeded(partial(run, function)))
 
@@ -176,7 +200,7 @@ def test_sizes_that_depend_on_the_data():
             torch.randn(n),
         )
 
-    with enabled():
+    with everything():
         compiled = whole(function, backend="aot_eager")
         torch.testing.assert_close(seeded(partial(compiled, X)), seeded(partial(function, X)))
 
@@ -186,7 +210,7 @@ def test_more_picks_than_weights(dtype, device):
     """Beam search does this. Here, as on a GPU, the row cannot be seen and left to stock."""
     weights = torch.rand(3, 1000, dtype=dtype)
     weights[0, 2:] = 0
-    with enabled():
+    with everything():
         compiled = whole(lambda x: torch.multinomial(x, 5), backend="aot_eager")
         picks = seeded(partial(compiled, weights.to(device))).cpu()
     assert sorted(picks[0, :2].tolist()) == [0, 1] and len(picks[0].unique()) == 5
@@ -194,11 +218,19 @@ def test_more_picks_than_weights(dtype, device):
     assert_same(picks[1:], seeded(partial(tr.multinomial, weights, 5))[1:])
 
 
-def test_a_jagged_tensor():
+@each_enable
+def test_a_jagged_tensors_dropout_is_stocks(converted):
+    """The compiler hides it until the graph runs."""
+
+    def run():
+        torch.compiler.reset()
+        y = seeded(partial(whole(torch.nn.Dropout(), backend="aot_eager"), x)).values()
+        return y, torch.autograd.grad(y.sum(), x)[0].values()
+
     x = torch.nested.nested_tensor([X[0], X[1, :2]], layout=torch.jagged, requires_grad=True)
-    with enabled():
-        compiled = whole(torch.nn.Dropout(), backend="aot_eager")
-        assert_same(*[seeded(partial(f, x)).values() for f in (compiled, F.dropout)])
+    expected = run()
+    with converted():
+        torch.testing.assert_close(run(), expected, rtol=0, atol=0)
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
@@ -208,16 +240,19 @@ def test_a_draw_at_a_graph_break_is_not_traced():
         return torch.nn.init.trunc_normal_(x.clone()) + drawn
 
     g, runs = torch.Generator(), []
-    with enabled():
+    with everything():
         for each in function, torch.compile(function, backend="aot_eager"):
             g.manual_seed(1)
             runs.append(seeded(partial(each, X)))
     assert_same(*runs)
 
 
-def test_vmap_in_compiled_code():
-    mapped = torch.func.vmap(lambda x: F.dropout(x) + torch.rand(5), randomness="different")
-    with enabled():
+@pytest.mark.parametrize(
+    ("converted", "other"), [(enabled, F.dropout), (everything, torch.rand_like)]
+)
+def test_vmap_in_compiled_code(converted, other):
+    mapped = torch.func.vmap(lambda x: F.dropout(x) + other(x), randomness="different")
+    with converted():
         assert_same(seeded(partial(whole(mapped), X)), seeded(partial(mapped, X)))
 
 
@@ -246,7 +281,7 @@ def test_stock_calls_on_rows_that_a_mask_picks(converted):
 
 def test_a_graph_takes_its_keys_in_one_call():
     def function(x):
-        return F.dropout(F.dropout(x).sin() + torch.randn_like(x)) + F.dropout(x)
+        return F.dropout(F.dropout(x).sin() + tr.randn_like(x)) + F.dropout(x)
 
     with enabled():
         actual, (forward, _) = run_and_get_code(two_steps, whole(function), X, X)
@@ -312,23 +347,23 @@ def test_scores_that_are_written_in_a_wider_dtype_keep_it():
 
 def test_stocks_compiled_dropout_has_its_gradient_after_disable():
     layer = nn.Dropout().eval()
-    with enabled(drop_in=True):
+    with enabled():
         whole(layer, backend="aot_eager")(X)
         torch.export.export(layer.train(), (X,))
     y, gradient = with_gradient(whole(layer, backend="aot_eager"), X)
     assert_same(gradient != 0, y != 0)
 
 
-@pytest.mark.parametrize("drop_in", [False, True])
+@each_enable
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
-def test_a_graph_that_was_compiled_as_stocks_recomputes_as_stock(backend, drop_in):
+def test_a_graph_that_was_compiled_as_stocks_recomputes_as_stock(backend, converted):
     def region(x):
         return F.dropout(x) * x * torch.poisson(x.detach() * 9) * torch.empty_like(x).cauchy_()
 
     x = torch.ones(2000, requires_grad=True)
     torch.compiler.reset()
     y = whole(lambda x: checkpoint(region, x, use_reentrant=False), backend=backend)(x)
-    with enabled(drop_in=drop_in):
+    with converted():
         torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], 2 * y)
 
 
@@ -338,27 +373,34 @@ def test_another_librarys_operator_in_a_graph_is_served():
         return torch.ops.aten.rand_like(x)
 
     noise.register_fake(torch.empty_like)
-    with enabled():
+    with everything():
         assert_same(seeded(partial(whole(noise), X)), seeded(partial(tr.rand_like, X)))
 
 
-def test_a_draw_that_tracing_does_not_reach_is_served_in_both_passes():
+def test_a_draw_that_tracing_does_not_reach_is_stocks_in_both_passes():
     """A decomposed exported program holds such functional forms."""
 
     def region(x):
         return x * x * torch.ops.aten.uniform(x.detach())
 
-    def function(x):
-        return checkpoint(region, x, use_reentrant=False)
+    def in_stock(x):
+        with tr.stock():
+            return torch.rand_like(x)
 
-    assert_as_eager(function, X, X, wrap=partial(whole, backend="aot_eager"))
+    x, expected = X.clone().requires_grad_(), seeded(partial(region, X))
+    with everything():
+        compiled = whole(lambda x: checkpoint(region, x, use_reentrant=False), backend="aot_eager")
+        y = seeded(partial(compiled, x))
+        whole(in_stock, backend="aot_eager")(X)  # which must change nothing for the other graph
+        torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], 2 * y / X)
+    assert_same(y, expected)
 
 
 def test_a_symbolic_bound_compiles_once_until_it_leaves_the_dtypes_range():
     def draw(x):
         return torch.randint_like(x, x.shape[0]), torch.randint(x.shape[0], (3,), dtype=torch.uint8)
 
-    with enabled():
+    with everything():
         compiled = whole(draw, backend="aot_eager", dynamic=True)
         with torch._dynamo.config.patch(error_on_recompile=True):
             for x in torch.ones(5), torch.ones(200):

@@ -9,7 +9,8 @@ from functools import partial
 
 import pytest
 import torch
-from helpers import assert_same, drop_in, enabled, python, stock_draws
+from helpers import assert_same, enabled, everything, python, stock_draws
+from stock_programs import assert_as_override, assert_stocks
 
 import torchrand as tr
 
@@ -60,22 +61,27 @@ def tiny_gpt2():
     )
 
 
+def new_weights():
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1])
+    models = transformers.ResNetForImageClassification(config), tiny_gpt2()
+    return torch.cat([p.flatten() for model in models for p in model.parameters()])
+
+
 @pytest.mark.filterwarnings("error:torchrand")
-def test_a_model_is_built_alike_either_way():
+def test_under_enable_a_model_is_built_as_in_stock():
+    def new_head():
+        load = transformers.AutoModelForSequenceClassification.from_pretrained
+        return load("distilbert/distilbert-base-uncased", n_layers=1).pre_classifier.weight
+
+    assert_stocks(enabled, [new_weights, new_head])
+
+
+@pytest.mark.filterwarnings("error:torchrand")
+def test_a_model_is_built_alike_wherever_fills_are_converted():
     """transformers replaces torch.nn.init's functions while it builds one."""
-
-    def weights():
-        torch.manual_seed(0)
-        config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1])
-        models = transformers.ResNetForImageClassification(config), tiny_gpt2()
-        return torch.cat([p.flatten() for model in models for p in model.parameters()])
-
     with tr.override(tr.Generator(0)):
-        assert stock_draws(weights) == []
-    with tr.override():
-        expected = weights()
-    with enabled():
-        assert_same(weights(), expected)
+        assert stock_draws(new_weights) == []
+    assert_as_override(everything, new_weights)
 
 
 def trained(folder, model=None, resume=None, **options):
@@ -133,13 +139,15 @@ def test_generate(sample, beams):
     with tr.override():
         expected = run()
     with enabled():
+        assert_same(run(), stock)
+    with everything():
         assert_same(run(), expected)
         assert torch.equal(run(1), expected) == (not sample)
     assert expected.shape == stock.shape and torch.equal(expected, stock) == (not sample)
 
 
 def test_beams_with_too_few_candidates_are_left_to_stock():
-    with enabled(), pytest.warns(UserWarning, match="leaves the draws of multinomial"):
+    with everything(), pytest.warns(UserWarning, match="leaves the draws of multinomial"):
         settings = {"do_sample": True, "num_beams": 3, "top_k": 2, "max_new_tokens": 3}
         assert len(tiny_gpt2().eval().generate(TOKENS % 200, **settings)) == 2
 
@@ -173,7 +181,7 @@ ADAPTERS = {
 
 @pytest.mark.filterwarnings("error:torchrand", "ignore:Specified to not")
 @pytest.mark.parametrize("kind", ADAPTERS)
-def test_an_adapter_that_rebuilds_tensors_from_a_seed_loads_under_drop_in(kind, tmp_path):
+def test_an_adapter_that_rebuilds_tensors_from_a_seed_loads_under_enable(kind, tmp_path):
     peft = pytest.importorskip("peft")
     base, x = torch.nn.Sequential(torch.nn.Linear(64, 64)), torch.randn(5, 64)
     config = getattr(peft, kind)(target_modules=["0"], init_weights=False, **ADAPTERS[kind])
@@ -185,9 +193,10 @@ def test_an_adapter_that_rebuilds_tensors_from_a_seed_loads_under_drop_in(kind, 
     def loaded():
         return peft.PeftModel.from_pretrained(copy.deepcopy(base), tmp_path)(x)
 
-    with drop_in():
+    assert_stocks(enabled, [loaded])
+    with enabled():
         assert_same(loaded(), model(x))
-    with enabled():  # which is why the README leads with drop_in
+    with everything():  # which is why that is not the default
         assert not torch.allclose(loaded(), model(x), atol=0.01)
 
 
@@ -217,9 +226,9 @@ def accuracy_after_fine_tuning(seed):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("error:torchrand")
-def test_a_classifier_fine_tunes_to_the_same_accuracy_under_drop_in():
+def test_a_classifier_fine_tunes_to_the_same_accuracy_under_enable():
     stock = torch.stack([accuracy_after_fine_tuning(seed) for seed in range(5)])
-    with drop_in(), tr.record() as draws:
+    with enabled(), tr.record() as draws:
         ours = torch.stack([accuracy_after_fine_tuning(seed) for seed in range(5)])
     served = {draw.function for draw in draws if draw.served}
     assert served >= {"dropout", "scaled_dot_product_attention"}

@@ -16,6 +16,7 @@ from helpers import (
     assert_mean,
     assert_same,
     each_conversion,
+    each_dropout_conversion,
     enabled,
     python,
     saved_bytes,
@@ -23,6 +24,7 @@ from helpers import (
     with_gradient,
 )
 from stock_programs import CALLS, SEQUENCES, Noisy, Recompute, X, new, seeded
+from table import EVERYTHING, positive
 from torch import distributions as D
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -70,20 +72,9 @@ def test_calls_that_draw_inside_other_calls():
         assert stock_draws(run) == []
 
 
-def test_a_named_torch_generator_gives_the_key():
-    def named():
-        return torch.Generator().manual_seed(1)
-
-    with tr.override(g := tr.Generator(0)):
-        assert_same(torch.randn(5, generator=named()), tr.randn(5, generator=named()))
-        assert_same(torch.poisson(X, named()), tr.poisson(X, generator=named()))
-    assert g.get_offset() == 0
-
-
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: torch.randn(3, dtype=torch.cfloat),
         lambda: nn.LSTM(5, 5, 2, dropout=0.5)(X),
         lambda: nn.GRU(5, 5, 2, dropout=0.5)(nn.utils.rnn.pack_sequence([X[0]])),
     ],
@@ -114,6 +105,9 @@ def test_it_is_warned_of_at_each_place():
         lambda: X[:, 0].multinomial(1),
         lambda: torch.randperm(4),
         lambda: D.Beta(X, X).rsample(),
+        lambda: tr.rand(12, 3),
+        lambda: tr.randperm(4),
+        tr.draw_key,
     ],
 )
 def test_a_list_of_generators_must_fit_the_draw(call):
@@ -123,27 +117,50 @@ def test_a_list_of_generators_must_fit_the_draw(call):
     assert_same(torch.get_rng_state(), state)
 
 
-@pytest.mark.parametrize(
-    "ours",
-    [
-        partial(tr.nn.Dropout(), X),
-        partial(tr.randn, 3),
-        tr.draw_key,
-        partial(torch.compile(tr.nn.Dropout(), fullgraph=True, backend="eager"), X),
-    ],
-)
-def test_torchrands_own_call_says_that_it_ignores_the_generator(ours):
-    expected = seeded(ours)
-    with tr.override(tr.Generator(0)):
-        with tr.override():
-            assert_same(seeded(ours), expected)
-            torch.rand(3)
-        tr.randn(3, key=tr.key(0))
-        with pytest.warns(UserWarning, match="that generator as generator="):
-            assert_same(seeded(ours), expected)
+@pytest.mark.parametrize("name", EVERYTHING)
+def test_torchrands_own_functions_follow_the_generator(name):
+    x, state, twin = positive(), torch.get_rng_state(), tr.Generator(4)
+    with tr.override(g := tr.Generator(4)):
+        assert_same(EVERYTHING[name](x), EVERYTHING[name](x, generator=twin))
+    assert g.get_offset() == twin.get_offset() > 0
+    assert_same(torch.get_rng_state(), state)
 
 
-@each_conversion
+@pytest.mark.parametrize("ours", [partial(tr.randn, 3), partial(tr.randperm, 9), tr.draw_key])
+def test_the_innermost_block_decides_and_a_named_source_outranks_it(ours):
+    expected, of_four = seeded(ours), ours(generator=tr.Generator(4))
+    with tr.override(outer := tr.Generator(0)):
+        for block in tr.override, tr.stock:
+            with block():
+                assert_same(seeded(ours), expected)
+        with tr.override(tr.Generator(4)):
+            assert_same(ours(), of_four)
+        assert_same(ours(generator=tr.Generator(4)), of_four)
+    assert outer.get_offset() == 0
+
+
+@pytest.mark.parametrize("name", tr.nn.__all__)
+def test_torchrands_own_layers_follow_a_patchs_generator(name):
+    layer, x = getattr(tr.nn, name)(0.25), X[None, None] if name == "Dropout3d" else X[None]
+    x = X if name == "Dropout1d" else x
+    twin = getattr(tr.nn, name)(0.25, generator=tr.Generator(4))
+    tr.patch(layer, tr.Generator(4))
+    for run in (
+        layer,
+        partial(tr.checkpoint, layer),
+        torch.compile(layer, fullgraph=True, backend="aot_eager"),
+    ):
+        assert_alike(with_gradient(run, x), with_gradient(twin, x))
+
+
+def test_torchs_checkpoint_refuses_such_a_layer():
+    model = nn.Sequential(tr.nn.Dropout(), nn.Tanh())
+    tr.patch(model, tr.Generator(4))
+    with pytest.raises(RuntimeError, match=r"Use torchrand\.checkpoint"):
+        with_gradient(partial(checkpoint, model, use_reentrant=False), X)
+
+
+@each_dropout_conversion
 @pytest.mark.skipif(tr.info()["cuda"] == "ready", reason="this build has the kernels")
 def test_a_device_without_kernels_keeps_stocks_draws(converted):
     with torch._subclasses.FakeTensorMode(), converted(), pytest.warns(UserWarning) as caught:

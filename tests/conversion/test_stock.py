@@ -13,9 +13,11 @@ from helpers import (
     ROOT,
     assert_alike,
     assert_same,
-    drop_in,
+    both,
     each_conversion,
+    each_dropout_conversion,
     enabled,
+    everything,
     with_gradient,
 )
 from stock_programs import CALLS, SEQUENCES, Noisy, X, assert_stocks, seeded
@@ -32,7 +34,7 @@ pytestmark = pytest.mark.filterwarnings("error:torchrand")
 CONVERSIONS = {
     "none": contextlib.nullcontext,
     "enable": enabled,
-    "drop_in": drop_in,
+    "everything": everything,
     "override": lambda: tr.override(tr.Generator(1)),
     "per_sample": lambda: tr.per_sample(KEY, [1, 2, 3]),
 }
@@ -45,12 +47,6 @@ def in_stock(function):
             return function(*args)
 
     return run
-
-
-@contextlib.contextmanager
-def both(outer, inner):
-    with outer(), inner():
-        yield
 
 
 @each_way
@@ -72,11 +68,11 @@ def test_it_outranks_an_override_or_patch_further_in():
 
 
 def test_it_ends_with_its_block_and_spares_other_threads_and_our_own_calls():
-    ours, draw = seeded(partial(tr.rand, 3)), partial(seeded, partial(torch.rand, 3))
+    ours, draw = seeded(partial(tr.dropout, X)), partial(seeded, partial(F.dropout, X))
     with enabled(), ThreadPoolExecutor(1) as pool:
         with pytest.raises(RuntimeError), tr.stock():
             assert_same(pool.submit(draw).result(), ours)
-            assert_same(seeded(partial(tr.rand, 3)), ours)
+            assert_same(seeded(partial(tr.dropout, X)), ours)
             torch.rand(-1)
         assert_same(draw(), ours)
 
@@ -145,7 +141,7 @@ def test_a_checkpoint_in_a_per_sample_block_that_has_ended():
 
 
 @pytest.mark.compiles
-@each_conversion
+@each_dropout_conversion
 @pytest.mark.parametrize("backend", ["inductor", "eager", "aot_eager"])
 @pytest.mark.parametrize("is_inside", [False, True])
 def test_compiled_code_is_stocks_compiled_code(converted, backend, is_inside):
@@ -218,13 +214,13 @@ def test_the_places_of_the_hidden_rates_are_right():
         assert arguments[place].name in ("dropout_p", "dropout", "p")
 
 
-def test_under_enable_a_gpus_hidden_draw_is_warned_of():
+def test_where_everything_is_converted_a_gpus_hidden_draw_is_warned_of():
     kernel = kernels.unserved("_fused_dropout", lambda _, x, p: (x, x))
     kernel(None, X, 0.0), in_stock(kernel)(None, X, 0.5)
     with pytest.warns(UserWarning, match="_fused_dropout .* inside its kernel"):
         kernel(None, X, 0.5)
     for name in dispatcher.HIDDEN_KERNELS if torch.version.cuda else ():
-        with enabled():
+        with everything():
             assert "registration.py" in torch._C._dispatch_dump(f"aten::{name}")
 
 

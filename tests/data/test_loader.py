@@ -13,7 +13,7 @@ import pytest
 import torch
 from data_sets import Images, Noisy, lengthen, masking, mixing
 from frozen_cases import FIXTURES, digest
-from helpers import KEY, assert_same, enabled
+from helpers import KEY, assert_same, enabled, everything
 from scipy import stats
 
 import torchrand as tr
@@ -120,6 +120,8 @@ def test_the_global_generators_stay_and_no_block_reaches_an_item(block):
 
 def test_under_enable_and_with_a_collator_that_mixes():
     with enabled():
+        assert_same(rows(loader(2, num_workers=1)), RUN)
+    with everything():
         assert_same(rows(loader(8)), rows(loader(2, num_workers=1)))
     mixed = partial(loader, collate_fn=mixing, per_sample_collate=False)
     assert_same(rows(mixed()), rows(mixed(num_workers=2)))

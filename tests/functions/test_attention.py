@@ -13,7 +13,7 @@ from helpers import (
     allocations,
     assert_same,
     cpu_path,
-    each_conversion,
+    each_dropout_conversion,
     peak_bytes,
     saved_bytes,
     threads,
@@ -264,7 +264,7 @@ def test_the_operator(device):
     torch.library.opcheck(overloads.default, args)
 
 
-@each_conversion
+@each_dropout_conversion
 def test_stocks_call_is_served_with_no_matrix(converted):
     xs, stock = operands(1, 2, 64, 4), partial(F.scaled_dot_product_attention, dropout_p=P)
     torch.manual_seed(1)
@@ -295,7 +295,7 @@ def test_an_operand_may_be_written_afterwards(written, dtype):
     assert_close(run(True), run(False), rtol=0, atol=0)
 
 
-@each_conversion
+@each_dropout_conversion
 @pytest.mark.parametrize("compiled", [False, True])
 def test_a_residual_in_place(converted, compiled):
     def block(x, c, add):

@@ -30,7 +30,8 @@ def test_each_form_is_the_real_draw_of_the_parts(dtype, kind, device):
     ]:
         drawn = call(**(given := source(kind)))
         following = tr.rand(3, **given)
-        expected = function(*params, (3, 5, 2), dtype=PARTS[dtype], **(given := source(kind)))
+        given = source(kind)
+        expected = function(*params, (3, 5, 2), dtype=PARTS[dtype], device=device, **given)
         assert_same(parts(drawn), expected)
         assert_same(following, tr.rand(3, **given))
 

@@ -122,19 +122,26 @@ def layers(x, **given):
     return [tr.alpha_dropout(tr.dropout(x, 0.5, **given) * x, 0.5, True, **given)]
 
 
-def test_the_default_keys_are_copied_once_and_no_mask_is_kept():
+def test_the_default_keys_are_drawn_in_one_call_and_no_mask_is_kept():
     forward, _ = assert_as_eager(layers, "default", (999,), (999,))
-    assert calls("_draw_key", forward) == calls("_keys_on", forward) == 1
+    assert calls("_draw_gpu_key", forward) == 1
     x = torch.ones(2**16, requires_grad=True)
     assert saved_bytes(lambda: torch.compile(lambda x: tr.dropout(x + 1) + 1)(x)) == 16
 
 
-def test_stock_dropout_is_fused_under_enable(monkeypatch):
-    monkeypatch.setattr(cuda, "index_of", lambda _: 0)
-    monkeypatch.setattr(torch.cuda, "default_generators", (torch.default_generator,))
+def test_the_keys_of_samples_are_copied_once():
+    def in_block(x):
+        with tr.per_sample(KEY, [1, 2, 3]):
+            return layers(x)
+
+    forward, _ = assert_as_eager(in_block, "default", (3, 33), (3, 33))
+    assert calls("_keys_on", forward) == 1
+
+
+def test_stock_dropout_is_fused_under_enable():
     with enabled():
         forward, _ = assert_as_eager(lambda x: [F.dropout(F.dropout(x))], "default", (99,), (99,))
-    assert calls("_packed_mask", forward) == 2 and calls("_keys_on", forward) == 1
+    assert calls("_packed_mask", forward) == 2 and calls("_draw_gpu_key", forward) == 1
 
 
 @pytest.mark.parametrize("kind", ["default", "generator"])
@@ -165,20 +172,11 @@ def test_a_generator_advances_at_one_address_which_is_all_that_a_replay_reads():
     assert generator._state is state and torch.equal(state, twin.get_state())
 
 
-def test_under_capture_the_default_key_is_drawn_on_the_device(monkeypatch):
-    monkeypatch.setattr(cuda, "is_capturing", lambda _: True)
-    torch.manual_seed(1)
-    drawn = torch.ops.torchrand._keys_on([KEY, KEY], torch.device("cpu"), [True, True])
-    torch.manual_seed(1)
-    assert_same(drawn, torch.randint(-(2**63), 2**63 - 1, (4,)) & -8)
-
-
 @pytest.mark.parametrize(
     ("function", "budget", "words"),
     [
         (lambda x, _: tr.dropout(x, key=KEY), 1, "would freeze a key"),
         (lambda x, g: tr.dropout(x, generator=g), 0, "memory budget of 0"),
-        (lambda x, _: tr.checkpoint(lambda x: tr.dropout(x) * x, x), 1, "compiled backward"),
     ],
 )
 def test_capture_refuses_what_it_would_get_wrong(function, budget, words, monkeypatch):

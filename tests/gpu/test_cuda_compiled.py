@@ -94,6 +94,12 @@ def test_inductors_graphs_equal_eager(source):
 def test_each_replay_draws_fresh_masks(source, capture, compiled):
     given = SOURCES[source]()
     function = torch.compile(layers(given), fullgraph=True) if compiled else layers(given)
-    replayed = outputs(capture(function), given)
-    if source != "default":  # which a capture takes from torch's CUDA generator
-        assert_same(replayed, eager_outputs(source))
+    assert_same(outputs(capture(function), given), eager_outputs(source))
+
+
+@pytest.mark.parametrize("capture", [reduce_overhead, lambda f: by_hand(torch.compile(f))])
+def test_a_compiled_checkpoint_replays_with_its_default_keys(capture):
+    def checkpointed(x):
+        return tr.checkpoint(layers({}), x)
+
+    assert_same(outputs(capture(checkpointed), {}), eager_outputs("default"))

@@ -1,9 +1,11 @@
 """What the entry does for a GPU, tried on an emulated one."""
 
+import contextlib
+
 import pytest
 import torch
 from emulated_gpu import emulated_gpu
-from helpers import KEY, GpuGenerator, assert_same, drop_in, enabled
+from helpers import KEY, assert_same, enabled, everything
 
 import torchrand as tr
 from torchrand._functions.continuous import NORMAL
@@ -30,7 +32,7 @@ def test_every_source_and_parameter_gives_the_values_of_the_cpu(gpu):
     beside = offer(gpu(mean), 2.0, size=None, device=None, key=gpu(KEY))
     assert beside.is_marked
     assert_same(beside, tr.normal(mean, 2, key=KEY))
-    for make in (lambda: tr.Generator(1), lambda: torch.manual_seed(1) and None, torch.Generator):
+    for make in (lambda: tr.Generator(1), torch.Generator):
         assert_same(offer(0.0, 1.0, generator=make()), tr.randn(3, 70, generator=make()))
 
 
@@ -47,7 +49,6 @@ def test_what_python_must_move_or_refuse_is_declined(gpu):
 def test_a_captured_graph_takes_only_a_key_on_the_gpu(gpu):
     gpu.state.capturing, generator, state = 1, tr.Generator(1), torch.get_rng_state()
     for source in (
-        {},
         {"key": KEY},
         {"generator": generator},
         {"generator": torch.default_generator},
@@ -57,23 +58,25 @@ def test_a_captured_graph_takes_only_a_key_on_the_gpu(gpu):
     assert_same(offer(0.0, 1.0, key=gpu(KEY)), tr.randn(3, 70, key=KEY))
 
 
-def test_under_drop_in_the_default_key_is_the_gpus_own(gpu, monkeypatch):
-    generator, state = GpuGenerator(2**64 - 3), torch.get_rng_state()
-    monkeypatch.setattr(torch.cuda, "default_generators", (None, generator))
-    with drop_in():
-        for offset in (0, 4):
-            assert_same(offer(0.0, 1.0), tr.randn(3, 70, key=tr.fold_in(tr.key(-3), offset)))
-        assert offer(0.0, -1.0) is None
-        gpu.state.capturing = 1
-        assert offer(0.0, 1.0) is None
-    assert generator.offset == 8 and torch.equal(torch.get_rng_state(), state)
+@pytest.mark.parametrize("capturing", [0, 1])
+@pytest.mark.parametrize("converted", [contextlib.nullcontext, enabled, everything])
+def test_the_default_key_is_the_gpus_own(gpu, converted, capturing):
+    gpu.state.capturing, state = capturing, torch.get_rng_state()
+    twin = torch.Generator().set_state(gpu.generator.manual_seed(7).get_state())
+    with converted():
+        for _ in range(2):
+            assert offer(0.0, -1.0) is None
+            assert_same(offer(0.0, 1.0), tr.randn(3, 70, generator=twin))
+    assert_same(torch.get_rng_state(), state)
 
 
-def test_under_plain_enable_a_gpu_that_was_seeded_apart_is_warned_of(gpu, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "default_generators", (None, GpuGenerator(7)))
-    with enabled(), pytest.warns(UserWarning, match="GPU 1 was seeded apart"):
-        drawn = offer(0.0, 1.0)
-    assert_same(drawn, tr.randn(3, 70, generator=torch.manual_seed(0)))
+def test_backward_has_the_key_of_forward(gpu):
+    x, key = gpu(torch.ones(999)).requires_grad_(), gpu(KEY)
+    with gpu.for_everything():
+        for source in {}, {"key": key}:
+            y = tr.dropout(x, **source)
+            key.add_(8), tr.dropout(x)
+            assert_same(torch.autograd.grad(y, x, torch.ones(999))[0], y)
 
 
 def test_a_launch_goes_to_torchs_current_stream(gpu):

@@ -93,14 +93,19 @@ def forward(dropout, mode="reduce-overhead"):
     return generated(compiled, on_gpu(X), on_gpu(WEIGHT))
 
 
-@pytest.mark.parametrize("source", ["default", "enable", "Generator", "key"])
+@pytest.mark.parametrize("dropout", [tr.dropout, F.dropout])
+def test_default_keys_are_drawn_inside_one_graph(dropout):
+    with enabled():
+        outside, (graph,) = forward(dropout)
+    assert not ours(outside) + kernels(outside) and "cpu" not in graph
+    assert ours(graph) == ["_draw_gpu_key", "_pin", *["_packed_mask"] * 6]
+    assert len(kernels(graph)) == 6
+
+
+@pytest.mark.parametrize("source", ["Generator", "key"])
 def test_keys_from_the_cpu_are_copied_once_ahead_of_one_graph(source):
-    given = {"Generator": {"generator": tr.Generator(1)}, "key": {"key": KEY}}.get(source, {})
-    if source == "enable":
-        with enabled():
-            outside, (graph,) = forward(F.dropout)
-    else:
-        outside, (graph,) = forward(partial(tr.dropout, **given))
+    given = {"Generator": {"generator": tr.Generator(1)}, "key": {"key": KEY}}[source]
+    outside, (graph,) = forward(partial(tr.dropout, **given))
     assert ours(outside).count("_keys_on") == 1 and not kernels(outside)
     assert set(ours(graph)) == {"_packed_mask"}
     assert len(kernels(graph)) == len(kernels(forward(lambda x: x)[1][0])) == 6
@@ -122,7 +127,7 @@ def test_other_draws_are_captured_with_nothing_from_the_cpu():
 
     outside, graphs = generated(torch.compile(draws, mode="reduce-overhead"), on_gpu(X))
     assert len(graphs) == 1 and "cpu" not in graphs[0]
-    assert set(ours(outside)) == {"_draw_key", "_pin", "_keys_on"}
+    assert "_draw_gpu_key" in ours(graphs[0]) and not ours(outside)
 
 
 def test_backward_is_one_graph_with_no_more_kernels_than_without_dropout():

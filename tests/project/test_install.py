@@ -266,7 +266,7 @@ def test_enable_leaves_a_gpu_with_no_kernels_to_stock(old_gpu):
         x = torch.empty(3, device="meta")
     x.fake_device = torch.device("cuda", 1)
     with enabled(), mode, pytest.warns(UserWarning, match="draws of cuda tensors to stock"):
-        x.normal_()
+        torch.nn.functional.dropout(x)
 
 
 def test_compiled_code_can_ask_which_gpus_are_served(monkeypatch):

@@ -22,7 +22,7 @@ def features(tr):
     x, F = torch.ones(9, 9, requires_grad=True), torch.nn.functional
 
     def converted():
-        tr.enable(drop_in=True)
+        tr.enable(drop_in=False)
         F.dropout(torch.ones(2000)), F.gumbel_softmax(x), torch.rand(3, generator=torch.Generator())
         tr.disable()
 
@@ -123,7 +123,8 @@ def test_a_scheduler_that_skips_our_ordering_is_noticed(monkeypatch):
     import torchrand as tr
 
     torch.compile(lambda x: tr.dropout(x), backend="eager")(torch.ones(3))  # which patches it
-    monkeypatch.setattr(Scheduler, "compute_last_usage", lambda self: None)
+    stock = Scheduler.compute_ancestors.__wrapped__
+    monkeypatch.setattr(Scheduler, "compute_ancestors", stock)
     with config.patch(force_disable_caches=True), pytest.raises(Exception, match=CLEAR):
         torch.compile(lambda x: tr.dropout(tr.dropout(x)), fullgraph=True)(torch.ones(3))
 
@@ -165,8 +166,13 @@ def test_importing_changes_nothing_in_torch_and_info_lists_each_change():
         import torchrand as tr
         tr.dropout(torch.ones(3, requires_grad=True)).sum().backward()
         assert state() == before and tr.info()["patches"] == []
+        with tr.record():
+            assert state() != before and tr.info()["patches"] == ["record_kernels"]
+        assert state() == before
         tr.enable()
-        assert state() != before and "aten_kernels" in tr.info()["patches"]
+        assert state()[0] == before[0] and "aten_kernels" in tr.info()["patches"]
+        tr.enable(drop_in=False)
+        assert state()[0] != before[0]
         tr.disable()
         print(*tr.info()["patches"])
     """
@@ -203,13 +209,17 @@ def test_a_function_that_no_longer_asks_is_noticed():
 def test_a_failed_enable_leaves_torch_as_it_was(monkeypatch):
     import torchrand as tr
 
-    stock, tag = torch.rand(3, generator=torch.manual_seed(0)), torch.compiler.config.cache_key_tag
+    def mask():
+        torch.manual_seed(0)
+        return torch.nn.functional.dropout(torch.ones(99))
+
+    stock, tag = mask(), torch.compiler.config.cache_key_tag
     tr.enable(), tr.disable()  # so that only the last step, which registers, needs this name
     monkeypatch.delattr(torch._C._dynamo.eval_frame, "set_code_exec_strategy")
     with pytest.raises(RuntimeError, match=f"torchrand.enable {CLEAR}"):
         tr.enable()
     assert not tr.is_enabled() and torch.compiler.config.cache_key_tag == tag
-    assert torch.equal(torch.rand(3, generator=torch.manual_seed(0)), stock)
+    assert torch.equal(mask(), stock)
 
 
 if __name__ == "__main__":

@@ -69,6 +69,58 @@ def test_the_blocks_that_0_2_0_pickled_open():
     assert "forward" not in vars(stored["model"])
 
 
+def objects():
+    """What fixtures/objects-0.3.0.pickle holds: one of everything that can be pickled."""
+    model, loader = torch.nn.Dropout(0.25), tr.data.DataLoader(range(8), 2, seed=0)
+    with tr.record() as draws:
+        tr.rand(2, 9, key=tr.key(1), window=tr.Window((4, 9), (2, 0)))
+    return {
+        "override": tr.override(tr.Generator(3)),
+        "per_sample": tr.per_sample(tr.key(5), [1, 2], dim=1),
+        "stock": tr.stock(),
+        "model": model,
+        "handle": tr.patch(model, tr.Generator(4)),
+        "record": draws,
+        "draw": draws[0],
+        "samples": next(iter(loader))[1],
+        "loader": loader,
+        "optimiser": tr.optim.AdamW([torch.nn.Parameter(torch.ones(2))]),
+        "sampler": tr.TokenSampler(tr.key(1)),
+    }
+
+
+def behaviour(stored):
+    x, drawn = torch.ones(9, 2), []
+    for name in "override", "per_sample", "stock":
+        torch.manual_seed(0)
+        with tr.override(), stored[name]:
+            drawn.append(torch.rand(9, 2))
+    with stored["samples"]:
+        drawn.append(torch.rand(2, 9))
+    drawn += [stored["model"](x), stored["sampler"](x.long()[:1], x[:1])]
+    drawn += [batch for batch, _ in stored["loader"]]
+    stored["handle"].undo()
+    assert "forward" not in vars(stored["model"]) and stored["optimiser"].defaults["seed"] == 0
+    assert stored["draw"].matches(objects()["draw"]) and stored["draw"].matches(stored["record"][0])
+    return drawn
+
+
+@pytest.mark.parametrize("protocol", [2, pickle.HIGHEST_PROTOCOL])
+def test_what_0_3_0_pickled_opens_and_pickles_again(protocol):
+    def old():
+        return pickle.loads((FIXTURES / "objects-0.3.0.pickle").read_bytes())
+
+    expected = behaviour(objects())
+    for stored in old(), *[pickle.loads(pickle.dumps(x, protocol)) for x in (old(), objects())]:
+        torch.testing.assert_close(behaviour(stored), expected, rtol=0, atol=0)
+
+
+def test_a_new_pickle_names_no_private_module():
+    for name, value in objects().items():
+        assert b"torchrand._" not in pickle.dumps(value), name
+        assert b"torchrand.data._" not in pickle.dumps(value), name
+
+
 def test_the_operators_keep_their_schemas():
     """Exported programs name them, and some private ones too."""
     for schema in (FIXTURES / "operators-0.1.0.txt").read_text().splitlines():

@@ -4,6 +4,7 @@ import copy
 import io
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -26,14 +27,17 @@ def test_a_draw_is_its_reserved_key(draw, device):
 @each(DRAWS)
 def test_the_default_follows_torchs_seed(draw, device):
     torch.manual_seed(1)
-    state = torch.get_rng_state()
     first, second = draw((99,), device=device), draw((99,), device=device)
     assert not torch.equal(first, second)
-    torch.set_rng_state(state)
-    with torch.random.fork_rng(devices=[]):
-        assert_same(draw((99,)), first)
-    assert_same(draw((99,), key=tr.draw_key()), first)
-    assert_same(draw((99,), generator=torch.Generator().manual_seed(1)), first)
+    torch.manual_seed(1)
+    with torch.random.fork_rng():
+        assert_same(draw((99,), device=device), first)
+    assert_same(draw((99,), device=device), first)
+    own = partial(torch.Generator(device).manual_seed, 1)
+    assert_same(draw((99,), key=tr.draw_key(own())), first)
+    assert_same(draw((99,), device=device, generator=own()), first)
+    torch.manual_seed(1)
+    assert_same(tr.draw_key(), tr.draw_key(torch.Generator().manual_seed(1)))
 
 
 @each(DRAWS)

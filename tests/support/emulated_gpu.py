@@ -10,6 +10,7 @@ from helpers import ROOT
 from native_build import build
 
 from torchrand._kernels import native
+from torchrand._sources import fresh_keys, tracing
 
 PTX = ROOT / "build/cuda-check/objects/kernels.ptx"
 LOCKSTEP, FORWARD, BACKWARD = range(3)  # the orders of tests/emulator/machine.h
@@ -50,6 +51,7 @@ class Gpu:
         self.state = State.in_dll(self.library, "emulator")
         self.state.order = self.state.capturing = self.state.launches = self.state.device = 0
         self.library.load_ptx(bytes(PTX))
+        self.generator = torch.Generator()
         self.streams, self.current, self.allocators = {(2, 1): 0x5000}, 1, []
 
         pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
@@ -68,6 +70,13 @@ class Gpu:
         )
         self.names.current_gpu = lambda: self.current
         self.names.empty, self.names.empty_on_gpu = self._empty, self._empty_on_current
+
+    def random_key(self, generator, device):
+        """Stands in for stock's draw of a key on this GPU, which has a generator of its own."""
+        if torch.device(device).type == "cpu":
+            return tracing.random_key(generator, device)
+        assert (generator, device) == (None, torch.device("cuda", 1))
+        return self(tracing.random_key(self.generator, "cpu"))
 
     def use(self, serves):
         table = ctypes.c_char.in_dll(self.library, "emulated_gpu")
@@ -120,7 +129,8 @@ def emulated_gpu():
     native.entry.use_torch(gpu.names)
     gpu.use(lambda index: True)
     try:
-        yield gpu
+        with mock.patch.object(fresh_keys, "random_key", gpu.random_key):
+            yield gpu
     finally:
         native.entry.use_torch(native.TORCH)
         native.entry.use_gpu(0, None)

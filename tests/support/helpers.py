@@ -84,30 +84,26 @@ def enabled(**options):
         tr.disable()
 
 
-def drop_in(**options):
-    return enabled(drop_in=True, **options)
+@contextlib.contextmanager
+def both(outer, inner):
+    with outer(), inner():
+        yield
 
 
+def everything(**options):
+    return enabled(drop_in=False, **options)
+
+
+# The ways to convert every draw, and the ways to convert dropouts.
 each_conversion = pytest.mark.parametrize(
-    "converted", [enabled, tr.override], ids=["enable", "override"]
+    "converted", [everything, tr.override], ids=["everything", "override"]
 )
-
-
-class GpuGenerator:
-    """Stands in for a GPU's torch.Generator."""
-
-    def __init__(self, seed):
-        self.seed, self.offset = seed, 0
-
-    def initial_seed(self):
-        return self.seed
-
-    def get_offset(self):
-        return self.offset
-
-    def set_offset(self, offset):
-        assert offset % 4 == 0  # as torch's requires
-        self.offset = offset
+each_dropout_conversion = pytest.mark.parametrize(
+    "converted", [enabled, everything, tr.override], ids=["enable", "everything", "override"]
+)
+each_enable = pytest.mark.parametrize(
+    "converted", [enabled, everything], ids=["enable", "everything"]
+)
 
 
 def saved_bytes(function):

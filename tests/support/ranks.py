@@ -10,8 +10,8 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from distribution_table import FILLS
-from helpers import KEY, allocations, assert_same, enabled
-from stock_programs import seeded
+from helpers import KEY, allocations, assert_same, enabled, everything
+from stock_programs import assert_stocks, seeded
 from table import DRAWS, PERTURBATIONS
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
@@ -163,7 +163,7 @@ def converted():
         nn.Dropout1d(),
     ]
     whole = torch.full((8, 12), 0.5)
-    for context in enabled, tr.override:
+    for context in everything, tr.override:
         for mesh, placements in layouts():
             with context():
                 for call in calls:
@@ -173,13 +173,19 @@ def converted():
                 made = partial(dist.tensor.randn, 5, 7, device_mesh=mesh, placements=placements)
                 assert_same(seeded(made).full_tensor(), seeded(partial(tr.randn, 5, 7)))
     x = distribute_tensor(whole, mesh, placements).requires_grad_()
-    with enabled():
+    with everything():
         for layer in nn.Dropout(), torch.compile(nn.Dropout(), backend="aot_eager", fullgraph=True):
             y = seeded(partial(layer, x))
             assert_same(y.full_tensor(), seeded(partial(tr.dropout, whole)))
             assert_same(torch.autograd.grad(y.sum(), x)[0].full_tensor(), y.full_tensor() * 2)
         with torch.inference_mode():
             assert_same(seeded(partial(nn.Dropout(), x)).full_tensor(), y.full_tensor())
+
+    def dropouts():
+        compiled = torch.compile(nn.Dropout(), backend="aot_eager", fullgraph=True)
+        return [each(x).to_local() for each in (nn.Dropout(), nn.AlphaDropout(), compiled)]
+
+    assert_stocks(enabled, [dropouts])
 
 
 def steps(weight, generator, count):

@@ -4,6 +4,7 @@ from functools import partial
 
 import torch
 import torch.nn.functional as F
+from helpers import assert_same
 from torch import distributions as D
 from torch import nn
 
@@ -17,7 +18,22 @@ def new(dtype=torch.float32):
 
 
 # The stock call, and the torchrand call that it must equal.
-CALLS = [
+DROPOUTS = [
+    (lambda: F.dropout(X, 0.3), partial(tr.dropout, X, 0.3)),
+    (lambda: nn.Dropout(0.3, inplace=True)(X.clone()), partial(tr.dropout, X, 0.3)),
+    (lambda: nn.Dropout1d()(X), partial(tr.dropout1d, X)),
+    (lambda: nn.Dropout2d()(X[None]), partial(tr.dropout2d, X[None])),
+    (lambda: nn.Dropout3d()(X[None, None]), partial(tr.dropout3d, X[None, None])),
+    (lambda: nn.AlphaDropout()(X), partial(tr.alpha_dropout, X, 0.5, True)),
+    (lambda: nn.FeatureAlphaDropout()(X), partial(tr.feature_alpha_dropout, X, 0.5, True)),
+    (lambda: torch.dropout(X, 0.3, train=True), partial(tr.dropout, X, 0.3)),
+    (lambda: torch.feature_dropout_(X.clone(), 0.5, True), partial(tr.dropout1d, X)),
+    (
+        lambda: F.scaled_dot_product_attention(X, X, X, dropout_p=0.3),
+        partial(tr.scaled_dot_product_attention, X, X, X, None, 0.3),
+    ),
+]
+OTHER_DRAWS = [
     (lambda: torch.rand(3, 4), partial(tr.rand, 3, 4)),
     (
         lambda: torch.randn((3, 4), dtype=torch.float64),
@@ -46,13 +62,6 @@ CALLS = [
     (lambda: new().bernoulli_(X), partial(tr.bernoulli, X)),
     (lambda: new(torch.int64).random_(), partial(tr.randint, 2**63, X.shape)),
     (lambda: new(torch.int64).random_(-2, 5), partial(tr.randint, -2, 5, X.shape)),
-    (lambda: F.dropout(X, 0.3), partial(tr.dropout, X, 0.3)),
-    (lambda: nn.Dropout(0.3, inplace=True)(X.clone()), partial(tr.dropout, X, 0.3)),
-    (lambda: nn.Dropout1d()(X), partial(tr.dropout1d, X)),
-    (lambda: nn.Dropout2d()(X[None]), partial(tr.dropout2d, X[None])),
-    (lambda: nn.AlphaDropout()(X), partial(tr.alpha_dropout, X, 0.5, True)),
-    (lambda: torch.dropout(X, 0.3, train=True), partial(tr.dropout, X, 0.3)),
-    (lambda: torch.feature_dropout_(X.clone(), 0.5, True), partial(tr.dropout1d, X)),
     (
         lambda: F.gumbel_softmax(X, hard=True, dim=0),
         partial(tr.gumbel_softmax, X, hard=True, dim=0),
@@ -68,6 +77,7 @@ CALLS = [
     (lambda: D.Gamma(X, 1.0).rsample(), partial(tr.gamma, X)),
     (lambda: D.Dirichlet(X).rsample(), partial(tr.dirichlet, X)),
 ]
+CALLS = [*OTHER_DRAWS, *DROPOUTS]
 
 
 class Noisy(nn.Module):
@@ -123,3 +133,21 @@ def assert_stocks(context, calls):
     expected = run()
     with context():
         torch.testing.assert_close(run(), expected, rtol=0, atol=0)
+
+
+def assert_as_override(converted, function):
+    with tr.override():
+        expected = seeded(function), torch.get_rng_state()
+    with converted():
+        assert_same(seeded(function), expected[0])
+    assert_same(torch.get_rng_state(), expected[1])
+
+
+def assert_served(context, calls):
+    """Inside the context, each stock call and its twin give the twin's values and state."""
+    expected = [(seeded(ours), torch.get_rng_state()) for _, ours in calls]
+    with context():
+        for (stock, ours), (values, state) in zip(calls, expected, strict=True):
+            for call in (stock, ours):
+                assert_same(seeded(call), values)
+                assert_same(torch.get_rng_state(), state)

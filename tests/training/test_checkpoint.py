@@ -175,7 +175,7 @@ def test_another_thread_may_not_draw_meanwhile():
 SWITCHES = {
     "stock": tr.disable,
     "enable": tr.enable,
-    "drop_in": partial(tr.enable, drop_in=True),
+    "everything": partial(tr.enable, drop_in=False),
 }
 
 
@@ -196,14 +196,14 @@ def test_enable_may_be_switched_between_forward_and_backward(before, after, reen
     torch.testing.assert_close(x.grad, 2 * y)
 
 
-def test_a_forward_from_before_the_first_enable_is_warned_of():
+def test_a_forward_from_before_the_first_enable_is_refused():
     program = """if True:
         import torch, torchrand as tr
         from torch.utils.checkpoint import checkpoint
         x = torch.ones(9, requires_grad=True)
-        y = checkpoint(lambda x: x * torch.rand(9), x, use_reentrant=False)
+        y = checkpoint(lambda x: x * torch.nn.functional.dropout(x), x, use_reentrant=False)
         tr.enable()
         y.sum().backward()
     """
     result = python("-c", program)
-    assert "a forward that ran before torchrand.enable" in result.stderr
+    assert result.returncode and "a forward that ran before torchrand.enable" in result.stderr

@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import KEY, assert_mean, assert_same, enabled, saved_bytes
+from helpers import KEY, assert_mean, assert_same, enabled, everything, saved_bytes
 from table import DRAWS, each
 from torch import nn
 from torch.testing import assert_close
@@ -105,6 +105,17 @@ def test_a_rate_of_zero_counts_as_a_draw_and_a_named_source_does_not():
     assert_same(last(0.0), last(0.5))
 
 
+@pytest.mark.parametrize("conversion", [contextlib.nullcontext, enabled, everything])
+@pytest.mark.parametrize("draw", ["rand", "randn"])
+def test_a_complex_stock_draw_is_the_samples_own(draw, conversion):
+    def drawn(library, ids):
+        with conversion(), tr.per_sample(KEY, ids):
+            return torch.view_as_real(getattr(library, draw)(len(ids), 3, dtype=torch.cfloat))
+
+    assert_same(drawn(torch, IDS), drawn(tr, IDS))
+    assert_same(drawn(torch, IDS)[1:3], drawn(torch, IDS[1:3]))
+
+
 def test_large_and_empty_batches():
     with tr.per_sample(KEY, range(5000)):
         many = F.dropout(torch.ones(5000, 2, 3, 4))
@@ -171,7 +182,7 @@ X = torch.ones(4, 6)
 JAGGED = torch.nested.nested_tensor([X[:1]] * 4, layout=torch.jagged)
 
 
-@pytest.mark.parametrize("conversion", [contextlib.nullcontext, enabled])
+@pytest.mark.parametrize("conversion", [contextlib.nullcontext, enabled, everything])
 @pytest.mark.parametrize(
     ("call", "words"),
     [
@@ -185,7 +196,6 @@ JAGGED = torch.nested.nested_tensor([X[:1]] * 4, layout=torch.jagged)
         (lambda: tr.random_crop(X, 2), "random_crop"),
         (lambda: tr.draw_key(), "draw_key"),
         (lambda: torch.multinomial(X[0], 4), "multinomial .* no rows"),
-        (lambda: torch.randn(4, dtype=torch.cfloat), "randn .*complex"),
         (lambda: nn.LSTM(1, 1, 2, device="meta", dropout=0.5)(X.to("meta")[:, :1]), "lstm"),
         (lambda: torch.native_dropout(X, 0.5, True), "native_dropout"),
         (lambda: F.dropout(JAGGED), "dropout .* jagged"),

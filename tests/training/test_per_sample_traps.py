@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import KEY, assert_same, enabled, with_gradient
+from helpers import KEY, assert_same, enabled, everything, with_gradient
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -102,7 +102,7 @@ def test_torchs_generator_is_the_users_and_a_forked_worker_starts_outside():
     assert child.exitcode == 0 and queue.get() == expected.tolist()
 
 
-@pytest.mark.parametrize("conversion", [contextlib.nullcontext, enabled, tr.override])
+@pytest.mark.parametrize("conversion", [contextlib.nullcontext, enabled, everything, tr.override])
 def test_the_fill_of_a_parameter_is_no_samples(conversion):
     def first_call(block):
         torch.manual_seed(0)

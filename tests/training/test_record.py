@@ -1,5 +1,6 @@
 """tr.record: what it lists, what it prints, and its comparisons."""
 
+import contextlib
 import inspect
 import io
 import itertools
@@ -16,12 +17,12 @@ from helpers import (
     ROOT,
     assert_alike,
     assert_same,
-    drop_in,
     each_conversion,
     enabled,
+    everything,
     with_gradient,
 )
-from stock_programs import CALLS, Recompute, X, seeded
+from stock_programs import CALLS, DROPOUTS, OTHER_DRAWS, Recompute, X, seeded
 from table import EVERYTHING, each_source, positive, source
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
@@ -92,37 +93,64 @@ def test_each_stock_call_is_one_served_draw(converted):
             assert_same(draw.key, seeded(partial(recorded, ours))[0].key)
 
 
-def test_each_that_is_left_to_stock_is_one_draw_too():
-    for context, words in (drop_in, "fewer than 1,024|randperm"), (tr.stock, "torchrand.stock"):
-        with enabled(), context():
-            for stock, _ in CALLS:
-                (draw,) = recorded(stock)
-                assert not draw.served and draw.key is None
-                assert any(word in draw.reason for word in words.split("|"))
+@pytest.mark.parametrize(
+    ("contexts", "calls", "reason"),
+    [
+        ([], CALLS, "it is not converted"),
+        ([enabled], OTHER_DRAWS, "it is no dropout"),
+        ([tr.stock], CALLS, "it is inside torchrand.stock"),
+        ([enabled, tr.stock], CALLS, "it is inside torchrand.stock"),
+        ([everything, tr.stock], CALLS, "it is inside torchrand.stock"),
+    ],
+)
+def test_each_that_stock_makes_is_one_draw_with_the_values_that_it_had(contexts, calls, reason):
+    expected = [seeded(stock) for stock, _ in calls]
+    with contextlib.ExitStack() as stack:
+        for context in contexts:
+            stack.enter_context(context())
+        for (stock, _), values in zip(calls, expected, strict=True):
+            with tr.record() as draws:
+                assert_same(seeded(stock), values)
+            assert [(draw.served, draw.key, draw.reason) for draw in draws] == [
+                (False, None, reason)
+            ]
 
 
-@pytest.mark.filterwarnings("ignore:torchrand leaves")
+def test_under_enable_each_dropout_is_one_served_draw():
+    with enabled():
+        for stock, _ in DROPOUTS:
+            assert [draw.served for draw in recorded(stock)] == [True]
+
+
+def test_it_follows_enable_and_disable_while_it_is_open():
+    with tr.record() as draws:
+        for switch in tr.enable, partial(tr.enable, drop_in=False), tr.enable, tr.disable:
+            switch(), F.dropout(X), torch.rand(3)
+    assert [draw.served for draw in draws] == [True, False, True, True, True, False, False, False]
+
+
+def test_a_stock_call_that_draws_nothing_is_not_listed():
+    with tr.record() as draws:
+        F.dropout(X, 0.0), F.rrelu(-X), torch.native_dropout(X, 0.5, False)
+        torch.rand(0), torch.rand(3, device="meta"), tr.draw_key()
+    assert len(draws) == 0
+
+
 def test_the_table():
-    with tr.record() as draws, drop_in():
+    with tr.record() as draws, enabled():
         line = inspect.currentframe().f_lineno
         for _ in range(3):
             F.dropout(LARGE), F.dropout(LARGE, 0.0), F.dropout(LARGE, training=False)
         torch.randperm(5000), torch.rand(5000, generator=torch.Generator())
         torch.randn(2000, dtype=torch.cfloat)
-    rows = [" ".join(row.split()) for row in str(draws).splitlines()]
-    assert rows[:6] == [
+    assert [" ".join(row.split()) for row in str(draws).splitlines()] == [
         "place function calls elements drawn by",
         f"test_record.py:{line + 2} dropout 3 192,000 torchrand",
-        f"test_record.py:{line + 3} randperm 1 5,000 stock: randperm decides splits and orders",
+        f"test_record.py:{line + 3} randperm 1 5,000 stock: it is no dropout",
         f"test_record.py:{line + 3} uniform_ 1 5,000 stock: it names a generator",
-        f"test_record.py:{line + 4} normal_ 1 2,000 stock: their dtype is complex",
+        f"test_record.py:{line + 4} normal_ 1 2,000 stock: it is no dropout",
         "torchrand made 3 of 6 draws, with 94.1% of the elements. Stock made the rest.",
     ]
-    assert len(rows) == 6
-
-
-def test_the_table_says_if_nothing_was_converted():
-    assert "enable was off" in str(recorded(torch.rand, 3))
 
 
 class NoisyGradient(torch.autograd.Function):
@@ -135,7 +163,7 @@ class NoisyGradient(torch.autograd.Function):
         return grad * torch.rand(())
 
 
-@pytest.mark.parametrize("converted", [enabled, drop_in])
+@pytest.mark.parametrize("converted", [contextlib.nullcontext, enabled, everything])
 @pytest.mark.parametrize(
     "region",
     [Recompute.apply, *[partial(checkpoint, use_reentrant=kind) for kind in (False, True)]],
@@ -178,6 +206,24 @@ def test_compiled_code_is_seen_as_it_runs_and_is_not_compiled_again(backend):
             with_gradient(compiled, X)
 
 
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_stocks_compiled_draws_are_seen_and_stay_as_they_were(backend):
+    def step(seed):
+        torch.manual_seed(seed)
+        return with_gradient(compiled, X)
+
+    def function(x):
+        return checkpoint(lambda x: torch.rand_like(x) * x * x, x, use_reentrant=False)
+
+    torch.compiler.reset()
+    compiled = torch.compile(function, fullgraph=True, backend=backend)
+    with tr.record() as first:
+        values = step(1)
+    assert_alike(values, step(1))
+    assert len(first) == 1 and first.first_difference(recorded(step, 1)) is None
+    assert first.first_difference(recorded(step, 2)) == 0
+
+
 def test_the_place_of_a_draw_inside_one_of_torchs_layers():
     layer = torch.nn.MultiheadAttention(5, 1, 0.5)
     with tr.override():
@@ -190,7 +236,7 @@ def is_watched(_):
 
 def test_it_has_only_its_own_thread_and_block():
     with tr.record() as outer, ThreadPoolExecutor(1) as pool:
-        pool.submit(tr.rand, 1).result()
+        pool.submit(tr.rand, 1).result(), pool.submit(torch.rand, 1).result()
         assert not pool.submit(entry.is_watched).result()
         assert not any(DataLoader([0], num_workers=1, collate_fn=is_watched))
         with pytest.raises(ValueError), tr.record() as inner:
@@ -199,7 +245,8 @@ def test_it_has_only_its_own_thread_and_block():
             pass
         tr.rand(3)
     tr.rand(4)
-    assert [[draw.shape for draw in each] for each in (outer, inner)] == [[(2,), (3,)], [(2,)]]
+    # The first is the loader's draw of a seed for its workers.
+    assert [[draw.shape for draw in each] for each in (outer, inner)] == [[(), (2,), (3,)], [(2,)]]
     assert not entry.is_watched()
 
 
@@ -217,8 +264,57 @@ def test_first_difference():
         first.first_difference([])
 
 
+@pytest.mark.parametrize("converted", [contextlib.nullcontext, enabled, tr.stock])
+def test_two_of_stocks_draws_match_only_from_the_same_state(converted):
+    def run(call, seed, skipped=0):
+        generator = torch.Generator().manual_seed(seed)
+        torch.manual_seed(seed), torch.rand(skipped), torch.rand(skipped, generator=generator)
+        with converted():
+            return recorded(lambda: (tr.rand(3, key=KEY), call(generator)))
+
+    calls = [lambda _, stock=stock: stock() for stock, _ in OTHER_DRAWS]
+    calls += [lambda g: torch.randperm(9, generator=g), lambda g: torch.poisson(X, g)]
+    for call in calls:
+        first = run(call, 1)
+        assert first.first_difference(run(call, 1)) is None
+        assert first.first_difference(run(call, 2)) == first.first_difference(run(call, 1, 1)) == 1
+
+
+def test_a_run_first_differs_from_its_converted_twin_at_the_first_dropout():
+    def run():
+        torch.manual_seed(0)
+        return recorded(lambda: F.dropout(torch.nn.Linear(5, 5)(X[torch.randperm(3)])))
+
+    stock = run()
+    with enabled():
+        assert run().first_difference(stock) == 3
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        partial(tr.rand, 4, 6),
+        partial(tr.randn, 4, 6, dtype=torch.cfloat),
+        partial(tr.dropout, positive()),
+        partial(tr.stochastic_round, positive(), torch.bfloat16),
+        partial(
+            tr.scaled_dot_product_attention, X[0], X[1:].view(8, 5)[:6], torch.ones(6, 2), None, 0.5
+        ),
+    ],
+)
+def test_two_of_ours_match_only_with_the_same_window(call):
+    def run(whole, start):
+        return recorded(call, key=KEY, window=tr.Window(whole, start))
+
+    first = run((9, 6), (2, 0))
+    assert first.first_difference(run((9, 6), (2, 0))) is None
+    assert first.first_difference(run((9, 6), (3, 0))) == 0
+    assert first.first_difference(recorded(call, key=KEY)) == 0
+    assert run((4, 6), (0, 0)).first_difference(recorded(call, key=KEY)) is None
+
+
 def stored_record():
-    with tr.record() as draws, drop_in():
+    with tr.record() as draws:
         tr.rand(2, 9, key=tr.key([1, 2])), torch.rand(3), tr.dropout(X, key=tr.key(2, 8))
     return draws
 
@@ -232,10 +328,10 @@ def test_it_pickles_and_a_stored_one_opens():
         pickle.loads((ROOT / "tests/fixtures/record-format-1.pickle").read_bytes()),
     ):
         assert twin.first_difference(draws) is None and twin.overlaps() == [(0, 2)]
-    assert b"torchrand._" not in pickle.dumps(draws)
-    assert pickle.loads(pickle.dumps(draws[0])).matches(draws[0])
-    with pytest.raises(ValueError, match="format 2"):
-        draws.__setstate__({"format": 2})
+    assert pickle.loads(pickle.dumps(draws)).first_difference(stored_record()) == 1
+    assert all(pickle.loads(pickle.dumps(draw)).matches(draw) for draw in draws)
+    with pytest.raises(ValueError, match="format 3"):
+        draws.__setstate__({"format": 3})
 
 
 @pytest.mark.parametrize("seed", range(10))

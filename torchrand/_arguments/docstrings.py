@@ -10,7 +10,7 @@ from .._types import Decorated, Function
 
 _EVERYWHERE = {
     "generator": "A `Generator` or `torch.Generator` to draw from, or a list with one for each row."
-    "\n        Without this or `key`, the draw follows `torch.manual_seed`.",
+    "\n        Without this or `key`, it follows any block around it, or else `torch.manual_seed`.",
     "key": "A key, or a batch of keys for the leading dimensions. Equal keys give equal values.",
     "window": "A `Window`, to draw only this block of a larger draw.",
     "dtype": "The result's dtype.",
@@ -52,7 +52,8 @@ TOKENS = {
     "min_p": "Keeps those with at least this share of the highest probability. 0 keeps all.",
 }
 LAYER = {
-    "generator": "A `Generator` to draw from. By default the layer follows `torch.manual_seed`."
+    "generator": "A `Generator` to draw from. By default the layer follows any block or patch"
+    "\n        around it, or else `torch.manual_seed`."
 }
 
 

@@ -5,12 +5,11 @@ import itertools
 import operator
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from .._sources.tracing import in_order, key_operators, pin
-from .._torch import graphs
+from .._sources.tracing import anchor, in_order, key_operators, pin
+from .._torch import graphs, schedule
 
 
 def _run_of(node: Node) -> object:
@@ -20,8 +19,8 @@ def _run_of(node: Node) -> object:
     return (node.target, *node.args[1:]) if is_single and is_internal else node
 
 
-def _draw(draw: Any, count: int, *rest: Any) -> Tensor:
-    keys = draw(torch.empty(count, 0, device="cpu"), *rest)
+def _draw(draw: Any, count: int, *gpu: Any) -> Tensor:
+    keys = draw(anchor(*gpu).view(count, 0), *gpu)
     pin(keys)
     return keys
 
@@ -41,8 +40,17 @@ def ordered_nodes(graph: Graph) -> list[Node]:
     return [node for node in graph.nodes if ordered & set(map(id, (node.target, *node.args)))]
 
 
+def _may_draw(node: Node) -> bool:
+    """Stock's attention is tagged as random whatever its rate."""
+    if schedule.is_seeded(node.target):
+        return graphs.named_arguments(node).get("dropout_p") != 0
+    return any(map(schedule.is_seeded, node.args[:1]))  # in a wrapper that saves the state
+
+
 def draw_keys_together(graph: Graph) -> None:
-    """Merges each run of neighbouring keys. The keys and their order stay as they were."""
-    for run in [list(run) for _, run in itertools.groupby(ordered_nodes(graph), _run_of)]:
+    """Merges each run of keys that no other draw interrupts. The keys stay as they were."""
+    ours = set(ordered_nodes(graph))
+    draws = [node for node in graph.nodes if node in ours or _may_draw(node)] if ours else []
+    for run in [list(run) for _, run in itertools.groupby(draws, _run_of)]:
         if len(run) > 1:
             _merge(run)

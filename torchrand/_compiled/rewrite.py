@@ -31,7 +31,9 @@ def rewrite(graph: Graph) -> None:
             if graphs.will_be_captured():
                 _move_operands(node)
             if node.target in EXPANSIONS and graphs.has_known_sizes(node):
-                graphs.replace(node, EXPANSIONS[node.target], *graphs.all_arguments(node))
+                graphs.replace(
+                    node, EXPANSIONS[node.target], *graphs.named_arguments(node).values()
+                )
 
 
 def _is_ours_on_gpu(node: Node) -> bool:
@@ -72,15 +74,13 @@ def _copy_keys_once(graph: Graph) -> None:
 
 
 def _merge(graph: Graph, device: torch.device, copies: list[Node]) -> None:
-    keys, are_default = (
-        [x for copy in copies for x in graphs.all_arguments(copy)[i]] for i in (0, 2)
-    )
+    keys = [key for copy in copies for key in graphs.named_arguments(copy)["keys"]]
     # Every default key goes first, and not only these, or their order would change.
     early = _with_ancestors([*keys, *ordered_nodes(graph)])
     rest = next(node for node in graph.nodes if node not in early and node.op != "placeholder")
     for node in [node for node in graph.nodes if node in early and node > rest]:
         rest.prepend(node)
-    merged = graphs.insert(rest, lambda keys: ops._keys_on(keys, device, are_default), keys)
+    merged = graphs.insert(rest, lambda keys: ops._keys_on(keys, device), keys)
     ends = itertools.accumulate(copy.meta["val"].numel() for copy in copies)
     for copy, end in zip(copies, ends, strict=True):
         graphs.replace(copy, _part(end - copy.meta["val"].numel(), end), merged)

@@ -28,8 +28,8 @@ from .._functions.integers import RANDINT
 from .._sources.source import Generators, parse_source
 from .._torch import private
 from .._types import Function
-from .counts import argument
-from .fallback import call_stock
+from .arguments import argument
+from .fallback import NO_VALUES, call_stock
 
 
 def as_stock_requires(holds: object) -> None:
@@ -42,19 +42,6 @@ def _check_written(tensor: Tensor) -> None:
     """Unlike torchrand, stock fills a Parameter only without grad."""
     if tensor.requires_grad and torch.is_grad_enabled():
         as_stock_requires(not is_parameter(tensor))
-
-
-def real_only(adapter: Function) -> Function:
-    """Stock's complex draws were released with stock's values, and keep them."""
-
-    def checked(*args: object, **kwargs: object) -> object:
-        given = [*args[:1], *[kwargs.get(name) for name in ("tensor", "input", "out", "dtype")]]
-        dtypes = [x.dtype if isinstance(x, Tensor) else x for x in given]
-        if any([x is complex or (isinstance(x, torch.dtype) and x.is_complex) for x in dtypes]):
-            raise TypeError("their dtype is complex")
-        return adapter(*args, **kwargs)
-
-    return checked
 
 
 def _into(out: Tensor | None, result: Tensor) -> Tensor:
@@ -134,7 +121,11 @@ def normal(
         return continuous.normal(mean, std, size, out=out, **rest)
     tensors = [x for x in (mean, std) if isinstance(x, Tensor)]
     mean, std = [x.detach() if isinstance(x, Tensor) else x for x in (mean, std)]
-    result = continuous.normal(mean, std, dtype=tensors[0].dtype, **rest)
+    if isinstance(mean, Tensor) and mean.is_complex():  # torchrand's parameters are real
+        zeros = torch.zeros_like(mean.real)
+        result = continuous.normal(zeros, std, dtype=mean.dtype, **rest).add_(mean)
+    else:
+        result = continuous.normal(mean, std, dtype=tensors[0].dtype, **rest)
     if out is not None:
         return torch.mul(result, 1, out=out)  # which, like stock, warns if it resizes
     for tensor in tensors:  # stock's derivative is zero, not reparameterised
@@ -221,7 +212,7 @@ def relaxed_choice(
     if not logits.is_cpu:  # where autocast may have stock's softmax give float32
         logits = logits.to(torch.softmax(logits.new_empty(0), 0).dtype)
     if eps != 1e-10:  # for stock's warning
-        call_stock(torch.nn.functional.gumbel_softmax, torch.empty(0), eps=eps)
+        call_stock(NO_VALUES, torch.nn.functional.gumbel_softmax, torch.empty(0), eps=eps)
     return gumbel_softmax.gumbel_softmax(logits, tau, hard, dim=dim, generator=generator)
 
 

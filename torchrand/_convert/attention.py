@@ -7,7 +7,7 @@ from torch import Tensor
 from .._arguments.shapes import is_empty
 from .._attention.function import scaled_dot_product_attention
 from .._types import Args, Kwargs
-from .counts import argument
+from .arguments import argument
 
 # Why attention off the CPU is left to stock, unless it is asked for.
 FUSED = "attention=True serves them, with torchrand's kernel in place of stock's"

@@ -32,34 +32,33 @@ def _change_to(settings: Settings | None) -> None:
             switch(settings)
 
 
-def enable(*, attention: bool = False, drop_in: bool = False) -> None:
-    """Has torchrand serve stock's random calls, such as `torch.rand` and `nn.Dropout`, from now on.
+def enable(*, attention: bool = False, drop_in: bool = True) -> None:
+    """Has torchrand serve stock's dropouts, and attention with dropout, from now on.
 
-    It holds in every thread, and in the processes that `multiprocessing` starts afterwards. Code
-    that was compiled before is compiled again. A draw that torchrand cannot make is left to stock,
-    with a warning.
+    Every other draw stays stock's. So whatever a seed decides before the first dropout, such as
+    weights and splits, is as it was. It holds in every thread, and in the processes that
+    `multiprocessing` starts afterwards. Code that was compiled before is compiled again.
 
     `enable` and `disable` may come between a checkpointed forward and its backward, which then
     recomputes with the forward's settings. Only a forward from before the program's first `enable`
-    or `override` cannot be followed, and its backward is warned of.
+    or `override` cannot be followed, and its backward is a `RuntimeError`.
 
     Args:
         attention: Whether to serve the dropout of `scaled_dot_product_attention` on a GPU too,
             which puts torchrand's fused kernel in place of stock's.
-        drop_in: Whether to keep what programs rely on. Calls that name a `torch.Generator`,
-            `randperm`, and eager draws of fewer than 1,024 elements on the CPU stay stock's, and a
-            GPU's draws follow that GPU's generator. Without it every draw is torchrand's, and a
-            seed gives the same values on every device.
+        drop_in: False converts every draw, such as `torch.rand`, `torch.nn.init` and those that
+            name a `torch.Generator`, and warns of any that it cannot. A seed then gives other
+            weights and splits than in stock.
 
     Returns:
         Nothing. Calling it again changes only the options.
 
     Example:
-        >>> tr.enable(drop_in=True)
+        >>> tr.enable()
         >>> _ = torch.manual_seed(1)
-        >>> x = torch.rand(2000)
+        >>> y = torch.nn.functional.dropout(torch.ones(9))
         >>> tr.disable()
-        >>> torch.equal(x, tr.rand(2000, generator=torch.manual_seed(1)))
+        >>> torch.equal(y, tr.dropout(torch.ones(9), generator=torch.manual_seed(1)))
         True
     """
     check_flag("enable", "attention", attention)

@@ -1,37 +1,39 @@
 """Falling back to stock PyTorch for a call, and telling the user."""
 
-import threading
-
 import torch
 from torch import Tensor
 
+from .. import _settings
 from .._arguments.errors import SourceMismatch, Unavailable
 from .._arguments.tensors import has_kernels
 from .._arguments.warning import warn_once
-from .._record.listening import list_stock
-from .._types import Function
+from .._sources.overrides import in_stock_block, marking_stock, marks
+from .._types import Args, Function, Kwargs
 
 # What an adapter raises for a call that is stock's to make, or to refuse.
 REFUSALS = TypeError, ValueError, Unavailable
+# Reasons for which a call is stock's. A record shows them.
+IN_STOCK = "it is inside torchrand.stock"
 IN_KERNEL = "they are inside its kernel"
+NO_VALUES = "it draws nothing"
+NOT_CONVERTED = "it is not converted"
 
 
-class _Thread(threading.local):
-    is_leaving = False  # whether it is inside a call that was left to stock
-
-
-thread = _Thread()
-
-
-def call_stock(stock: Function, /, *args: object, **kwargs: object) -> object:
-    """Calls stock, and keeps `enable` from serving any draw that the call makes inside."""
+def call_stock(reason: str, stock: Function, /, *args: object, **kwargs: object) -> object:
+    """Calls stock, and keeps any draw that the call makes inside from being served."""
     if torch.compiler.is_dynamo_compiling():
         return stock(*args, **kwargs)
-    before, thread.is_leaving = thread.is_leaving, True
-    try:
+    with marking_stock(marks.reason or reason):
         return stock(*args, **kwargs)
-    finally:
-        thread.is_leaving = before
+
+
+def why_stocks(names_generator: bool) -> str:
+    """Why stock's kernel is making a draw, for a record."""
+    if in_stock_block():
+        return marks.reason or IN_STOCK
+    if names_generator:
+        return "it names a generator"
+    return "it is no dropout" if _settings.current and _settings.current.drop_in else NOT_CONVERTED
 
 
 def reason_for(refusal: Exception) -> str:
@@ -47,25 +49,17 @@ def warn_of_device(device: torch.device) -> None:
     warn_once(device.type, message + "it has no kernels for them, as torchrand.info() shows", False)
 
 
-def _first_tensor(result: object) -> Tensor | None:
+def leave(
+    name: str, reason: str, stock: Function, args: Args, kwargs: Kwargs, warns: bool = True
+) -> object:
+    """Has stock make a draw that torchrand cannot. A call that is bad raises stock's own error.
+
+    Unless `warns`, the user hears only of a device that has no kernels.
+    """
+    result = call_stock(reason, stock, *args, **kwargs)
     first = result[0] if isinstance(result, tuple) else result
-    return first if isinstance(first, Tensor) else None
-
-
-def list_as_left(name: str, reason: str, result: object) -> None:
-    """Tells any record of a draw that stock has made, unless that was a step of another."""
-    first = _first_tensor(result)
-    if first is not None and not torch.compiler.is_dynamo_compiling() and not thread.is_leaving:
-        list_stock(name, first, reason)
-
-
-def leave(name: str, reason: str, stock: Function, /, *args: object, **kwargs: object) -> object:
-    """Has stock make a draw, and warns of it. A call that is bad raises stock's own error."""
-    result = call_stock(stock, *args, **kwargs)
-    list_as_left(name, reason, result)
-    first = _first_tensor(result)
-    if first is not None and not has_kernels(first.device):
+    if isinstance(first, Tensor) and not has_kernels(first.device):
         warn_of_device(first.device)
-    elif first is not None and first.numel() > 0:
+    elif warns and isinstance(first, Tensor) and first.numel() > 0:
         warn_once(name, f"torchrand leaves the draws of {name} to stock PyTorch: {reason}")
     return result

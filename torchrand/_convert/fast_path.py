@@ -1,12 +1,10 @@
 """Short cuts for the plainest of stock's kernel calls, which come before the general kernels.
 
 Programs such as image augmentation make many draws of one number, whose time is all overhead. Such
-a call goes straight to the native entry, as those of our own functions do, or straight to stock.
+a call goes straight to the native entry, as those of our own functions do.
 """
 
 from __future__ import annotations
-
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,9 +20,6 @@ from .._sources.overrides import marks
 from .._sources.tracing import KEY_RANGE
 from .._torch import frames, private
 from .._types import Function
-from .counts import of_multinomial
-from .drop_in import LEAST_SERVED
-from .fallback import thread
 from .table import RANDPERM
 
 # The fills whose sampler takes stock's numbers as they are.
@@ -40,7 +35,7 @@ _FILLS = {
 
 def _is_usual() -> bool:
     """Whether no record, mode, graph or backward is active, so the general kernel is not needed."""
-    if thread.is_leaving or open_records or marks.in_stock or private.in_function_mode():
+    if marks.reason or open_records or private.in_function_mode():
         return False
     return not frames.may_be_graph(2) and private.backward_id() == -1
 
@@ -65,28 +60,6 @@ def offering(operator: str, otherwise: Function) -> Function:
     if operator in _FILLS:
         return fill
     return permute if operator == RANDPERM.kernels else otherwise
-
-
-def forwarding(operator: str, is_cpu: bool, stock: Function, otherwise: Function) -> Function:
-    """For `drop_in`, a kernel that hands stock the small calls and those that name a generator.
-
-    Nothing marks them as left, since any draw that stock makes inside is kept for the same reason.
-    The generator is the only argument that these operators take by name.
-    """
-    least = LEAST_SERVED if is_cpu else 0
-
-    def fill(*args: Any, **generator: Any) -> object:
-        if (generator or args[0].numel() < least) and not open_records:
-            return stock(*args, **generator) if generator else stock(*args)
-        return otherwise(*args, **generator)
-
-    def choose(*args: Any, **generator: Any) -> object:
-        is_kept = (generator or of_multinomial(*args) < least) and not open_records
-        return (stock if is_kept else otherwise)(*args, **generator)
-
-    if operator in _FILLS:
-        return fill
-    return choose if operator == "multinomial" else otherwise
 
 
 def skipping_idle(drop_in: bool, otherwise: Function) -> Function:

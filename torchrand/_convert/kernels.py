@@ -13,28 +13,32 @@ from torch import Tensor
 from .. import _settings
 from .._arguments.memory import is_recorded
 from .._arguments.tensors import PLAIN_TYPES, has_kernels
-from .._arguments.warning import warn_once
 from .._elementwise.dtensor import is_dtensor
 from .._elementwise.jagged import is_jagged
-from .._sources.overrides import in_stock_block
+from .._sources.overrides import in_stock_block, marking_stock, marks
 from .._sources.replay import trusting
 from .._sources.tracing import KEY_RANGE
 from .._torch import checkpoints, compiler, dispatcher, private
 from .._types import Args, Function, Kwargs
-from . import compiled_stock
+from .arguments import tensors_among
 from .attention import FUSED, drops, stays_fused
-from .counts import tensors_among
-from .drop_in import reason_to_keep
-from .fallback import IN_KERNEL, call_stock, leave, thread, warn_of_device
-from .table import Call, adapt, keep, named_generator, reason_for_stock
+from .fallback import (
+    IN_KERNEL,
+    IN_STOCK,
+    NO_VALUES,
+    NOT_CONVERTED,
+    call_stock,
+    leave,
+    warn_of_device,
+)
+from .table import ATTENTION, Call, adapt, named_generator
 
 # maker(call, name, stock) makes a kernel. That and `stock` take the dispatcher's key set first.
 Maker = Callable[[Call, str, Function], Function]
 _NOTHING = contextlib.nullcontext()
-_COMPILED = "it was compiled as stock's"
 _EARLY_FORWARD = (
-    "torchrand: a checkpoint is recomputing a forward that ran before torchrand.enable, and so "
-    "gets other random values, and wrong gradients. Call enable before the forward"
+    "torchrand: a checkpoint is recomputing a forward that ran before torchrand.enable, and would "
+    "get other random values, and wrong gradients. Call enable before the forward"
 )
 
 
@@ -47,25 +51,43 @@ def is_foreign(tensor: Tensor) -> bool:
     return not is_jagged(tensor) or compiler.is_tracing()  # torch cannot trace making a jagged one
 
 
+def _drops_nothing(call: Call, input: Tensor, *rest: Any) -> bool:
+    """Whether stock makes this dropout or attention without moving its generator."""
+    if input.device.type == "meta" or (type(count := input.numel()) is int and count == 0):
+        return True
+    return call is not ATTENTION and (rest[0] in (0, 1) or rest[1] is False)
+
+
 def _reason_to_keep(call: Call, args: Args, kwargs: Kwargs) -> str | None:
     """Why this call is meant to be stock's, if it is."""
-    reason = reason_for_stock(named_generator(call, args, kwargs), None)
-    if reason is None and _settings.is_drop_in():
-        reason = reason_to_keep(call, args, kwargs)
-    return reason or (_COMPILED if compiled_stock.must_stay_stocks() else None)
+    if in_stock_block():
+        return IN_STOCK
+    if _settings.converts_everything():
+        named = named_generator(call, args, kwargs)
+        with marking_stock(NO_VALUES):
+            if isinstance(named, torch.Generator) and dispatcher.has_own_kernels(named):
+                return "its generator has kernels of its own"
+    elif any(map(is_dtensor, tensors_among(args, kwargs))):
+        return "it is on a DTensor"
+    elif _drops_nothing(call, *args):
+        return NO_VALUES
+    # Whatever is still aten's in a compiled graph must be stock's in its backward too.
+    return "it was compiled as stock's" if compiler.runs_compiled_graph() else None
+
+
+def _leave(name: str, reason: str, stock: Function, args: Args, kwargs: Kwargs) -> object:
+    return leave(name, reason, stock, args, kwargs, _settings.converts_everything())
 
 
 def serve_enabled(call: Call, name: str, stock: Function, args: Args, kwargs: Kwargs) -> Any:
     """Makes a stock call as `enable`'s settings say."""
-    if thread.is_leaving:
-        return stock(*args, **kwargs)
     if reason := _reason_to_keep(call, args, kwargs):
-        return keep(call, name, reason, stock, args, kwargs)
+        return call_stock(reason, stock, *args, **kwargs)
     if checkpoints.recomputes_unwrapped():
-        warn_once("an early forward", _EARLY_FORWARD, False)
+        raise RuntimeError(_EARLY_FORWARD)
     named = named_generator(call, args, kwargs)
     with _NOTHING if named is None else trusting(named):
-        return adapt(call, name, stock, args, kwargs, named)
+        return adapt(call, name, stock, args, kwargs, named, _settings.converts_everything())
 
 
 def _serve(
@@ -85,7 +107,7 @@ def at_top(call: Call, name: str, stock: Function) -> Function:
     def kernel(keys: torch.DispatchKeySet, *args: Any, **kwargs: Any) -> object:
         tensors = tensors_among(args, kwargs)
         if private.exporting() or _draws_a_key(args):  # an exported program keeps aten's operators
-            return call_stock(stock, keys, *args, **kwargs)
+            return call_stock(NOT_CONVERTED, stock, keys, *args, **kwargs)
         is_ours = private.transforming() or compiler.is_tracing()
         is_ours = is_ours or any(is_dtensor(x) or is_jagged(x) for x in tensors)
         if is_ours and not any(map(is_foreign, tensors)):
@@ -95,13 +117,13 @@ def at_top(call: Call, name: str, stock: Function) -> Function:
                 if not compiler.is_about_an_unknown_size(error):
                     raise
             reason = "it must know a size that depends on the data"
-            return leave(name, reason, stock, keys, *args, **kwargs)
+            return _leave(name, reason, stock, (keys, *args), kwargs)
         device = tensors[0].device if tensors else kwargs.get("device")
         if (
             call.kernels + call.wrappers
             and device is not None
             and not has_kernels(device)
-            and not (thread.is_leaving or _reason_to_keep(call, args, kwargs))
+            and not _reason_to_keep(call, args, kwargs)
         ):
             warn_of_device(device)  # a fake tensor would not reach the device's key
         return stock(keys, *args, **kwargs)
@@ -124,7 +146,7 @@ def at_device(call: Call, name: str, stock: Function, keys: torch.DispatchKeySet
     """Serves a call at the device's key. It takes no key set, which would cost a tenth more."""
 
     def kernel(*args: object, **kwargs: object) -> object:
-        if thread.is_leaving or _draws_a_key(args):
+        if marks.reason or _draws_a_key(args):
             return stock(keys, *args, **kwargs)
         if not (private.in_forward_mode() or is_recorded(args)):
             return _serve(call, name, stock, keys, args, kwargs)
@@ -156,13 +178,13 @@ def attention_on_request(maker: Maker, is_requested: bool) -> Maker:
         served = maker(call, name, stock)
 
         def kernel(keys: torch.DispatchKeySet, *args: object, **kwargs: object) -> object:
-            if not drops(args, kwargs) or thread.is_leaving:
+            if not drops(args, kwargs):
                 return stock(keys, *args, **kwargs)
             if not stays_fused(is_requested, args, kwargs):
                 return served(keys, *args, **kwargs)
             if reason := _reason_to_keep(call, args, kwargs):
-                return keep(call, name, reason, functools.partial(stock, keys), args, kwargs)
-            return leave(name, FUSED, stock, keys, *args, **kwargs)
+                return call_stock(reason, stock, keys, *args, **kwargs)
+            return _leave(name, FUSED, stock, (keys, *args), kwargs)
 
         return kernel
 
@@ -174,9 +196,8 @@ def unserved(name: str, stock: Function) -> Function:
     rate = dispatcher.HIDDEN_KERNELS[name]
 
     def kernel(keys: torch.DispatchKeySet, *args: object, **kwargs: object) -> object:
-        is_meant = thread.is_leaving or in_stock_block()
-        if args[rate] == 0 or is_meant or compiler.runs_compiled_graph():
+        if args[rate] == 0 or in_stock_block() or compiler.runs_compiled_graph():
             return stock(keys, *args, **kwargs)
-        return leave(name, IN_KERNEL, stock, keys, *args, **kwargs)
+        return leave(name, IN_KERNEL, stock, (keys, *args), kwargs)
 
     return kernel

@@ -8,7 +8,7 @@ import torch
 
 from .._torch import dispatcher
 from .._types import Function
-from .counts import argument
+from .arguments import argument
 
 
 def _recurrent_drops(*args: Any) -> bool:

@@ -27,11 +27,11 @@ from .._torch.dispatcher import hidden_from_dynamo, is_eager_aten_call
 from .._torch.redirects import once_imported
 from .._types import Args, Function, Kwargs
 from .attention import FUSED, stays_fused
-from .fallback import IN_KERNEL, call_stock, leave, list_as_left
+from .fallback import IN_KERNEL, IN_STOCK, call_stock, leave
 from .opaque_calls import HIDDEN
 from .python_patches import prepare_for_override
 from .recomputation import follow_checkpoints
-from .table import IN_STOCK, SERVED, serve
+from .table import SERVED, serve
 
 
 def _opened(function: Function) -> Function:
@@ -124,11 +124,9 @@ class Serving(Override):
     def _leave_hidden(self, func: Function, args: Args, kwargs: Kwargs) -> object:
         name, samples = func.__name__.removesuffix(".default"), self._samples()
         refuse_samples(name, samples, "its draws are inside its kernel")
-        if not in_stock_block():
-            return leave(name, f"{IN_KERNEL}, where override cannot reach", func, *args, **kwargs)
-        result = call_stock(func, *args, **kwargs)
-        list_as_left(name, IN_STOCK, result)
-        return result
+        if in_stock_block():
+            return call_stock(IN_STOCK, func, *args, **kwargs)
+        return leave(name, f"{IN_KERNEL}, where override cannot reach", func, args, kwargs)
 
     def _serve(self, func: Function, args: Args, kwargs: Kwargs) -> object:
         name, samples = func.__name__, self._samples()
@@ -141,11 +139,19 @@ class Serving(Override):
         if in_stock_block():
             return serve(SERVED[func], name, func, args, kwargs, None)
         if func is F.scaled_dot_product_attention and stays_fused(self.attention, args, kwargs):
-            return leave(name, FUSED, func, *args, **kwargs)
+            return leave(name, FUSED, func, args, kwargs)
         if self.generator is None and active_override() is not None:
-            with Override():  # or the draw would be warned of, for ignoring the outer one
+            with Override():  # or the draw would follow the outer one's generator
                 return serve(SERVED[func], name, func, args, kwargs, None)
         return serve(SERVED[func], name, func, args, kwargs, self.generator)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return functools.partial(override, attention=self.attention), (self.generator,)
+
+    def __setstate__(self, stored: Kwargs) -> None:
+        """Opens a mode that 0.3.0 or an earlier release pickled."""
+        prepare_torch()
+        vars(self).update(stored)
 
     def around(self, function: Function) -> Function:
         def within(*args: object, **kwargs: object) -> object:
@@ -206,14 +212,14 @@ def serving(function: str, generator: Generators | None, attention: bool) -> Ser
 def override(generator: Generators | None = None, *, attention: bool = False) -> TorchFunctionMode:
     """Makes a context in which torchrand serves stock calls, such as `torch.rand` and `nn.Dropout`.
 
-    A call that names a `torch.Generator` takes its key from that. A draw that is left to stock is
-    warned of. Unlike `enable`, it adds a few microseconds to every torch call in the block.
+    A call that names a `torch.Generator` is not converted, so seeded splits stay as they are. Any
+    other draw that is left to stock is warned of. Unlike `enable`, it adds a few microseconds to
+    every torch call in the block.
 
-    Recurrent layers, `torch.rrelu` and `torch.native_dropout` are left to stock. A list of
-    generators gives each row its own, and a draw that does not fit it is a `ValueError`.
-    torchrand's own functions and layers ignore `generator`, and warn of it. A checkpoint that draws
-    from it must be `torchrand.checkpoint`. Under `drop_in`, a call that names a generator stays
-    stock's here too.
+    Recurrent layers, `torch.rrelu` and `torch.native_dropout` are left to stock. torchrand's own
+    functions and layers follow `generator` too, unless they name a source. A list of generators
+    gives each row its own, and a draw that does not fit it is a `ValueError`. A checkpoint that
+    draws from `generator` must be `torchrand.checkpoint`.
 
     Args:
         generator: A `Generator` to draw from. By default the draws follow `torch.manual_seed`.

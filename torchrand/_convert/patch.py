@@ -51,23 +51,6 @@ class PatchedForward:
         module, own = copy.deepcopy((self.module, self.own), memo)
         return memo.get(id(self)) or PatchedForward(module, self.mode, own)
 
-    def __reduce__(self) -> tuple[object, ...]:
-        # The module comes afterwards, as state, since it refers back to this.
-        state = {"module": self.module, "own": self.own}
-        if self.mode is None:
-            return _stored_forward, (None, False), {**state, "mode": None}
-        return _stored_forward, (self.mode.generator, self.mode.attention), state
-
-
-def _stored_forward(generator: Generators | None, attention: bool) -> PatchedForward:
-    """Pickles name this function, so it keeps its name and its arguments."""
-    forward = PatchedForward.__new__(PatchedForward)
-    forward.mode = serving("patch", generator, attention)
-    return forward
-
-
-_stored_forward.__module__ = "torchrand._patch"  # see _pickled_names.py
-
 
 class Patch:
     """What torchrand.patch returns."""
@@ -124,3 +107,9 @@ def patch(
     if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
         raise bad_type("patch", "model", "a torch.nn.Module that is not scripted", model)
     return Patch(model, serving("patch", generator, attention))
+
+
+# The names that pickles carry, which stay wherever these classes move.
+for _name, _kind in ("Forward", PatchedForward), ("Handle", Patch):
+    setattr(patch, _name, _kind)
+    _kind.__module__, _kind.__qualname__ = "torchrand", f"patch.{_name}"

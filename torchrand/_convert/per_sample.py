@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
@@ -22,8 +23,16 @@ _FUNCTION = "per_sample"
 class _Block:
     """It may be entered again, and then gives the same draws."""
 
-    def __init__(self, samples: Samples) -> None:
-        self._mode = Serving(samples, True)
+    _arguments: tuple[Tensor, Tensor] | None = None  # which 0.3.0 did not keep
+
+    def __init__(self, samples: Samples, arguments: tuple[Tensor, Tensor] | None = None) -> None:
+        self._mode, self._arguments = Serving(samples, True), arguments
+
+    def __reduce__(self) -> tuple[object, ...]:
+        samples = self._mode.generator
+        if self._arguments is None:
+            return _Block, (samples,)
+        return functools.partial(per_sample, dim=samples.dim), self._arguments
 
     def __enter__(self) -> None:
         draw_count.begin()
@@ -57,8 +66,7 @@ def per_sample(
 
     Seeding torch in a block, or drawing through TorchScript, C++ or `torch.ops.aten`, is a
     `RuntimeError`, or a warning if another thread may be the cause. torchrand notices these because
-    they move torch's CPU generator. A draw on a GPU does not move it, and so goes unnoticed unless
-    plain `enable` is on.
+    they move torch's CPU generator. A draw on a GPU does not move it, and so goes unnoticed.
 
     Draws inside `torchrand.stock`, and fills of a Parameter itself, as a lazy layer makes, are no
     sample's and are not counted. They break a compiled graph. Keep `key` and `ids` on the CPU.
@@ -85,4 +93,4 @@ def per_sample(
         raise bad_value(_FUNCTION, "ids", "have one dimension", f"shape {tuple(ids.shape)}")
     extend_reach()
     shared, parent = split(key)
-    return _Block(Samples(fold_in(parent, ids), shared, dim))
+    return _Block(Samples(fold_in(parent, ids), shared, dim), (key.clone(), ids.clone()))

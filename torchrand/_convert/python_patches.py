@@ -16,24 +16,23 @@ from torch.compiler import is_dynamo_compiling
 
 from .. import _settings
 from .._arguments.tensors import PLAIN_TYPES
-from .._sources.overrides import Override, active_override, in_stock_block
+from .._sources.overrides import Override, active_override, in_stock_block, marks
 from .._sources.samples import samples_of
 from .._torch import private
 from .._torch.dispatcher import hidden_from_dynamo
 from .._torch.patches import Patch, applies
 from .._torch.redirects import redirect, redirect_dirichlet, redirect_dtensor_factories
 from .._types import Function
-from .fallback import thread
 from .kernels import is_foreign, serve_enabled
 from .table import DIRICHLET, SERVED, serve
 
 
 def _is_enabled_for(tensor: object) -> bool:
-    if _settings.current is None or not isinstance(tensor, Tensor) or private.exporting():
+    if not (_settings.converts_everything() and isinstance(tensor, Tensor)) or private.exporting():
         return False
     if is_dynamo_compiling():
         return True
-    return not (thread.is_leaving or private.jit_tracing() or is_foreign(tensor))
+    return not (marks.reason or private.jit_tracing() or is_foreign(tensor))
 
 
 def _with_our_gradient(stock: type[torch.autograd.Function]) -> types.SimpleNamespace:
@@ -55,7 +54,7 @@ def _by_filling(stock: Function) -> Function:
     """Stock draws each shard as a plain tensor, which from the default source would repeat."""
 
     def make(factory: Function, *args: object, requires_grad: bool, **kwargs: object) -> Tensor:
-        if in_stock_block() or (_settings.current is None and active_override() is None):
+        if in_stock_block() or not (_settings.converts_everything() or active_override()):
             return stock(factory, *args, requires_grad=requires_grad, **kwargs)
         result = stock(torch.empty, *args, requires_grad=False, **kwargs)
         result = result.uniform_() if factory is torch.rand else result.normal_()

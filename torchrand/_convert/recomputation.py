@@ -20,7 +20,7 @@ def _as_now(function: Function) -> Function:
     settings, modes, counting = _settings.current, overrides(), draw_count.replaying()
 
     def recompute(*args: object, **kwargs: object) -> object:
-        with switched(settings), marking_stock(False), contextlib.ExitStack() as stack:
+        with switched(settings), marking_stock(None), contextlib.ExitStack() as stack:
             for context in counting(), *modes:
                 stack.enter_context(context)
             return function(*args, **kwargs)

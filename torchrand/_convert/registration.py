@@ -1,4 +1,4 @@
-"""Where in the dispatcher `enable` puts its kernels.
+"""Where in the dispatcher `enable` and `record` put their kernels.
 
 The dispatcher tries its keys from the top, and a call is served at the first of these that applies:
 
@@ -8,20 +8,32 @@ The dispatcher tries its keys from the top, and a call is served at the first of
 3. The device's key. By then stock has parsed the call, allocated its result and recorded it.
 """
 
+import collections
 import contextlib
+import functools
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 import torch
 
-from .._record.listening import before_recording
+from .._kernels.native import entry
+from .._record.stock_draws import listing
 from .._settings import Settings
 from .._torch import dispatcher
 from .._types import Function
-from . import counts, kernels
-from .fast_path import forwarding, offering, skipping_idle
-from .table import ATTENTION, RANDPERM, TABLE, Call
+from . import kernels
+from .fallback import why_stocks
+from .fast_path import offering, skipping_idle
+from .table import ATTENTION, TABLE, Call
+
+
+class Kernel(NamedTuple):
+    operator: str
+    key: str
+    function: Function
+    takes_key_set: bool
 
 
 def _device_keys() -> list[str]:
@@ -36,33 +48,11 @@ def _with_autograd(*devices: str) -> list[str]:
     return [prefix + device for device in devices for prefix in ("Autograd", "")]
 
 
-def _differentiable_keys() -> list[str]:
-    return [*_with_autograd(*_device_keys()), "AutogradMeta"]
-
-
-def _places(attention: bool) -> Iterator[tuple[str, list[str], Callable[..., Function]]]:
-    """Each operator, its dispatch keys, and a function that makes our kernel from stock's."""
-    top, devices = ["FuncTorchDynamicLayerFrontMode", "PythonTLSSnapshot"], _device_keys()
-    for call in TABLE:
-        if call.own_count is not counts.of_dropout:
-            for operator in call.differentiable.split():
-                yield operator, _differentiable_keys(), partial(kernels.above_autograd, call)
-        for operator in call.operators():
-            yield operator, top, partial(kernels.at_top, call)
-
-    lower = [*[f"Autocast{device}" for device in devices], *_differentiable_keys()]
-    for keys, maker in (top, kernels.at_top), (lower, kernels.above_autograd):
-        on_request = kernels.attention_on_request(maker, attention)
-        yield "scaled_dot_product_attention", keys, partial(on_request, ATTENTION)
-    for operator in dispatcher.HIDDEN_KERNELS:
-        yield operator, ["CUDA"], kernels.unserved
-
-
-def key_set(key: str) -> torch.DispatchKeySet:
+def _key_set(key: str) -> torch.DispatchKeySet:
     return torch.DispatchKeySet(getattr(torch.DispatchKey, key))
 
 
-def stock_kernel(operator: str, key: str) -> Function:
+def _present_kernel(operator: str, key: str) -> Function:
     """The kernel that is now at this key. It takes a key set, and then the arguments."""
     return torch.library.get_kernel(f"aten::{operator}", key).call_boxed
 
@@ -70,65 +60,109 @@ def stock_kernel(operator: str, key: str) -> Function:
 def _can_replace(operator: str, key: str) -> bool:
     """torch wants no meta kernel for a composite, whose steps have theirs."""
     try:
-        stock_kernel(operator, key)
+        _present_kernel(operator, key)
     except RuntimeError:  # this torch has no such operator, or no kernel for it there
         return False
     return not (key == "Meta" and dispatcher.is_composite(operator))
 
 
-def _of_dropout(call: Call, operator: str, key: str, drop_in: bool) -> Function:
+@functools.cache
+def _drawing_places() -> list[tuple[str, str]]:
+    """The operators and keys whose kernels draw from torch's generators. A record listens there."""
+    names = [name for call in TABLE for name in call.kernels.split()] + ["_standard_gamma"]
+    places = [(name, key) for name in names for key in _device_keys()]
+    places += [(name, "CUDA") for name in dispatcher.HIDDEN_KERNELS]
+    return [place for place in places if _can_replace(*place)]
+
+
+def _stock_kernel(operator: str, key: str) -> Function:
+    """Stock's kernel, which if it draws tells any record."""
+    kernel = _present_kernel(operator, key)
+    if (operator, key) not in _drawing_places():
+        return kernel
+    return listing(operator.partition(".")[0], kernel, why_stocks)
+
+
+def _taking_key_set(make: Callable[..., Function], operator: str, key: str) -> Kernel:
+    name = operator.partition(".")[0]
+    return Kernel(operator, key, make(name, _stock_kernel(operator, key)), True)
+
+
+def _of_dropout(call: Call, drop_in: bool, operator: str, key: str) -> Kernel:
     """Stock's dropouts are composites, which need no key set. Taking it would slow `eval` down."""
-    kernel = kernels.above_autograd(call, operator, stock_kernel(operator, key))
-    return skipping_idle(drop_in, partial(kernel, key_set(key)))
+    kernel = kernels.above_autograd(call, operator, _stock_kernel(operator, key))
+    return Kernel(operator, key, skipping_idle(drop_in, partial(kernel, _key_set(key))), False)
 
 
-def _at_device(call: Call, operator: str, key: str, drop_in: bool) -> Function:
-    stock, keys = stock_kernel(operator, key), key_set(key)
+def _at_device(call: Call, operator: str, key: str) -> Kernel:
+    stock, keys = _stock_kernel(operator, key), _key_set(key)
     kernel = kernels.at_device(call, operator.partition(".")[0], stock, keys)
-    if key == "Meta":
-        in_python = dispatcher.python_meta_kernel(operator)
-        return kernels.on_meta(kernel, partial(stock, keys), in_python)
-    if drop_in:
-        return forwarding(operator, key == "CPU", partial(stock, keys), kernel)
-    return offering(operator, kernel)
+    if key != "Meta":
+        return Kernel(operator, key, offering(operator, kernel), False)
+    in_python = dispatcher.python_meta_kernel(operator)
+    return Kernel(operator, key, kernels.on_meta(kernel, partial(stock, keys), in_python), False)
 
 
-def _kernels(settings: Settings) -> Iterator[tuple[str, str, Function, bool]]:
-    """Each operator and key, with our kernel, and whether that takes the key set."""
-    for operator, keys, make in _places(settings.attention):
-        for key in filter(partial(_can_replace, operator), keys):
-            yield operator, key, make(operator.partition(".")[0], stock_kernel(operator, key)), True
-    for call in TABLE:
+def _places(settings: Settings) -> Iterator[tuple[str, list[str], Callable[[str, str], Kernel]]]:
+    """Each operator that is converted, its dispatch keys, and what makes our kernel for one."""
+    top, devices = ["FuncTorchDynamicLayerFrontMode", "PythonTLSSnapshot"], _device_keys()
+    autograd = [*_with_autograd(*devices), "AutogradMeta"]
+    for call in [call for call in TABLE if call.is_dropout or not settings.drop_in]:
         for operator in call.operators():
-            keys = [] if settings.drop_in else ["Meta"]
-            keys += _device_keys() if operator in call.kernels.split() else []
-            for key in filter(partial(_can_replace, operator), keys):
-                yield operator, key, _at_device(call, operator, key, settings.drop_in), False
-            keys = _differentiable_keys() if call.own_count is counts.of_dropout else []
-            for key in filter(partial(_can_replace, operator), keys):
-                yield operator, key, _of_dropout(call, operator, key, settings.drop_in), False
+            yield operator, top, partial(_taking_key_set, partial(kernels.at_top, call))
+            if not settings.drop_in:
+                yield operator, ["Meta"], partial(_at_device, call)
+        for operator in call.kernels.split():
+            yield operator, devices, partial(_at_device, call)
+        for operator in call.differentiable.split():
+            general = partial(_taking_key_set, partial(kernels.above_autograd, call))
+            quick = partial(_of_dropout, call, settings.drop_in)
+            yield operator, autograd, quick if call.is_dropout else general
+
+    lower = [*[f"Autocast{device}" for device in devices], *autograd]
+    for keys, maker in (top, kernels.at_top), (lower, kernels.above_autograd):
+        on_request = partial(kernels.attention_on_request(maker, settings.attention), ATTENTION)
+        yield "scaled_dot_product_attention", keys, partial(_taking_key_set, on_request)
+    for operator in () if settings.drop_in else dispatcher.HIDDEN_KERNELS:
+        yield operator, ["CUDA"], partial(_taking_key_set, kernels.unserved)
 
 
-def _place(library: torch.library.Library, pending: list[tuple[str, str, Function, bool]]) -> None:
-    """Registers the pending kernels, and empties the list."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        while pending:
-            operator, key, kernel, with_keyset = pending.pop(0)
-            kernel = dispatcher.hidden_from_dynamo(kernel)
-            library.impl(operator, kernel, key, with_keyset=with_keyset, allow_override=True)
+def converters(settings: Settings) -> list[Kernel]:
+    """The kernels of `enable`. Stock's are all fetched first, since ours hide a composite."""
+    return [
+        make(operator, key)
+        for operator, keys, make in _places(settings)
+        for key in keys
+        if _can_replace(operator, key)
+    ]
 
 
-def register(settings: Settings, undo: contextlib.ExitStack) -> None:
+def listeners(settings: Settings | None) -> list[Kernel]:
+    """The kernels that tell a record of stock's draws, where those of `enable` do not."""
+    places = () if settings is None else _places(settings)
+    taken = {(operator, key) for operator, keys, _ in places for key in keys}
+    free = [place for place in _drawing_places() if place not in taken]
+    return [Kernel(*place, _stock_kernel(*place), True) for place in free]
+
+
+# Another thread may have entered one of our kernels, and be waiting for the GIL, when that is taken
+# out. torch would free it under that thread, so the latest ones are held here.
+_retired: collections.deque[list[Function]] = collections.deque(maxlen=32)
+
+
+def register(ours: list[Kernel], undo: contextlib.ExitStack) -> None:
     """Puts our kernels over stock's, until `undo` is closed."""
-    # Every kernel of stock's is fetched first, since one of ours can hide a composite.
-    found = list(_kernels(settings))
-    forget_routes = partial(dispatcher.forget_routes, {operator for operator, *_ in found})
+    forget_routes = partial(dispatcher.forget_routes, {kernel.operator for kernel in ours})
     undo.callback(forget_routes)
+    if ("random_.from", "CPU") in [kernel[:2] for kernel in ours]:  # which draws the default keys
+        entry.use_key_kernel(partial(_present_kernel("random_.from", "CPU"), _key_set("CPU")))
+        undo.callback(entry.use_key_kernel, None)
     held = [torch.library.Library("aten", "IMPL")]  # whose kernels go when it does
     undo.callback(held.clear)
-    # With drop_in, randperm's would only tell a record of the call, so they wait for one.
-    waiting = [each for each in found if settings.drop_in and each[0] == RANDPERM.kernels]
-    _place(held[0], [each for each in found if each not in waiting])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        for operator, key, function, takes_key_set in ours:
+            function = dispatcher.hidden_from_dynamo(function)
+            held[0].impl(operator, function, key, with_keyset=takes_key_set, allow_override=True)
+    undo.callback(_retired.append, [_present_kernel(*kernel[:2]) for kernel in ours])
     forget_routes()
-    undo.enter_context(before_recording(lambda: _place(held[0], waiting) if waiting else None))

@@ -11,6 +11,7 @@ from .._sources.overrides import StockMode, marking_stock
 from .._sources.samples import begin_exception, end_exception, samples_of
 from .._types import Args, Function, Kwargs
 from . import compiled_stock
+from .fallback import IN_STOCK
 from .override import Serving, may_draw, prepare_torch
 
 
@@ -24,7 +25,7 @@ class _Mode(StockMode, Serving):
         self, func: Function, types: Sequence[type], args: Args = (), kwargs: Kwargs | None = None
     ) -> object:
         if not is_dynamo_compiling():
-            with marking_stock(True):
+            with marking_stock(IN_STOCK):
                 return Serving.__torch_function__(self, func, types, args, kwargs)
         if may_draw(func):
             return compiled_stock.trace(func, args, kwargs or {})
@@ -44,6 +45,9 @@ class _Block:
         self._mode.__exit__(kind, error, traceback)
         if samples_of() is not None:
             end_exception()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return stock, ()
 
 
 def stock() -> contextlib.AbstractContextManager[None]:

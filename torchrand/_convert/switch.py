@@ -1,59 +1,64 @@
-"""Puts `enable`'s settings in force, and takes them out again."""
+"""Puts the kernels of `enable` and of `record` in force, and takes them out again."""
 
 import contextlib
-import functools
+import os
 import threading
 from collections.abc import Iterator
 
 from .. import _settings
-from .._kernels.native import entry
+from .._record import listening
 from .._settings import Settings
-from .._sources import gpu_keys
 from .._torch import compiler
-from .._torch.patches import Patch, holding
+from .._torch.patches import Patch, holding, is_in_force
 from .._version import __version__
-from . import compiled_stock, python_patches, registration
+from . import python_patches, registration
 
 lock = threading.RLock()
-_undo = contextlib.ExitStack()
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+_converting, _listening = contextlib.ExitStack(), contextlib.ExitStack()
 
 
-def _publish(settings: Settings | None) -> None:
-    _settings.current = settings
-    gpu_keys.follow_settings()
+def _convert(settings: Settings) -> None:
+    with contextlib.ExitStack() as undo:  # which leaves torch as it was, if this fails
+        if not settings.drop_in:
+            python_patches.prepare_for_enable()
+        undo.callback(compiler.forget_compiled_code)
+        undo.callback(compiler.tag_caches(f"+torchrand {__version__}, {settings}"))
+        _settings.current = settings
+        undo.callback(setattr, _settings, "current", None)
+        registration.register(registration.converters(settings), undo)
+        compiler.forget_compiled_code()
+        undo.enter_context(
+            holding(Patch.ATEN_KERNELS, Patch.COMPILER_CACHE_TAG, Patch.SPAWNED_PROCESSES)
+        )
+        _converting.push(undo.pop_all())
 
 
-def _switch_on(settings: Settings, undo: contextlib.ExitStack) -> None:
-    python_patches.prepare_for_enable()
-    undo.callback(compiler.forget_compiled_code)
-    compiled_stock.seen.forget()
-    undo.callback(compiler.tag_caches(f"+torchrand {__version__}, {settings}"))
+def _follow_records() -> None:
+    """Listens for stock's draws if any thread has a record open, and otherwise stops."""
+    with lock:
+        if not listening.open_records:
+            _listening.close()
+        elif not is_in_force(Patch.RECORD_KERNELS):
+            registration.register(registration.listeners(_settings.current), _listening)
+            _listening.enter_context(holding(Patch.RECORD_KERNELS))
 
-    random_ = registration.stock_kernel("random_.from", "CPU")
-    entry.use_key_kernel(functools.partial(random_, registration.key_set("CPU")))
-    undo.callback(entry.use_key_kernel, None)
 
-    _publish(settings)
-    undo.callback(_publish, None)
-
-    registration.register(settings, undo)
-    compiler.forget_compiled_code()
-    undo.enter_context(
-        holding(Patch.ATEN_KERNELS, Patch.COMPILER_CACHE_TAG, Patch.SPAWNED_PROCESSES)
-    )
+listening.followers.append(_follow_records)
 
 
 def switch(settings: Settings | None) -> None:
     """None gives the calls back to stock."""
-    global _undo
     with lock:
         if settings == _settings.current:
             return
-        _undo.close()
-        if settings is not None:
-            with contextlib.ExitStack() as undo:  # which leaves torch as it was, if this fails
-                _switch_on(settings, undo)
-                _undo = undo.pop_all()
+        _listening.close()
+        _converting.close()
+        try:
+            if settings is not None:
+                _convert(settings)
+        finally:
+            _follow_records()
 
 
 @contextlib.contextmanager

@@ -6,23 +6,23 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .. import _settings, init
+from .. import init
 from .._arguments.warning import warn_once
 from .._functions import continuous, discrete, structured_dropout
 from .._functions.dropout import alpha_dropout, dropout
 from .._functions.factories import rand, rand_like, randn, randn_like
 from .._functions.gamma import dirichlet, gamma
 from .._functions.integers import randint, randint_like
-from .._record.listening import is_listening, listed_as
+from .._record.listening import listed_as
 from .._sources.overrides import in_stock_block
 from .._sources.samples import Samples, refuse_samples
 from .._sources.source import AnyGenerator
 from .._torch import dispatcher
 from .._types import Args, Function, Kwargs
-from . import adapters, counts
-from .adapters import factory, filling, of_floats, real_only
+from . import adapters
+from .adapters import factory, filling, of_floats
 from .attention import attention
-from .fallback import REFUSALS, call_stock, leave, list_as_left, reason_for
+from .fallback import IN_STOCK, NO_VALUES, REFUSALS, call_stock, leave, reason_for
 
 
 class Call(NamedTuple):
@@ -39,28 +39,19 @@ class Call(NamedTuple):
     wrappers: str = ""
     differentiable: str = ""
     generator_at: int | None = None  # where it takes a torch.Generator by position
-    own_count: counts.Count | None = None  # if it draws on other elements than all its tensors'
+    is_dropout: bool = False  # whether `enable` converts its operators by default
 
     def operators(self) -> list[str]:
         return f"{self.kernels} {self.wrappers} {self.differentiable}".split()
-
-    def elements(self, args: Args, kwargs: Kwargs) -> int:
-        return (self.own_count or counts.of_tensors)(*args, **kwargs)
-
-    def is_idle(self, args: Args, kwargs: Kwargs) -> bool:
-        """Whether the call's options turn its draw off, as `eval` does a dropout's."""
-        count = None if self.own_count is None else self.own_count(*args, **kwargs)
-        return type(count) is int and count == 0
 
 
 def _overloads(name: str, overloads: str) -> str:
     return " ".join(f"{name}.{each}".removesuffix(".default") for each in overloads.split())
 
 
-IN_STOCK = "it is inside torchrand.stock"
 _FACTORY = "default generator out generator_out"
 _NORMALS = "Tensor_float float_Tensor Tensor_Tensor"
-ATTENTION = Call(attention, (F.scaled_dot_product_attention,), own_count=counts.of_attention)
+ATTENTION = Call(attention, (F.scaled_dot_product_attention,), is_dropout=True)
 RANDPERM = Call(
     adapters.randperm,
     (torch.randperm,),
@@ -72,18 +63,18 @@ DIRICHLET = Call(
 )
 
 TABLE = [
-    Call(real_only(filling(continuous.uniform_)), (Tensor.uniform_,), "uniform_"),
-    Call(real_only(filling(continuous.normal_)), (Tensor.normal_,), "normal_"),
+    Call(filling(continuous.uniform_), (Tensor.uniform_,), "uniform_"),
+    Call(filling(continuous.normal_), (Tensor.normal_,), "normal_"),
     Call(filling(continuous.log_normal_, (1, "std", 0)), (Tensor.log_normal_,), "log_normal_"),
     Call(filling(continuous.cauchy_, (1, "sigma", 0)), (Tensor.cauchy_,), "cauchy_"),
     Call(filling(continuous.exponential_), (Tensor.exponential_,), "exponential_"),
     Call(filling(discrete.geometric_, (0, "p", 1)), (Tensor.geometric_,), "geometric_"),
     Call(adapters.bernoulli_, (Tensor.bernoulli_,), "bernoulli_.float bernoulli_.Tensor"),
     Call(adapters.random_, (Tensor.random_,), "random_ random_.to random_.from"),
-    Call(real_only(factory(rand)), (torch.rand,), wrappers=_overloads("rand", _FACTORY)),
-    Call(real_only(factory(randn)), (torch.randn,), wrappers=_overloads("randn", _FACTORY)),
-    Call(real_only(rand_like), (torch.rand_like,), wrappers="rand_like rand_like.generator"),
-    Call(real_only(randn_like), (torch.randn_like,), wrappers="randn_like randn_like.generator"),
+    Call(factory(rand), (torch.rand,), wrappers=_overloads("rand", _FACTORY)),
+    Call(factory(randn), (torch.randn,), wrappers=_overloads("randn", _FACTORY)),
+    Call(rand_like, (torch.rand_like,), wrappers="rand_like rand_like.generator"),
+    Call(randn_like, (torch.randn_like,), wrappers="randn_like randn_like.generator"),
     Call(
         factory(randint),
         (torch.randint,),
@@ -99,7 +90,7 @@ TABLE = [
     ),
     RANDPERM,
     Call(
-        real_only(adapters.normal),
+        adapters.normal,
         (torch.normal,),
         _overloads("normal", f"{_NORMALS} Tensor_float_out float_Tensor_out Tensor_Tensor_out"),
         "normal.float_float normal.float_float_out",
@@ -113,10 +104,7 @@ TABLE = [
     Call(of_floats(discrete.poisson), (torch.poisson,), "poisson", generator_at=1),
     Call(adapters.binomial, (torch.binomial,), "binomial", generator_at=2),
     Call(
-        adapters.multinomial,
-        (torch.multinomial, Tensor.multinomial),
-        "multinomial multinomial.out",
-        own_count=counts.of_multinomial,
+        adapters.multinomial, (torch.multinomial, Tensor.multinomial), "multinomial multinomial.out"
     ),
     Call(
         of_floats(gamma),
@@ -127,12 +115,12 @@ TABLE = [
     DIRICHLET,
     ATTENTION,
     Call(adapters.relaxed_choice, (F.gumbel_softmax,)),
-    Call(adapters.native_dropout, kernels="native_dropout", own_count=counts.of_native_dropout),
-    Call(adapters.rrelu, (F.rrelu,), own_count=counts.of_rrelu),
+    Call(adapters.native_dropout, kernels="native_dropout", is_dropout=True),
+    Call(adapters.rrelu, (F.rrelu,)),
 ]
 for _name in ("rrelu_with_noise rrelu_with_noise.out", "rrelu_with_noise_"):
     _adapter = adapters.rrelu_with_noise(inplace=_name.endswith("_"))
-    TABLE.append(Call(_adapter, (), _name, generator_at=5, own_count=counts.of_rrelu_with_noise))
+    TABLE.append(Call(_adapter, (), _name, generator_at=5))
 _ours: Function
 for _ours in (dropout, alpha_dropout):
     for _prefix in ("", "feature_"):
@@ -140,9 +128,7 @@ for _ours in (dropout, alpha_dropout):
             _name = _prefix + _ours.__name__ + _suffix
             _adapter = adapters.dropping(_ours, bool(_suffix), bool(_prefix))
             _stock = getattr(torch, _name)
-            TABLE.append(
-                Call(_adapter, (_stock,), differentiable=_name, own_count=counts.of_dropout)
-            )
+            TABLE.append(Call(_adapter, (_stock,), differentiable=_name, is_dropout=True))
 
 # The rest are Python functions around those operators. A mode is off inside the call that it
 # handles, so it must know them too.
@@ -152,14 +138,14 @@ for _ours in (
 ):
     _stock = getattr(F, _ours.__name__)
     _adapter = adapters.functional_dropout(_ours, _stock, "alpha" not in _ours.__name__)
-    TABLE.append(Call(_adapter, (_stock,), own_count=counts.of_functional_dropout))
+    TABLE.append(Call(_adapter, (_stock,)))
 for _dims in (2, 3):
     for _suffix in ("", "_with_indices"):
         _stock = getattr(F, f"fractional_max_pool{_dims}d{_suffix}")
-        TABLE.append(Call(adapters.pooling(_stock, _dims), (_stock,), own_count=counts.of_pooling))
+        TABLE.append(Call(adapters.pooling(_stock, _dims), (_stock,)))
 for _name in init.__all__:  # most never reach a mode, which sees the calls inside them instead
     _adapter = adapters.kaiming_uniform_ if _name == "kaiming_uniform_" else getattr(init, _name)
-    TABLE.append(Call(real_only(_adapter), (getattr(torch.nn.init, _name),)))
+    TABLE.append(Call(_adapter, (getattr(torch.nn.init, _name),)))
 
 SERVED = {function: call for call in TABLE for function in call.functions}
 
@@ -170,48 +156,34 @@ def named_generator(call: Call, args: Args, kwargs: Kwargs) -> torch.Generator |
     return args[at] if at is not None and at < len(args) else kwargs.get("generator")
 
 
-def keep(call: Call, name: str, reason: str, stock: Function, args: Args, kwargs: Kwargs) -> object:
-    """Has stock make a call, as the user has asked, and so with no warning."""
-    result = call_stock(stock, *args, **kwargs)
-    if is_listening() and not call.is_idle(args, kwargs):
-        list_as_left(name, reason, result)
-    return result
-
-
-def reason_for_stock(named: torch.Generator | None, generator: AnyGenerator) -> str | None:
-    """Why `enable` and the modes alike keep a call that names this generator as stock's, if so."""
-    if not isinstance(generator, Samples) and in_stock_block():
-        return IN_STOCK
-    if not isinstance(named, torch.Generator):
-        return None
-    if _settings.is_drop_in():
-        return "it names a generator"
-    # Dynamo breaks its graph at a torch.Generator, and the call then comes here again.
-    if not torch.compiler.is_dynamo_compiling() and call_stock(dispatcher.has_own_kernels, named):
-        return "its generator has kernels of its own"
-    return None
-
-
 def serve(
     call: Call, name: str, stock: Function, args: Args, kwargs: Kwargs, generator: AnyGenerator
 ) -> Any:
-    """Makes a stock call for a mode, from the generator that it names or else from `generator`."""
-    named = named_generator(call, args, kwargs)
-    if named is torch.default_generator and isinstance(generator, Samples):
+    """Makes a stock call for a mode with this generator, unless it names a torch.Generator."""
+    named, in_samples = named_generator(call, args, kwargs), isinstance(generator, Samples)
+    if named is torch.default_generator and in_samples:
         named = None
-    if named is not None and isinstance(generator, Samples) and not call.is_idle(args, kwargs):
+    if named is not None and in_samples:
         message = (
             f"torchrand.per_sample: {name} names a generator, so its values depend on the batch. "
             "Leave that out, or if this is meant, make the call inside torchrand.stock()"
         )
         warn_once(f"{name} in per_sample", message)
-    if reason := reason_for_stock(named, generator):
-        return keep(call, name, reason, stock, args, kwargs)
-    return adapt(call, name, stock, args, kwargs, generator if named is None else named)
+    if not in_samples and in_stock_block():
+        return call_stock(IN_STOCK, stock, *args, **kwargs)
+    if isinstance(named, torch.Generator):
+        return stock(*args, **kwargs)
+    return adapt(call, name, stock, args, kwargs, generator if named is None else named, True)
 
 
 def adapt(
-    call: Call, name: str, stock: Function, args: Args, kwargs: Kwargs, generator: AnyGenerator
+    call: Call,
+    name: str,
+    stock: Function,
+    args: Args,
+    kwargs: Kwargs,
+    generator: AnyGenerator,
+    warns: bool,
 ) -> object:
     """Makes a stock call with its adapter, or with the function `stock` if that refuses."""
     try:
@@ -220,6 +192,6 @@ def adapt(
     except REFUSALS as refusal:
         reason = reason_for(refusal)
     else:
-        return call_stock(stock, *args, **kwargs) if result is None else result
+        return call_stock(NO_VALUES, stock, *args, **kwargs) if result is None else result
     refuse_samples(name, generator, reason)
-    return leave(name, reason, stock, *args, **kwargs)
+    return leave(name, reason, stock, args, kwargs, warns)

@@ -21,7 +21,7 @@ from .._arguments.tensors import has_kernels
 from .._attention.function import scaled_dot_product_attention
 from .._attention.unfused import without_autocast
 from .._torch import compiler, dispatcher, graphs
-from .counts import argument
+from .arguments import argument
 
 _PRODUCTS = "matmul", "bmm"
 _CASTS = "to", "type", "type_as", "float", "half", "bfloat16"
@@ -158,7 +158,7 @@ def _attend(
     q, k, v = q.to(dtype), k.to(dtype).mT, v.to(dtype)
     with without_autocast(q):
         # Stock's inductor would choose stock's fused kernel, which has a mask of its own.
-        if compiler.is_gpu(q.device) and _settings.is_drop_in():
+        if compiler.is_gpu(q.device) and not _settings.converts_everything():
             mask = mask if mask is None or mask.dtype is torch.bool else mask.to(dtype)
             result = F.scaled_dot_product_attention(q, k, v, mask, p, scale=scale)
         else:

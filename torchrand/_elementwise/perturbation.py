@@ -20,6 +20,7 @@ from .._arguments.window import Window, unpack_window
 from .._kernels.native import entry
 from .._operators.derivatives import Recorded
 from .._operators.launch import Key
+from .._operators.saved import keep
 from .._sources.source import AnyGenerator, Source, parse_source
 from .._types import Args
 from . import dtensor
@@ -63,7 +64,9 @@ class Perturbation(PerturbationOperators):
             if isinstance(result, tuple):  # autograd must record it
                 whole, start = (None, None) if window is None else unpack_window(self.name, window)
                 others = *numbers, None if mask is None else tuple(mask), whole, start
-                call = self.pure.derivative, result[1], others
+                # Only the caller's own key can change before backward. A copy costs a GPU a launch.
+                kept = keep(key) if result[1] is key else result[1]
+                call = self.pure.derivative, kept, others
                 return Recorded.apply(*inputs, (result[0], None, call))
             if result is not None:
                 return result

@@ -31,6 +31,8 @@ from .._operators.launch import Key, launch
 from .._operators.library import define_composite
 from .._operators.operator import Operator
 from .._record.listening import listed, listed_as
+from .._sources.overrides import generator_without_rows
+from .._sources.samples import samples_of
 from .._sources.source import AnyGenerator, Generators, Source, parse_source
 from .._torch.compiler import is_known
 from . import gpu_rows
@@ -118,6 +120,8 @@ def randperm(
         tensor([2, 4, 3, 0, 1])
     """
     function = "randperm"
+    if generator is None and key is None and samples_of() is None:
+        generator = generator_without_rows(function)
     if dtype is None:
         dtype = out.dtype if isinstance(out, Tensor) else torch.int64
     if out is None and not options:

@@ -190,9 +190,6 @@ def sampler(
 def use_key_kernel(kernel: object, /) -> None:
     """Has default keys drawn by kernel(tensor, low, high), or for None by aten::random_."""
 
-def use_gpu_keys(take: Callable[[int], tuple[int, int] | None] | None, /) -> None:
-    """Has take(index) give the default key of a draw on a GPU, or None for the CPU's."""
-
 def use_gpu(address: int, serves: Callable[[int], bool], /) -> None:
     """Takes the CUDA library's table. `serves` is asked once about each device, by its index."""
 

@@ -58,17 +58,6 @@ def problem_on(index: int | None) -> str | None:
     return gpu_problems().get(torch.cuda.current_device() if index is None else index)
 
 
-def index_of(device: torch.device) -> int:
-    return torch.cuda.current_device() if device.index is None else device.index
-
-
-def default_generator(index: int) -> torch.Generator:
-    """The generator of stock's draws on this GPU. torch makes it when it starts CUDA."""
-    if not torch.cuda.default_generators:
-        torch.cuda.init()
-    return torch.cuda.default_generators[index]
-
-
 def is_capturing(device: torch.device) -> bool:
     return (
         device.type == "cuda"
@@ -81,8 +70,7 @@ def is_capturing(device: torch.device) -> bool:
 def frozen_error(function: str) -> RuntimeError:
     return RuntimeError(
         f"torchrand.{function}: a CUDA graph would freeze a key or generator that is on the CPU, "
-        "and repeat its values. Move it to the GPU first: generator.to('cuda') or key.cuda(). "
-        "A compiled model needs such a generator, since its default key is drawn on the CPU"
+        "and repeat its values. Move it to the GPU first: generator.to('cuda') or key.cuda()"
     )
 
 

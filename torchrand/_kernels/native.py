@@ -24,7 +24,8 @@ except ImportError as error:
 
 # For each type of generator, take(generator, positions, gpu, capturing) gives the key of a draw
 # that has passed its checks. `gpu` is the result's device, or -1. It gives None, having moved
-# nothing, if its key would be on the wrong device or be frozen into a CUDA graph.
+# nothing, if its key would be on the wrong device or be frozen into a CUDA graph. The taker for
+# None serves only draws on a GPU, since the entry takes the CPU's default keys itself.
 key_takers: dict[type, Function] = {}
 
 

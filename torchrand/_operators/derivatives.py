@@ -30,8 +30,8 @@ class Recorded(private.SingleLevelFunction):
     """Enters a call into autograd's graph: `apply(*inputs, (result, saves, call))`.
 
     `result` is the result, or a function that computes it. If it is the first input, that has been
-    changed in place. `saves` says whether to keep the inputs, and may be None in place of False if
-    forward mode is known to be off. `call` is (derivative, key, others).
+    changed in place. `call` is (derivative, key, others). `saves` says whether to keep the inputs.
+    It may be None in place of False, if forward mode is off and nothing can change the key.
     """
 
     @staticmethod
@@ -42,9 +42,10 @@ class Recorded(private.SingleLevelFunction):
         elif result is inputs[0]:
             ctx.mark_dirty(result)
         ctx.materialize_grads = False
-        ctx.call = call if type(call[1]) is tuple else (call[0], keep(call[1]), call[2])
         if saves is None:
+            ctx.call = call
             return result
+        ctx.call = call if type(call[1]) is tuple else (call[0], keep(call[1]), call[2])
         saved = [savable(tensor) for tensor in inputs[:-1]] if saves else []
         ctx.save_for_backward(*saved)
         if private.in_forward_mode():

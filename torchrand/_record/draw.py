@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,6 +31,7 @@ class Draw:
     reason: str | None = None
     _positions: Positions | None = field(default=None, repr=False)
     _in_backward: bool = field(default=False, repr=False)
+    _state: str | None = field(default=None, repr=False)  # a digest of stock's generator, before
 
     @property
     def served(self) -> bool:
@@ -37,12 +39,25 @@ class Draw:
         return self.reason is None
 
     def matches(self, other: Draw) -> bool:
-        """Whether the two have the same function, shape and key."""
-        if (self.function, self.shape) != (other.function, other.shape):
+        """Whether the two have the same function and shape, and the same random numbers.
+
+        Two of torchrand's need the same key and window. Two of stock's need their generators to
+        have been in the same state, unless one is from a record of format 1, which has no states.
+        """
+        if (self.function, self.shape, self.served) != (other.function, other.shape, other.served):
             return False
         if self.key is None or other.key is None:
-            return self.key is other.key
-        return torch.equal(self.key, other.key)
+            states = self._state, other._state
+            return self.key is other.key and (None in states or states[0] == states[1])
+        return self._positions == other._positions and torch.equal(self.key, other.key)
+
+    # Plain values, so that a stored draw names none of the private modules.
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_positions": self._positions and tuple(self._positions)}
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        positions = stored["_positions"] and Positions(*stored["_positions"])
+        vars(self).update(stored, _positions=positions)
 
 
 Draw.__module__, Draw.__qualname__ = "torchrand", "record.Draw"  # the name that pickles carry

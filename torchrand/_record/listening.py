@@ -2,6 +2,7 @@
 
 While one is open the entry declines that thread's direct calls, so that each passes through Python,
 where it is listed. Compiled code calls the operators, whose kernels list what no function has.
+Stock's draws are listed by the kernels of stock_draws.py.
 """
 
 import contextlib
@@ -15,11 +16,11 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .. import _settings
 from .._kernels import cuda
 from .._kernels.native import entry
 from .._torch import compiler, frames, private
 from .._torch.checkpoints import recomputing
+from .._torch.dispatcher import hidden_from_dynamo
 from .._types import Kwargs
 from .draw import Draw
 from .positions import Positions
@@ -30,8 +31,8 @@ class Log:
     """What a record has seen."""
 
     draws: list[Draw] = field(default_factory=list)
-    was_enabled: bool = False
-    in_forward: dict[str, list[Draw]] = field(default_factory=dict)  # by place
+    lacks_stock: bool = False  # as a record of format 1 does that was made without `enable`
+    in_forward: set[object] = field(default_factory=set)  # see `_occasion`
     is_wanted: Callable[[], bool] | None = None  # asked at each draw, if not all are
 
 
@@ -51,34 +52,37 @@ def _own_records() -> list[Log]:
     return [log for log, thread in open_records.copy().items() if thread == threading.get_ident()]
 
 
-_preparations: list[Callable[[], None]] = []
+# What is called whenever a record has been opened or closed.
+followers: list[Callable[[], None]] = []
 
 
-@contextlib.contextmanager
-def before_recording(prepare: Callable[[], None]) -> Iterator[None]:
-    """Calls `prepare` whenever a record is opened, and at once if one is open."""
-    _preparations.append(prepare)
-    try:
-        if open_records:
-            prepare()
-        yield
-    finally:
-        _preparations.remove(prepare)
+def _announce() -> None:
+    entry.set_recording(bool(_own_records()))
+    for follow in followers:
+        follow()
+
+
+@private.at_trace_time
+def _hide_from_dynamo() -> None:
+    """A record may be opened inside a compiled function, at a graph break."""
+    hidden_from_dynamo(_announce)
 
 
 def start(log: Log) -> None:
+    _hide_from_dynamo()
     if log in open_records:
         raise RuntimeError("torchrand.record: this record is open already")
-    for prepare in list(_preparations):
-        prepare()
     open_records[log] = threading.get_ident()
-    log.was_enabled |= _settings.current is not None
-    entry.set_recording(True)
+    try:
+        _announce()
+    except BaseException:
+        stop(log)
+        raise
 
 
 def stop(log: Log) -> None:
     open_records.pop(log, None)  # a forked process has forgotten it
-    entry.set_recording(bool(_own_records()))
+    _announce()
 
 
 def _forget_in_child() -> None:
@@ -127,21 +131,30 @@ def _copy_of(key: Tensor) -> Tensor | None:
         return torch.tensor(key.tolist(), dtype=torch.int64, device="cpu").view(key.shape)
 
 
-def _add(function: str, result: Tensor, key: Tensor | None, **fields: Any) -> None:
-    records = _own_records()
-    if not records or _thread.outer == [] or recomputing():
-        return
+def is_wanted() -> bool:
+    """Whether a draw that is made now belongs in one of this thread's records."""
+    return is_listening() and bool(_own_records()) and _thread.outer != [] and not recomputing()
+
+
+def _occasion(draw: Draw) -> object:
+    """What a draw in backward shares with the one in forward that it makes again."""
+    if draw.key is None:  # a compiled backward has another place than its forward
+        return draw.function, draw.shape, draw._state
+    return draw.function, draw.shape, draw.place, tuple(draw.key.flatten().tolist())
+
+
+def add(function: str, result: Tensor, key: Tensor | None, **fields: Any) -> None:
+    """Lists a draw that `is_wanted`."""
     shown = {"shape": result.shape, "dtype": result.dtype, "device": result.device}
     fields |= {"function": function, **shown, **(_thread.outer.pop() if _thread.outer else {})}
     fields |= {"place": frames.users_place(), "_in_backward": private.backward_id() != -1}
     fields["shape"] = torch.Size(fields["shape"])
     draw = Draw(key=key if key is None else _copy_of(key), **fields)
-    for log in [log for log in records if log.is_wanted is None or log.is_wanted()]:
-        log.was_enabled |= _settings.current is not None
-        earlier = log.in_forward.setdefault(draw.place, [])
+    occasion = _occasion(draw)
+    for log in [log for log in _own_records() if log.is_wanted is None or log.is_wanted()]:
         if not draw._in_backward:
-            earlier.append(draw)
-        elif any(map(draw.matches, reversed(earlier))):
+            log.in_forward.add(occasion)
+        elif occasion in log.in_forward:
             continue  # another library's checkpoint is recomputing it
         log.draws.append(draw)
 
@@ -154,8 +167,8 @@ def listed(
     It has a position for each element of `size`. The geometry is any mask_shape, window_shape and
     window_start.
     """
-    if is_listening() and 0 not in size:
-        _add(function, result, key, _positions=Positions.of(key.dim() - 1, size, *geometry))
+    if is_wanted() and 0 not in size:
+        add(function, result, key, _positions=Positions.of(key.dim() - 1, size, *geometry))
     return result
 
 
@@ -165,9 +178,3 @@ def list_operator(
     """Lists a call of an operator's kernel, unless it may be backward drawing again."""
     if open_records and isinstance(key, Tensor) and private.backward_id() == -1:
         listed(name.lstrip("_"), result, key, size, *geometry)
-
-
-def list_stock(function: str, result: Tensor, reason: str) -> None:
-    """Lists a draw that was left to stock."""
-    if is_listening() and not result.is_meta and result.numel() > 0:
-        _add(function, result.values() if result.is_nested else result, None, reason=reason)

@@ -10,27 +10,29 @@ import torch
 from .._arguments.errors import bad_type
 from . import listening
 from .draw import Draw
-from .positions import Positions, overlapping
+from .positions import overlapping
 from .summary import summary
 
-_FORMAT = 1
+_FORMAT = 2  # format 1 has no states of stock's generators, and stock's draws only if converted
 
 
 class record(Sequence[Draw]):
     """Lists this thread's draws inside a `with` block, in order. It changes no value.
 
-    It has torchrand's own draws, the stock calls that torchrand served, and those that it left to
-    stock. Printing it gives a table by place. Each item has `function`, `shape`, `dtype`, `device`,
-    `key`, `place`, `served` and `reason`. It pickles, so that two runs can be compared.
+    It has torchrand's draws and stock's, whether or not anything is converted. Printing it gives a
+    table by place. Each item has `function`, `shape`, `dtype`, `device`, `key`, `place`, `served`
+    and `reason`. It pickles, so that two runs can be compared.
 
     `place` is the file and line of the first frame outside torch and torchrand. `key` is None for a
-    draw that stock made, and `reason` then says why. `enable` meets some calls at their kernels, so
-    there `rand` is listed as `uniform_`, and `randn` as `normal_`.
+    draw that stock made, and `reason` then says why. Stock's draws, and the fills that `enable`
+    converts, are listed by their kernels: `rand` as `uniform_`, `randn` as `normal_`, and stock's
+    dropout on the CPU as `bernoulli_`.
 
     It does not list draws that backward or a checkpoint makes again, dropouts that drop nothing, or
-    the replays of a CUDA graph. In compiled code it lists torchrand's operators each time that the
-    graph runs, but not inductor's own draws. While it is open, a draw takes some tens of
-    microseconds more, and a key on a GPU is waited for.
+    the replays of a CUDA graph. In compiled code it lists the draws each time that the graph runs.
+    Inductor's own are one `random_`, which takes the seeds of them all. Opening a record takes a
+    few milliseconds. While it is open, a draw takes some tens of microseconds more, and a key on a
+    GPU is waited for.
 
     Example:
         >>> with tr.record() as draws:
@@ -62,10 +64,13 @@ class record(Sequence[Draw]):
         return self._log.draws[index]
 
     def __repr__(self) -> str:
-        return summary(self._log.draws, self._log.was_enabled)
+        return summary(self._log.draws, self._log.lacks_stock)
 
     def first_difference(self, other: record) -> int | None:
-        """Returns the index of the first draw whose function, shape or key differs, or None.
+        """Returns the index of the first draw that differs between two records, or None.
+
+        Draws differ if their functions or shapes do. Two of torchrand's also differ by their keys
+        or windows, and two of stock's by the states that their generators were in.
 
         If one record is the start of the other, that is the shorter one's length.
 
@@ -100,22 +105,17 @@ class record(Sequence[Draw]):
             if draw.key is not None and draw._positions is not None
         )
 
-    # Plain values, so that a stored record names none of the private modules.
     def __getstate__(self) -> dict[str, object]:
-        rows = [
-            {**vars(draw), "_positions": draw._positions and tuple(draw._positions)}
-            for draw in self
-        ]
-        return {"format": _FORMAT, "draws": rows, "was_enabled": self._log.was_enabled}
+        rows = [draw.__getstate__() for draw in self]
+        return {"format": _FORMAT, "draws": rows, "lacks_stock": self._log.lacks_stock}
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
-        if stored["format"] != _FORMAT:
+        if stored["format"] not in (1, _FORMAT):
             raise ValueError(f"this record has format {stored['format']}: upgrade torchrand")
-        draws = [
-            Draw(**{**row, "_positions": row["_positions"] and Positions(*row["_positions"])})
-            for row in stored["draws"]
-        ]
-        self._log = listening.Log(draws, stored["was_enabled"])
+        lacks_stock = not stored["was_enabled"] if stored["format"] == 1 else stored["lacks_stock"]
+        self._log = listening.Log([Draw.__new__(Draw) for _ in stored["draws"]], lacks_stock)
+        for draw, row in zip(self, stored["draws"], strict=True):
+            draw.__setstate__(row)
 
 
 record.Draw = Draw  # type: ignore[attr-defined]

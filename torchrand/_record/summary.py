@@ -8,9 +8,7 @@ from collections.abc import Sequence
 from .draw import Draw
 
 _HEADINGS = "place", "function", "calls", "elements", "drawn by"
-_NOT_ENABLED = (
-    "torchrand.enable was off, so stock's calls are seen only in override, patch and per_sample."
-)
+_LACKS_STOCK = "torchrand 0.3.0 made this record without enable, so it may lack stock's draws."
 
 
 def _short(place: str) -> str:
@@ -35,7 +33,7 @@ def _verdict(draws: Sequence[Draw]) -> str:
     )
 
 
-def summary(draws: Sequence[Draw], was_enabled: bool) -> str:
+def summary(draws: Sequence[Draw], lacks_stock: bool) -> str:
     """A row for each place, function and reason, in the order of their first draws."""
     calls: Counter[tuple[str, str, str | None]] = Counter()
     elements = calls.copy()
@@ -50,4 +48,4 @@ def summary(draws: Sequence[Draw], was_enabled: bool) -> str:
     widths = [max(len(row[i]) for row in rows) for i in range(4)]
     layout = "{{:{}}}  {{:{}}}  {{:>{}}}  {{:>{}}}  {{}}".format(*widths)
     lines = [*(layout.format(*row) for row in rows), _verdict(draws)] if draws else ["No draws."]
-    return "\n".join(lines if was_enabled else [*lines, _NOT_ENABLED])
+    return "\n".join([*lines, _LACKS_STOCK] if lacks_stock else lines)

@@ -11,45 +11,33 @@ from torch import Tensor
 from .._kernels import cuda
 from .._operators.library import define_opaque, define_side_effect, library
 from .._torch import compiler, private
-from .gpu_keys import check_shared_generator
-from .tracing import random_key
 
 
 def _flat(keys: Sequence[Tensor]) -> Tensor:
     return torch.cat([key.reshape(-1) for key in keys])
 
 
-def _keys_on_kernel(keys: list[Tensor], device: torch.device, are_default: list[bool]) -> Tensor:
-    if not cuda.is_capturing(device):
-        if any(are_default):
-            check_shared_generator(device)
-        return _flat(keys).to(device, non_blocking=True)
-    if not all(are_default):
+def _keys_on_kernel(keys: list[Tensor], device: torch.device) -> Tensor:
+    if cuda.is_capturing(device):
         raise cuda.frozen_error("compiled")
-    if private.backward_id() != -1:
-        raise RuntimeError(
-            "torchrand: in a CUDA graph, a compiled backward cannot draw from the default source, "
-            "since it could not repeat forward's keys. Use a Generator on the GPU"
-        )
-    # As in eager code: only torch's CUDA generator moves on between the replays of a graph.
-    return random_key(None, device, [len(keys)]).view(-1)
+    return _flat(keys).to(device, non_blocking=True)
 
 
 # The CPU's keys, end to end on a GPU. Inductor calls it outside the graphs that it captures.
 _keys_on = define_opaque(
-    "_keys_on(Tensor[] keys, Device device, bool[] are_default) -> Tensor",
+    "_keys_on(Tensor[] keys, Device device) -> Tensor",
     _keys_on_kernel,
-    lambda keys, device, _: _flat(keys).to(device),
+    lambda keys, device: _flat(keys).to(device),
     torch.Tag.cudagraph_unsafe,
 )
 
 
-def beside_draw(key: Tensor, device: torch.device, is_default: bool) -> Tensor:
+def beside_draw(key: Tensor, device: torch.device) -> Tensor:
     """Moves a CPU key to the GPU of a compiled draw. Any other key is returned unchanged."""
     crosses = key.is_cpu and compiler.is_gpu(device)
     if not crosses or private.transforming() or private.exporting() or not compiler.is_compiling():
         return key
-    return _keys_on([key], device, [is_default]).view(key.shape)
+    return _keys_on([key], device).view(key.shape)
 
 
 # A copy of a Generator's state. Backward keeps it, since by then the state has been overwritten.

@@ -13,12 +13,11 @@ from .._kernels import cuda
 from .._kernels.native import key_takers
 from .._torch import compiler, private
 from .generator import Generator
-from .gpu_keys import check_shared_generator, has_own_generator, key_from_gpu
 from .keys import split
-from .overrides import warn_of_default_source
+from .overrides import generator_without_rows
 from .replay import before_use
 from .samples import Samples, refuse_samples
-from .tracing import compiled_key, draw_default_key, random_key
+from .tracing import compiled_key, draw_default_key, draw_gpu_key, random_key, saved_key
 
 Generators = Generator | torch.Generator | Sequence[Generator | torch.Generator]
 
@@ -55,6 +54,7 @@ def _take_from_torch(
 
 
 key_takers[torch.Generator] = _take_from_torch
+key_takers[type(None)] = lambda _, __, gpu, ___: random_key(None, torch.device("cuda", gpu))
 
 
 def check_generator(function: str, generator: object) -> None:
@@ -76,7 +76,7 @@ def draw_key(generator: Generators | None = None) -> Tensor:
 
     Args:
         generator: A `Generator`, which advances by 8, a `torch.Generator`, or a list of them. By
-            default the key follows `torch.manual_seed`.
+            default it is that of any `override` around the call, or else torch's on the CPU.
 
     Returns:
         A key, or for a list a batch with one for each generator.
@@ -87,8 +87,8 @@ def draw_key(generator: Generators | None = None) -> Tensor:
         True
     """
     refuse_samples("draw_key", generator, "a key has no batch axis")
+    generator = generator_without_rows("draw_key") if generator is None else generator
     if generator is None:
-        warn_of_default_source("draw_key")
         capturing = cuda.is_capturing(torch.device("cuda"))
         return key_from_torch(None, "cuda" if capturing else "cpu")
     check_generator("draw_key", generator)
@@ -99,13 +99,10 @@ def draw_key(generator: Generators | None = None) -> Tensor:
     return stack_keys([draw_key(each) for each in generator])
 
 
-def default_key(function: str, device: torch.device, mapped: bool) -> Tensor:
-    """Takes the key of a draw on this device that names no generator and no key."""
-    if cuda.is_capturing(device):
-        # only torch's CUDA generator moves on between the replays of a graph
-        return key_from_torch(None, device, mapped)
-    if has_own_generator(device):
-        return key_from_gpu(function, device, mapped)
-    if not (torch.compiler.is_compiling() or private.dispatch_modes()):  # it may be a fake GPU
-        check_shared_generator(device)
-    return key_from_torch(None, "cpu", mapped)
+def default_key(device: torch.device, mapped: bool) -> Tensor:
+    """Takes the key of a draw that names no source, from the generator that stock's would use."""
+    if not compiler.is_gpu(device):
+        return key_from_torch(None, "cpu", mapped)
+    if compiler.is_compiling() or private.transforming():
+        return saved_key(draw_gpu_key, mapped, device)
+    return random_key(None, device)

@@ -8,7 +8,7 @@ from typing import Any
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
-from .._arguments.warning import warn_once
+from .._arguments.errors import SourceMismatch
 from .._torch import private
 from .._types import Args, Function, Kwargs
 
@@ -29,27 +29,29 @@ class StockMode(Override):
 
 
 class _Thread(threading.local):
-    in_stock = False  # a mode is off while it handles a call, so StockMode leaves this mark
+    # Why the call that this thread is inside is stock's, or None. No draw in such a call is served.
+    # A mode is off while it handles a call, so this is also how the others learn of a StockMode.
+    reason: str | None = None
 
 
 marks = _Thread()
 
 
 class marking_stock:
-    """Marks the calls inside as having passed through a StockMode, or as not having."""
+    """Marks the calls inside as stock's for this reason, or for None takes the mark away."""
 
-    def __init__(self, in_stock: bool) -> None:
-        self.in_stock = in_stock
+    def __init__(self, reason: str | None) -> None:
+        self.reason = reason
 
     def __enter__(self) -> None:
-        self.before, marks.in_stock = marks.in_stock, self.in_stock
+        self.before, marks.reason = marks.reason, self.reason
 
     def __exit__(self, *_: object) -> None:
-        marks.in_stock = self.before
+        marks.reason = self.before
 
 
 def is_marked_stock() -> bool:
-    return not is_dynamo_compiling() and marks.in_stock
+    return not is_dynamo_compiling() and marks.reason is not None
 
 
 def overrides() -> list[Override]:
@@ -85,7 +87,7 @@ def set_aside(which: Callable[[Override], bool]) -> Iterator[None]:
 
 
 def in_stock_block() -> bool:
-    """Whether this call is inside `torchrand.stock`."""
+    """Whether this call is inside `torchrand.stock`, or inside a call that was left to stock."""
     if is_marked_stock():
         return True
     return private.in_function_mode() and any([isinstance(x, StockMode) for x in overrides()])
@@ -97,12 +99,18 @@ def active_override() -> Override | None:
     return found[-1] if found else None
 
 
-def warn_of_default_source(function: str) -> None:
-    """torchrand's own calls ignore an override's generator, which their caller may not expect."""
+def overriding_generator() -> Any:
+    """The generator of the `override` or `patch` around a draw that names no source, or None."""
     override = active_override()
-    if override is not None and override.generator is not None:
-        warn_once(
-            function,
-            f"torchrand.{function} draws from the default source, and not from the generator of "
-            "the override or patch around it. Give it, or its layer, that generator as generator=",
+    return None if override is None or is_marked_stock() else override.generator
+
+
+def generator_without_rows(function: str) -> Any:
+    """As `overriding_generator`, for a draw to which a list would add a dimension unasked."""
+    generator = overriding_generator()
+    if isinstance(generator, (list, tuple)):
+        raise SourceMismatch(
+            f"torchrand.{function} has no rows for the list of generators of the override or patch "
+            "around it. Name its generator or key"
         )
+    return generator

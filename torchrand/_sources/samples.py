@@ -92,10 +92,10 @@ class Samples:
         """Counts a draw, and gives a row of keys: one for each sample, or else the shared one."""
         number = draw_count.next_number(is_own)
         if torch.compiler.is_dynamo_compiling():
-            return beside_draw(self._derive(is_own, number), device, False)
+            return beside_draw(self._derive(is_own, number), device)
         with private.no_function_modes():
             if isinstance(number, Tensor) or not is_own or entry.is_watched():
-                return beside_draw(self._derive(is_own, number), device, False)
+                return beside_draw(self._derive(is_own, number), device)
             ahead = draw_count.keys_ahead()
             if number not in ahead:
                 numbers = range(number, number + _KEYS_AT_ONCE // (len(self.own) + 1) + 1)

@@ -21,7 +21,7 @@ from .cuda_graphs import beside_draw
 from .fresh_keys import Generators, check_generator, default_key, key_from_torch, stack_keys
 from .generator import Generator
 from .keys import as_key, check_key_batch
-from .overrides import warn_of_default_source
+from .overrides import overriding_generator
 from .placement import Placement
 from .samples import Samples, refusal, samples_of
 
@@ -82,13 +82,11 @@ class Source:
     def take_key(self, rows: Sizes, whole: Sizes, device: torch.device) -> Tensor:
         """The key of a draw with these leading rows, and a position for each element of `whole`."""
         self.check_rows(rows)
-        is_default = self.generator is None and self.key is None
-        return beside_draw(self._next_key(whole, device, True), device, is_default)
+        return beside_draw(self._next_key(whole, device, True), device)
 
     def _next_key(self, whole: Sizes, device: torch.device, mapped: bool) -> Tensor:
         """Unless `mapped`, all the rows of a vmap get one key, whatever its randomness."""
-        warn_of_default_source(self.function)
-        return default_key(self.function, device, mapped)
+        return default_key(device, mapped)
 
     def _refuse_freezing(self, device: torch.device, *held: torch.device) -> None:
         if cuda.is_capturing(device) and any(each.type != "cuda" for each in held):
@@ -172,6 +170,7 @@ def parse_source(
     samples = samples_of(generator)
     if samples is not None:
         return _FromSamples(function, samples, window)
+    generator = overriding_generator() if generator is None else generator
     if generator is None:
         return Source(function, None, None, window)
     check_generator(function, generator)

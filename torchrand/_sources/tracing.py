@@ -13,13 +13,14 @@ from torch import Tensor
 from .._arguments.tensors import Device
 from .._kernels.native import entry
 from .._operators.library import define_opaque, define_side_effect, library
-from .._torch import compiler, graphs, private
+from .._record.listening import unlisted
+from .._torch import compiler, graphs, private, schedule
 from .._types import Dims, Function, VmapInfo
 
 
-def anchor() -> Tensor:
+def anchor(device: Device = "cpu") -> Tensor:
     """A fresh tensor, which keeps the compiler from merging two calls that look alike."""
-    return torch.empty(0, device="cpu")
+    return torch.empty(0, device=device)
 
 
 # A key from a torch generator is two integers of this range, under this mask, as it is in
@@ -34,12 +35,12 @@ _MASK, _ONE_STEP = torch.tensor(_KEY_MASK, device="cpu"), torch.tensor([0, 1], d
 def random_key(
     generator: torch.Generator | None, device: Device, rows: Sequence[int] = ()
 ) -> Tensor:
-    with private.no_function_modes():  # torchrand.override would serve this call
+    with private.no_function_modes(), unlisted():  # or it would be taken for a draw of the user's
         key = torch.randint(*KEY_RANGE, (*rows, 2), generator=generator, device=device)
         return key & _KEY_MASK if entry.is_watched() else key.bitwise_and_(_MASK)
 
 
-# The operators that move torch's generator. A compiled graph calls them first, in their order.
+# The operators that move torch's generator. A compiled graph calls them in their order.
 in_order: list[Function] = []
 
 
@@ -52,11 +53,11 @@ def define_in_order(
 ) -> private.OpOverload:
     """Defines one of `in_order`. With `saved`, backward never recomputes its result."""
 
-    def fake(anchor: Tensor, *_: object) -> Tensor:
+    def fake(*args: object) -> Tensor:
         compiler.prove_trace_time()
-        compiler.keep_order_in_inductor(*in_order)
+        schedule.keep_order_in_inductor(*in_order)
         graphs.rewrite_before_lowering()
-        return allocate(anchor)
+        return allocate(*args)
 
     operator = define_opaque(schema, kernel, fake, *tags, keep=True)
     compiler.tag_traced_calls(library, operator, saved=saved)
@@ -67,14 +68,18 @@ def define_in_order(
 key_operators: list[Function] = []
 
 
-def define_key_operator(
+def _empty_keys(anchor: Tensor, device: Device = "cpu") -> Tensor:
+    return anchor.new_empty((*anchor.shape[:-1], 2), dtype=torch.int64, device=device)
+
+
+def _define_key_operator(
     name: str, more: str, kernel: Callable[..., Tensor], saved: bool
 ) -> private.OpOverload:
     """An operator that takes a key for each row of its anchor, in turn."""
     operator = define_in_order(
         f"{name}(Tensor anchor{more}) -> Tensor",
         kernel,
-        lambda anchor: anchor.new_empty((*anchor.shape[:-1], 2), dtype=torch.int64),
+        _empty_keys,
         torch.Tag.nondeterministic_seeded,
         saved=saved,
     )
@@ -89,16 +94,26 @@ def define_key_operator(
     return operator
 
 
-draw_default_key = define_key_operator(
+def _draw_gpu_keys(anchor: Tensor, device: torch.device) -> Tensor:
+    """Each key has a launch of its own, since on a GPU one longer draw would give other keys."""
+    with private.no_function_modes(), unlisted():
+        keys = _empty_keys(anchor, device)
+        for key in keys.view(-1, 2):
+            key.random_(*KEY_RANGE)
+        return keys.bitwise_and_(_MASK)
+
+
+draw_gpu_key = _define_key_operator("_draw_gpu_key", ", Device device", _draw_gpu_keys, saved=True)
+draw_default_key = _define_key_operator(
     "_draw_key", "", lambda anchor: random_key(None, "cpu", anchor.shape[:-1]), saved=False
 )
 pin = define_side_effect("_pin(Tensor key)", lambda _: None)
 torch.library.register_vmap(pin, lambda _, __, key: (pin(key), None), lib=library)
 
 
-def saved_key(operator: Function, mapped: bool, *rest: object) -> Tensor:
+def saved_key(operator: Function, mapped: bool, *gpu: torch.device) -> Tensor:
     """Takes a key in traced code, in eager's order. Unless `mapped`, a vmap's rows share it."""
-    key = operator(_probe() if mapped and private.transforming() else anchor(), *rest)
+    key = operator(_probe() if mapped and private.transforming() else anchor(*gpu), *gpu)
     pin(key)
     return key
 

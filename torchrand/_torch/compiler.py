@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import functools
 import importlib
-import math
 import sys
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.utils.checkpoint
@@ -16,9 +15,6 @@ from .._types import Function
 from . import frames, private
 from .lookup import find, needs, require, unsupported
 from .patches import Patch, applies
-
-if TYPE_CHECKING:
-    from torch._inductor.scheduler import BaseSchedulerNode
 
 DYNAMO = "torch._dynamo"
 _COMPILING = "compiling a draw"
@@ -189,47 +185,6 @@ def prove_trace_time() -> None:
     ours, theirs = private.at_trace_time, torch.compiler.assume_constant_result
     if not vars(theirs(lambda: None)).items() <= vars(ours(lambda: None)).items():
         raise unsupported(_COMPILING, "assume_constant_result marks a function in another way")
-
-
-@applies(Patch.INDUCTOR_KEY_ORDER)
-def keep_order_in_inductor(*operators: object) -> None:
-    """Inductor reorders calls as it fuses, side effects or not. These go first, in order."""
-    feature = "compiling a draw from the default source"
-    scheduler = require(feature, "torch._inductor.scheduler:Scheduler")
-    # This follows the last pass that reorders.
-    finish = require(feature, "torch._inductor.scheduler:Scheduler.compute_last_usage")
-    emit = require(feature, "torch._inductor.scheduler:Scheduler.codegen")
-    state = require(feature, "torch._inductor.virtualized:V")
-
-    def calls(step: BaseSchedulerNode) -> bool:
-        """Whether it calls one of them, directly or through a wrapper that saves state."""
-        seen = getattr(step.node, "op_overload", None), *getattr(step.node, "constant_args", ())
-        return any(each is operator for each in seen for operator in operators)
-
-    def in_order(self: Any) -> None:
-        needed = {
-            name
-            for step in self.nodes
-            if calls(step)
-            for name in (step.get_name(), *step.ancestors)
-        }
-        self.nodes.sort(
-            key=lambda step: (
-                step.min_order if needed.intersection(step.get_operation_names()) else math.inf
-            )
-        )
-        finish(self)
-        self.torchrand_draws = [step.get_name() for step in self.nodes if calls(step)]
-
-    def proved(self: Any) -> object:
-        """Refuses to emit a graph whose draws `in_order` did not find, or that were moved again."""
-        if any(node.target in operators for node in state.graph.graph.nodes):
-            ordered = getattr(self, "torchrand_draws", None)
-            if not ordered or ordered != [step.get_name() for step in self.nodes if calls(step)]:
-                raise unsupported(feature, "inductor's schedule cannot be kept in order")
-        return emit(self)
-
-    scheduler.compute_last_usage, scheduler.codegen = in_order, proved
 
 
 @applies(Patch.PARTITIONER_SIZES)

@@ -38,11 +38,6 @@ def users_place() -> str:
     return "<torch>:0" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
-def in_data_parallel() -> bool:
-    """Whether this thread runs one of nn.DataParallel's replicas."""
-    return any(module_of(frame) == "torch.nn.parallel.parallel_apply" for frame in outwards())
-
-
 def in_compiled_graph() -> bool:
     """Whether a graph that AOTAutograd made is calling one of aten's operators.
 

@@ -9,7 +9,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
-from .._types import Args, Function
+from .._types import Function, Kwargs
 from .lookup import require
 from .patches import Patch, applies
 from .redirects import once_imported, redirect
@@ -61,11 +61,11 @@ def has_known_sizes(node: Node) -> bool:
     return not free_unbacked_symbols([each.meta["val"] for each in node.all_input_nodes])
 
 
-def all_arguments(node: Node) -> Args:
+def named_arguments(node: Node) -> Kwargs:
     """An operator's arguments in order, with their defaults."""
     named = node.normalized_arguments(torch.nn.Module(), normalize_to_only_use_kwargs=True)
     assert named is not None  # an overload has one signature
-    return tuple(named.kwargs.values())
+    return named.kwargs
 
 
 def insert(before: Node, function: Function, *args: Any) -> Node:

@@ -23,6 +23,7 @@ class Description(NamedTuple):
 
 
 _CONVERTING = "at the first enable, override, patch, per_sample or stock"
+_EVERYTHING = "at the first enable(drop_in=False), override, patch, per_sample or stock"
 _A_MODE = "at the first override, patch, per_sample or stock"
 _ENABLED = "from enable until disable"
 _COMPILED_KEY = "when a key is first taken in compiled code"
@@ -33,6 +34,11 @@ class Patch(Description, enum.Enum):
     ATEN_KERNELS = (
         _ENABLED,
         "Our kernels stand over stock's for aten's random operators. That is the conversion.",
+        "The dispatcher's registration is public, and raises if it fails.",
+    )
+    RECORD_KERNELS = (
+        "while a record is open",
+        "Our kernels stand over those of stock's that draw, and list each call as they pass it on.",
         "The dispatcher's registration is public, and raises if it fails.",
     )
     COMPILER_CACHE_TAG = (
@@ -51,22 +57,22 @@ class Patch(Description, enum.Enum):
         "A tiny checkpoint of each kind must be seen to recompute inside our wrapper.",
     )
     DIRICHLET_GRADIENT = (
-        _CONVERTING,
+        _EVERYTHING,
         "Dirichlet.rsample has its own autograd Function, whose gradient can be NaN.",
         _USES_NAME,
     )
     DTENSOR_FACTORIES = (
-        f"{_CONVERTING}, once DTensor is imported",
+        f"{_EVERYTHING}, once DTensor is imported",
         "DTensor's rand and randn draw each shard as a plain tensor, so the shards would repeat.",
         _USES_NAME,
     )
     WRAPPED_INITIALISERS = (
-        _CONVERTING,
+        _EVERYTHING,
         "An initialiser names itself to a mode by a global, which transformers replaces.",
         _USES_NAME,
     )
     PYTHON_SAMPLERS = (
-        "at the first enable",
+        "at the first enable(drop_in=False)",
         "gumbel_softmax and kaiming_uniform_ ask for torchrand's, as they would ask a mode.",
         _USES_NAME,
     )
@@ -87,7 +93,7 @@ class Patch(Description, enum.Enum):
     )
     INDUCTOR_KEY_ORDER = (
         _COMPILED_KEY,
-        "Inductor reorders calls as it fuses, which would give draws each other's keys.",
+        "Inductor reorders calls as it fuses, so keys and stock's draws would change places.",
         "Each schedule must be found to be in order before its code is emitted.",
     )
     INDUCTOR_REWRITES = (
@@ -118,6 +124,10 @@ class Patch(Description, enum.Enum):
 
 
 _in_force: set[Patch] = set()
+
+
+def is_in_force(patch: Patch) -> bool:
+    return patch in _in_force
 
 
 def in_force() -> list[str]:
