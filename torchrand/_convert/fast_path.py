@@ -71,3 +71,12 @@ def skipping_idle(drop_in: bool, otherwise: Function) -> Function:
         return otherwise(input, p, train)
 
     return kernel
+
+
+def skipping_undropped(stock: Function, otherwise: Function) -> Function:
+    """Attention's kernel, which hands stock a call with no dropout at once."""
+
+    def kernel(*args: object, **kwargs: object) -> object:
+        return (stock if len(args) < 5 or args[4] == 0 else otherwise)(*args, **kwargs)
+
+    return kernel

@@ -25,8 +25,10 @@ from .._torch import dispatcher
 from .._types import Function
 from . import kernels
 from .fallback import why_stocks
-from .fast_path import offering, skipping_idle
+from .fast_path import offering, skipping_idle, skipping_undropped
 from .table import ATTENTION, TABLE, Call
+
+_ATTENTION = "scaled_dot_product_attention"
 
 
 class Kernel(NamedTuple):
@@ -94,6 +96,13 @@ def _of_dropout(call: Call, drop_in: bool, operator: str, key: str) -> Kernel:
     return Kernel(operator, key, skipping_idle(drop_in, partial(kernel, _key_set(key))), False)
 
 
+def _of_attention(make: kernels.Maker, operator: str, key: str) -> Kernel:
+    """So is stock's attention, which a model calls for each layer and token that it generates."""
+    stock, keys = _stock_kernel(operator, key), _key_set(key)
+    served = partial(make(ATTENTION, operator, stock), keys)
+    return Kernel(operator, key, skipping_undropped(partial(stock, keys), served), False)
+
+
 def _at_device(call: Call, operator: str, key: str) -> Kernel:
     stock, keys = _stock_kernel(operator, key), _key_set(key)
     kernel = kernels.at_device(call, operator.partition(".")[0], stock, keys)
@@ -119,10 +128,10 @@ def _places(settings: Settings) -> Iterator[tuple[str, list[str], Callable[[str,
             quick = partial(_of_dropout, call, settings.drop_in)
             yield operator, autograd, quick if call.is_dropout else general
 
-    lower = [*[f"Autocast{device}" for device in devices], *autograd]
-    for keys, maker in (top, kernels.at_top), (lower, kernels.above_autograd):
-        on_request = partial(kernels.attention_on_request(maker, settings.attention), ATTENTION)
-        yield "scaled_dot_product_attention", keys, partial(_taking_key_set, on_request)
+    first = kernels.attention_on_request(kernels.at_top, settings.attention)
+    yield _ATTENTION, top, partial(_taking_key_set, partial(first, ATTENTION))
+    later = kernels.attention_on_request(kernels.above_autograd, settings.attention)
+    yield _ATTENTION, [f"Autocast{x}" for x in devices] + autograd, partial(_of_attention, later)
     for operator in () if settings.drop_in else dispatcher.HIDDEN_KERNELS:
         yield operator, ["CUDA"], partial(_taking_key_set, kernels.unserved)
 
