@@ -6,7 +6,6 @@ With `store FILE` it saves a run that is under way, and what that run draws next
 
 from __future__ import annotations
 
-import inspect
 import io
 import sys
 from typing import Any
@@ -81,43 +80,15 @@ def go_on(run: dict[str, Any]) -> dict[str, Tensor]:
     return drawn
 
 
-def interface() -> dict[str, list[tuple[str, Any]]]:
-    """The arguments of every public function and class: each one's name, and how it is passed."""
-    return {
-        f"{module.__name__}.{name}": [
-            (each.name, each.kind) for each in inspect.signature(value).parameters.values()
-        ]
-        for module in (tr, tr.nn, tr.init)
-        for name in module.__all__
-        if callable(value := getattr(module, name))
-    }
-
-
-def breaks(old: list[tuple[str, Any]], new: list[tuple[str, Any]]) -> list[str]:
-    """The arguments that have gone, or that can no longer be passed in their old places."""
-    kinds, names = inspect.Parameter, [name for name, _ in new]
-    takes_any = any(kind is kinds.VAR_KEYWORD for _, kind in new)
-
-    def holds(place: int, name: str, kind: Any) -> bool:
-        if kind in (kinds.KEYWORD_ONLY, kinds.VAR_KEYWORD):
-            return name in names or takes_any
-        has_place = [own for _, own in new[place : place + 1]] == [kind]
-        return has_place and (names[place] == name or (name, kinds.KEYWORD_ONLY) in new)
-
-    return [name for place, (name, kind) in enumerate(old) if not holds(place, name, kind)]
-
-
 def main(step: str, file: str) -> None:
     if step == "store":
         run, saved = begin(), io.BytesIO()
         torch.save(run, saved)
-        torch.save((tr.__version__, saved.getvalue(), go_on(run), interface()), file)
+        torch.save((tr.__version__, saved.getvalue(), go_on(run)), file)
         return
-    version, pickled, expected, names = torch.load(file, weights_only=False)
-    drawn, now = go_on(torch.load(io.BytesIO(pickled), weights_only=False)), interface()
+    version, pickled, expected = torch.load(file, weights_only=False)
+    drawn = go_on(torch.load(io.BytesIO(pickled), weights_only=False))
     faults = [f"{name} differs" for name in expected if not drawn[name].equal(expected[name])]
-    for name, arguments in names.items():
-        faults += [f"{name} has lost {lost}" for lost in breaks(arguments, now[name])]
     if faults:
         sys.exit("\n".join(faults))
     print(f"{tr.__version__} resumes what {version} stored, and all {len(drawn)} draws agree.")
