@@ -27,7 +27,7 @@ import torchrand as tr
 
 Program = tuple[Any, Job]  # the model to patch, if there is one, and what to time
 VOCABULARY = 1000
-WAYS = "drop_in", "enable", "patch"
+WAYS = "enable", "drop_in=False", "patch"
 
 
 def _llama() -> Any:
@@ -124,32 +124,33 @@ def idle_dropout(layer: torch.nn.Dropout) -> Program:
 
 
 SMALL_GPT2 = partial(_gpt2, n_embd=128, n_layer=4, n_head=4, vocab_size=VOCABULARY)
-# Each with its target under `drop_in`.
+MAKING = "making a GPT-2 of 103M parameters"
+# Each with its target under plain `enable`. That of MAKING is under `drop_in=False`.
 PROGRAMS: dict[str, tuple[float, Callable[[], Program]]] = {
     "Llama of width 128: a training step": (0.95, partial(training_step, _llama)),
-    "its generate, with sampling": (0.95, generation),
-    "crops, flips and jitter of 32 x 32 images": (0.75, partial(augmentation, augment)),
+    "its generate, with sampling": (0.98, generation),
+    "crops, flips and jitter of 32 x 32 images": (0.98, partial(augmentation, augment)),
     "1,000 dropouts in eval": (0.65, partial(idle_dropout, torch.nn.Dropout(0.1).eval())),
     "1,000 dropouts with p=0": (0.65, partial(idle_dropout, torch.nn.Dropout(0.0))),
     "GPT-2 of width 128: a training step": (1.1, partial(training_step, SMALL_GPT2)),
     "a vision model in channels_last: a training step": (1.0, partial(vision_step, 0.1)),
-    "making a GPT-2 of 103M parameters": (3, lambda: (None, partial(_gpt2, n_layer=9))),
+    MAKING: (3, lambda: (None, partial(_gpt2, n_layer=9))),
 }
 CEILINGS = {
     "GPT-2 of width 128": (0.95, gpt2_step),
     "a vision model in channels_last": (0.8, vision_step),
 }
 if importlib.util.find_spec("torchvision"):
-    PROGRAMS["the images, through torchvision"] = 0.83, partial(with_torchvision, 0)
-    PROGRAMS["the images, through torchvision, with hue"] = 0.88, partial(with_torchvision, 0.1)
+    PROGRAMS["the images, through torchvision"] = 0.98, partial(with_torchvision, 0)
+    PROGRAMS["the images, through torchvision, with hue"] = 0.98, partial(with_torchvision, 0.1)
 
 
 @contextlib.contextmanager
 def converted(way: str, model: Any) -> Iterator[None]:
     """A program with no model to patch runs under `override` instead."""
     with contextlib.ExitStack() as stack:
-        if way in ("drop_in", "enable"):
-            tr.enable(drop_in=way == "drop_in")
+        if way in ("enable", "drop_in=False"):
+            tr.enable(drop_in=way == "enable")
             stack.callback(tr.disable)
         elif way == "patch" and model is None:
             stack.enter_context(tr.override())
@@ -172,7 +173,7 @@ def report_fine_tuning() -> None:
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples/fine_tune.py"))
     model: Any = transformers.AutoModelForCausalLM.from_pretrained(example["MODEL"])
     optimiser = torch.optim.AdamW(model.train().parameters(), lr=5e-5, fused=True)
-    runs: dict[str, list[tuple[float, int]]] = {"stock": [], "drop_in": []}
+    runs: dict[str, list[tuple[float, int]]] = {"stock": [], "enable": []}
     for way in [*runs] * 2:
         with converted(way, None):
             runs[way].append(
@@ -195,19 +196,20 @@ def main() -> None:
                     with converted(way, model):
                         best[way] = min(best[way], best_times({way: job}, rounds=0)[way])
             ratios = [best["stock"] / best[way] for way in WAYS]
-            table.add(name, best["stock"] * 1e3, *ratios, target=target, is_met=ratios[0] >= target)
+            is_met = ratios[name == MAKING] >= target
+            table.add(name, best["stock"] * 1e3, *ratios, target=target, is_met=is_met)
     if any(word in "distilgpt2" for word in sys.argv[1:] or [""]):
         report_fine_tuning()
-    table = Table("Against no dropout", "a training step", "stock", "drop_in")
+    table = Table("Against no dropout", "a training step", "stock", "enable")
     for name, (target, at_rate) in CEILINGS.items():
         if any(word in name for word in sys.argv[1:] or [""]):
             jobs = {
                 "stock": at_rate(0.1)[1],
-                "drop_in": at_rate(0.1)[1],
+                "enable": at_rate(0.1)[1],
                 "ceiling": at_rate(0.0)[1],
             }
             best = best_in_turns({way: (way, job) for way, job in jobs.items()})
-            stock, ours = (best["ceiling"] / best[way] for way in ("stock", "drop_in"))
+            stock, ours = (best["ceiling"] / best[way] for way in ("stock", "enable"))
             table.add(name, stock, ours, target=target, is_met=ours >= target)
 
 

@@ -15,17 +15,22 @@ RESULTS = json.loads((ROOT / "benchmarks/results.json").read_text())
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
 
 
+def _machine(hardware: dict[str, object]) -> str:
+    words = "{cores} cores of an {cpu}, on the {path} path, with torch {torch} and Python {python}."
+    return words.format(**hardware)
+
+
 def _text(title: str) -> str:
     if title == "hardware":
-        words = (
-            "{cores} cores of an {cpu}, on the {path} path, with torch {torch} and Python {python}."
+        return "Unless a table names another machine, the figures are from " + _machine(
+            RESULTS["hardware"]
         )
-        return "The figures are from " + words.format(**RESULTS["hardware"])
     table = RESULTS["tables"][title]
     lines = [table["columns"], ["---"] * len(table["columns"])]
     for name, values in table["rows"].items():
         lines.append([name, *("" if x is None else f"{x:g}" for x in values)])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    note = f"\n\nThis table is from {_machine(table['hardware'])}" if "hardware" in table else ""
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines) + note
 
 
 def filled(page: str) -> str:

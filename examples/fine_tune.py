@@ -57,7 +57,7 @@ def main() -> None:
                 [tr.random_crop(corpus, options.length) for _ in range(options.batch)]
             )
             if kind == "enabled":
-                tr.enable(drop_in=True)  # the one line
+                tr.enable()  # the one line
             with tr.record() as draws:  # which only watches
                 runs.append(step(model, optimiser, tokens))
             tr.disable()

@@ -51,10 +51,13 @@ class Table:
             self._store(Path(path), name, rounded)
 
     def _store(self, path: Path, name: str, values: list[float | None]) -> None:
+        """A table never mixes machines. One from another than the file's names its own."""
         stored: Any = json.loads(path.read_text()) if path.exists() else {"hardware": _hardware()}
-        if stored["hardware"] != _hardware():
-            raise SystemExit(f"{path} is from {stored['hardware']}: remove it, or name another")
         table = stored.setdefault("tables", {}).setdefault(self.title, {"rows": {}})
+        if table.pop("hardware", stored["hardware"]) != _hardware():
+            table["rows"] = {}
+        if stored["hardware"] != _hardware():
+            table["hardware"] = _hardware()
         table["columns"], table["rows"][name] = self.columns, values
         text = json.dumps(stored, indent=1)
         path.write_text(re.sub(r"\[[^][]*\]", lambda row: " ".join(row[0].split()), text) + "\n")
