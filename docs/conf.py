@@ -30,7 +30,7 @@ _CONTENTS = {
         "Start": "install tutorial",
         "Guides": "guides/converting guides/runs guides/tokens guides/weights guides/debugging "
         "guides/pytorch guides/gpu",
-        "Background": "comparison performance accuracy stability",
+        "Background": "comparison performance accuracy stability changelog",
         "Reference": "reference/index stream",
         "Contributors": "development/*",
     },
