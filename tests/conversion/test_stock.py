@@ -84,7 +84,7 @@ def test_torchscript():
 
 
 def noisy(x):
-    return F.dropout1d(x) * x * torch.rand(5) * torch.poisson(x.detach() + 5)
+    return F.dropout1d(F.dropout(x)) * x * torch.rand(5) * torch.poisson(x.detach() + 5)
 
 
 def mixed(x):
@@ -158,18 +158,6 @@ def test_compiled_code_is_stocks_compiled_code(converted, backend, is_inside):
         assert not torch.equal(run(compile(function))[0], expected[0])
         wrapped = compile(in_stock(function)) if is_inside else in_stock(compile(function))
         assert_alike(run(wrapped), expected)
-
-
-def test_a_compiled_dropout_in_a_checkpoint_is_stocks_eager_one():
-    """Without `enable`, the compiler would trace it in other steps."""
-
-    def function(x):
-        return checkpoint(lambda x: F.dropout(x) * x, x, use_reentrant=False)
-
-    expected = seeded(partial(with_gradient, function, X))
-    with enabled():
-        compiled = torch.compile(in_stock(function), fullgraph=True, backend="aot_eager")
-        assert_alike(seeded(partial(with_gradient, compiled, X)), expected)
 
 
 def test_a_node_names_its_call_for_the_compilers_caches():

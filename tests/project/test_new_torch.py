@@ -167,7 +167,7 @@ def test_importing_changes_nothing_in_torch_and_info_lists_each_change():
         tr.dropout(torch.ones(3, requires_grad=True)).sum().backward()
         assert state() == before and tr.info()["patches"] == []
         with tr.record():
-            assert state() != before and tr.info()["patches"] == ["record_kernels"]
+            assert state() != before and tr.info()["patches"] == ["listening_kernels"]
         assert state() == before
         tr.enable()
         assert state()[0] == before[0] and "aten_kernels" in tr.info()["patches"]

@@ -182,6 +182,7 @@ def converted():
             assert_same(seeded(partial(nn.Dropout(), x)).full_tensor(), y.full_tensor())
 
     def dropouts():
+        torch.compiler.reset()
         compiled = torch.compile(nn.Dropout(), backend="aot_eager", fullgraph=True)
         return [each(x).to_local() for each in (nn.Dropout(), nn.AlphaDropout(), compiled)]
 

@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 import torch
-from helpers import assert_alike, enabled, python, with_gradient
+from helpers import assert_alike, both, enabled, python, with_gradient
 from table import each_source, positive, source
 from test_compile import assert_as_eager, everything, fresh_compiler, network, two_steps  # noqa: F401
 from torch.utils.checkpoint import (
@@ -170,6 +170,41 @@ def test_another_thread_may_not_draw_meanwhile():
 
     with pytest.raises(RuntimeError, match="another thread"):
         uses_one_mask(partial(tr.checkpoint, interrupted))
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize(
+    "converted",
+    [
+        enabled,
+        partial(enabled, drop_in=False),
+        tr.override,
+        partial(both, enabled, tr.override),
+        partial(both, partial(enabled, drop_in=False), tr.stock),
+    ],
+)
+def test_a_torch_generator_that_a_stock_call_names_is_replayed(converted, reentrant):
+    def region(x):
+        return x * x * torch.rand(9, generator=g) * torch.poisson(torch.full((9,), 50.0), g)
+
+    def steps(function):
+        g.manual_seed(1)
+        with converted():
+            return [with_gradient(function, torch.ones(9)) for _ in range(2)], g.get_state()
+
+    g = torch.Generator()
+    recomputing = partial(tr.checkpoint, region, use_reentrant=reentrant)
+    torch.testing.assert_close(steps(recomputing), steps(region))
+    assert "listening_kernels" not in tr.info()["patches"]
+
+
+def test_under_override_torchs_checkpoint_refuses_such_a_call():
+    def region(x):
+        return x * x * torch.rand(9, generator=g)
+
+    g = torch.Generator()
+    with tr.override(), pytest.raises(RuntimeError, match=r"Use torchrand\.checkpoint"):
+        with_gradient(partial(checkpoint, region, use_reentrant=False), torch.ones(9))
 
 
 SWITCHES = {

@@ -31,9 +31,8 @@ def rewrite(graph: Graph) -> None:
             if graphs.will_be_captured():
                 _move_operands(node)
             if node.target in EXPANSIONS and graphs.has_known_sizes(node):
-                graphs.replace(
-                    node, EXPANSIONS[node.target], *graphs.named_arguments(node).values()
-                )
+                arguments = graphs.named_arguments(node).values()
+                graphs.replace(node, EXPANSIONS[node.target], *arguments)
 
 
 def _is_ours_on_gpu(node: Node) -> bool:

@@ -13,13 +13,10 @@ from .arguments import argument
 FUSED = "attention=True serves them, with torchrand's kernel in place of stock's"
 
 
-def drops(args: Args, kwargs: Kwargs) -> bool:
-    return argument(args, kwargs, 4, "dropout_p", 0) != 0
-
-
 def stays_fused(is_requested: bool, args: Args, kwargs: Kwargs) -> bool:
     """Off the CPU, serving a call replaces stock's fused kernel, so the user must ask for it."""
-    return drops(args, kwargs) and not (is_requested or argument(args, kwargs, 0, "query").is_cpu)
+    drops = argument(args, kwargs, 4, "dropout_p", 0) != 0
+    return drops and not (is_requested or argument(args, kwargs, 0, "query").is_cpu)
 
 
 def attention(

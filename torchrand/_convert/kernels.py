@@ -1,10 +1,12 @@
-"""The kernels through which `enable` serves aten, wherever registration.py places them."""
+"""The kernels through which `enable` serves aten, wherever registration.py places them.
+
+A kernel, and the `stock` that it stands over, take the dispatcher's key set first.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -21,7 +23,7 @@ from .._sources.tracing import KEY_RANGE
 from .._torch import checkpoints, compiler, dispatcher, private
 from .._types import Args, Function, Kwargs
 from .arguments import tensors_among
-from .attention import FUSED, drops, stays_fused
+from .attention import FUSED, stays_fused
 from .fallback import (
     IN_KERNEL,
     IN_STOCK,
@@ -33,8 +35,6 @@ from .fallback import (
 )
 from .table import ATTENTION, Call, adapt, named_generator
 
-# maker(call, name, stock) makes a kernel. That and `stock` take the dispatcher's key set first.
-Maker = Callable[[Call, str, Function], Function]
 _NOTHING = contextlib.nullcontext()
 _EARLY_FORWARD = (
     "torchrand: a checkpoint is recomputing a forward that ran before torchrand.enable, and would "
@@ -67,6 +67,8 @@ def _reason_to_keep(call: Call, args: Args, kwargs: Kwargs) -> str | None:
         with marking_stock(NO_VALUES):
             if isinstance(named, torch.Generator) and dispatcher.has_own_kernels(named):
                 return "its generator has kernels of its own"
+    elif not call.is_dropout:  # another thread has just changed the settings
+        return NOT_CONVERTED
     elif any(map(is_dtensor, tensors_among(args, kwargs))):
         return "it is on a DTensor"
     elif _drops_nothing(call, *args):
@@ -83,6 +85,8 @@ def serve_enabled(call: Call, name: str, stock: Function, args: Args, kwargs: Kw
     """Makes a stock call as `enable`'s settings say."""
     if reason := _reason_to_keep(call, args, kwargs):
         return call_stock(reason, stock, *args, **kwargs)
+    if call is ATTENTION and stays_fused(_settings.wants_attention(), args, kwargs):
+        return _leave(name, FUSED, stock, args, kwargs)
     if checkpoints.recomputes_unwrapped():
         raise RuntimeError(_EARLY_FORWARD)
     named = named_generator(call, args, kwargs)
@@ -171,24 +175,6 @@ def on_meta(served: Function, stock: Function, in_python: Function | None) -> Fu
         return (stock if dispatcher.is_in_fake_kernel() else served)(*args, **kwargs)
 
     return kernel
-
-
-def attention_on_request(maker: Maker, is_requested: bool) -> Maker:
-    def make(call: Call, name: str, stock: Function) -> Function:
-        served = maker(call, name, stock)
-
-        def kernel(keys: torch.DispatchKeySet, *args: object, **kwargs: object) -> object:
-            if not drops(args, kwargs):
-                return stock(keys, *args, **kwargs)
-            if not stays_fused(is_requested, args, kwargs):
-                return served(keys, *args, **kwargs)
-            if reason := _reason_to_keep(call, args, kwargs):
-                return call_stock(reason, stock, keys, *args, **kwargs)
-            return _leave(name, FUSED, stock, (keys, *args), kwargs)
-
-        return kernel
-
-    return make
 
 
 def unserved(name: str, stock: Function) -> Function:

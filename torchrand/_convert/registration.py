@@ -21,14 +21,13 @@ import torch
 from .._kernels.native import entry
 from .._record.stock_draws import listing
 from .._settings import Settings
+from .._sources.replay import note_on_tapes
 from .._torch import dispatcher
 from .._types import Function
 from . import kernels
 from .fallback import why_stocks
 from .fast_path import offering, skipping_idle, skipping_undropped
 from .table import ATTENTION, TABLE, Call
-
-_ATTENTION = "scaled_dot_product_attention"
 
 
 class Kernel(NamedTuple):
@@ -78,11 +77,11 @@ def _drawing_places() -> list[tuple[str, str]]:
 
 
 def _stock_kernel(operator: str, key: str) -> Function:
-    """Stock's kernel, which if it draws tells any record."""
+    """Stock's kernel, which if it draws tells any record and any `torchrand.checkpoint`."""
     kernel = _present_kernel(operator, key)
     if (operator, key) not in _drawing_places():
         return kernel
-    return listing(operator.partition(".")[0], kernel, why_stocks)
+    return listing(operator.partition(".")[0], kernel, why_stocks, note_on_tapes)
 
 
 def _taking_key_set(make: Callable[..., Function], operator: str, key: str) -> Kernel:
@@ -90,17 +89,16 @@ def _taking_key_set(make: Callable[..., Function], operator: str, key: str) -> K
     return Kernel(operator, key, make(name, _stock_kernel(operator, key)), True)
 
 
-def _of_dropout(call: Call, drop_in: bool, operator: str, key: str) -> Kernel:
-    """Stock's dropouts are composites, which need no key set. Taking it would slow `eval` down."""
-    kernel = kernels.above_autograd(call, operator, _stock_kernel(operator, key))
-    return Kernel(operator, key, skipping_idle(drop_in, partial(kernel, _key_set(key))), False)
-
-
-def _of_attention(make: kernels.Maker, operator: str, key: str) -> Kernel:
-    """So is stock's attention, which a model calls for each layer and token that it generates."""
+def _above_autograd(call: Call, drop_in: bool, operator: str, key: str) -> Kernel:
+    """Dropouts and attention are composites, which need no key set. It would slow `eval` down."""
+    if not call.is_dropout:
+        return _taking_key_set(partial(kernels.above_autograd, call), operator, key)
     stock, keys = _stock_kernel(operator, key), _key_set(key)
-    served = partial(make(ATTENTION, operator, stock), keys)
-    return Kernel(operator, key, skipping_undropped(partial(stock, keys), served), False)
+    stock = stock if call is ATTENTION else dispatcher.as_the_compiler_would(operator, stock)
+    kernel = partial(kernels.above_autograd(call, operator, stock), keys)
+    if call is ATTENTION:
+        return Kernel(operator, key, skipping_undropped(partial(stock, keys), kernel), False)
+    return Kernel(operator, key, skipping_idle(drop_in, kernel), False)
 
 
 def _at_device(call: Call, operator: str, key: str) -> Kernel:
@@ -124,14 +122,8 @@ def _places(settings: Settings) -> Iterator[tuple[str, list[str], Callable[[str,
         for operator in call.kernels.split():
             yield operator, devices, partial(_at_device, call)
         for operator in call.differentiable.split():
-            general = partial(_taking_key_set, partial(kernels.above_autograd, call))
-            quick = partial(_of_dropout, call, settings.drop_in)
-            yield operator, autograd, quick if call.is_dropout else general
-
-    first = kernels.attention_on_request(kernels.at_top, settings.attention)
-    yield _ATTENTION, top, partial(_taking_key_set, partial(first, ATTENTION))
-    later = kernels.attention_on_request(kernels.above_autograd, settings.attention)
-    yield _ATTENTION, [f"Autocast{x}" for x in devices] + autograd, partial(_of_attention, later)
+            autocast = [f"Autocast{device}" for device in devices if call is ATTENTION]
+            yield operator, autocast + autograd, partial(_above_autograd, call, settings.drop_in)
     for operator in () if settings.drop_in else dispatcher.HIDDEN_KERNELS:
         yield operator, ["CUDA"], partial(_taking_key_set, kernels.unserved)
 
@@ -147,7 +139,7 @@ def converters(settings: Settings) -> list[Kernel]:
 
 
 def listeners(settings: Settings | None) -> list[Kernel]:
-    """The kernels that tell a record of stock's draws, where those of `enable` do not."""
+    """The kernels that watch stock's draws, where those of `enable` do not."""
     places = () if settings is None else _places(settings)
     taken = {(operator, key) for operator, keys, _ in places for key in keys}
     free = [place for place in _drawing_places() if place not in taken]

@@ -54,8 +54,9 @@ def stock() -> contextlib.AbstractContextManager[None]:
     """Makes a context in which this thread's stock calls are stock's own, with stock's values.
 
     It holds under `enable`, `override` and `patch`, in compiled code, and when one of torch's
-    checkpoints recomputes the calls. Inside `per_sample` it marks the draws that are meant not to
-    be the sample's, torchrand's own included. They use torch's generator, and are not counted.
+    checkpoints recomputes the calls. torchrand's own draws in it follow no block further out, and
+    use torch's generator. So inside `per_sample` it marks the draws that are meant not to be the
+    sample's, and these are not counted.
 
     Returns:
         The context manager.

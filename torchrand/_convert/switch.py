@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from .. import _settings
 from .._record import listening
 from .._settings import Settings
+from .._sources import checkpoint
 from .._torch import compiler
 from .._torch.patches import Patch, holding, is_in_force
 from .._version import __version__
@@ -16,6 +17,7 @@ from . import python_patches, registration
 lock = threading.RLock()
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 _converting, _listening = contextlib.ExitStack(), contextlib.ExitStack()
+_has_checkpoints = False
 
 
 def _convert(settings: Settings) -> None:
@@ -34,31 +36,36 @@ def _convert(settings: Settings) -> None:
         _converting.push(undo.pop_all())
 
 
-def _follow_records() -> None:
-    """Listens for stock's draws if any thread has a record open, and otherwise stops."""
+def _listen(for_checkpoints: bool = False) -> None:
+    """Watches stock's draws while a record is open, and from a checkpoint to the next switch."""
+    global _has_checkpoints
     with lock:
-        if not listening.open_records:
+        _has_checkpoints |= for_checkpoints and _settings.current is not None
+        if not (listening.open_records or _has_checkpoints):
             _listening.close()
-        elif not is_in_force(Patch.RECORD_KERNELS):
+        elif not is_in_force(Patch.LISTENING_KERNELS):
             registration.register(registration.listeners(_settings.current), _listening)
-            _listening.enter_context(holding(Patch.RECORD_KERNELS))
+            _listening.enter_context(holding(Patch.LISTENING_KERNELS))
 
 
-listening.followers.append(_follow_records)
+listening.followers.append(_listen)
+checkpoint.watchers.append(lambda: _listen(for_checkpoints=True))
 
 
 def switch(settings: Settings | None) -> None:
     """None gives the calls back to stock."""
+    global _has_checkpoints
     with lock:
         if settings == _settings.current:
             return
         _listening.close()
         _converting.close()
+        _has_checkpoints = False
         try:
             if settings is not None:
                 _convert(settings)
         finally:
-            _follow_records()
+            _listen()
 
 
 @contextlib.contextmanager

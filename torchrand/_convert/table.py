@@ -15,6 +15,7 @@ from .._functions.gamma import dirichlet, gamma
 from .._functions.integers import randint, randint_like
 from .._record.listening import listed_as
 from .._sources.overrides import in_stock_block
+from .._sources.replay import before_use
 from .._sources.samples import Samples, refuse_samples
 from .._sources.source import AnyGenerator
 from .._torch import dispatcher
@@ -51,7 +52,12 @@ def _overloads(name: str, overloads: str) -> str:
 
 _FACTORY = "default generator out generator_out"
 _NORMALS = "Tensor_float float_Tensor Tensor_Tensor"
-ATTENTION = Call(attention, (F.scaled_dot_product_attention,), is_dropout=True)
+ATTENTION = Call(
+    attention,
+    (F.scaled_dot_product_attention,),
+    differentiable="scaled_dot_product_attention",
+    is_dropout=True,
+)
 RANDPERM = Call(
     adapters.randperm,
     (torch.randperm,),
@@ -172,6 +178,8 @@ def serve(
     if not in_samples and in_stock_block():
         return call_stock(IN_STOCK, stock, *args, **kwargs)
     if isinstance(named, torch.Generator):
+        if named is not torch.default_generator and not torch.compiler.is_dynamo_compiling():
+            before_use(named)
         return stock(*args, **kwargs)
     return adapt(call, name, stock, args, kwargs, generator if named is None else named, True)
 

@@ -44,12 +44,13 @@ class Draw:
         Two of torchrand's need the same key and window. Two of stock's need their generators to
         have been in the same state, unless one is from a record of format 1, which has no states.
         """
-        if (self.function, self.shape, self.served) != (other.function, other.shape, other.served):
+        names = "function", "shape", "served", "_positions"
+        if any(getattr(self, name) != getattr(other, name) for name in names):
             return False
         if self.key is None or other.key is None:
             states = self._state, other._state
             return self.key is other.key and (None in states or states[0] == states[1])
-        return self._positions == other._positions and torch.equal(self.key, other.key)
+        return torch.equal(self.key, other.key)
 
     # Plain values, so that a stored draw names none of the private modules.
     def __getstate__(self) -> dict[str, Any]:

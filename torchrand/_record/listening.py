@@ -140,7 +140,7 @@ def _occasion(draw: Draw) -> object:
     """What a draw in backward shares with the one in forward that it makes again."""
     if draw.key is None:  # a compiled backward has another place than its forward
         return draw.function, draw.shape, draw._state
-    return draw.function, draw.shape, draw.place, tuple(draw.key.flatten().tolist())
+    return draw.function, draw.shape, draw.place, hash(tuple(draw.key.flatten().tolist()))
 
 
 def add(function: str, result: Tensor, key: Tensor | None, **fields: Any) -> None:

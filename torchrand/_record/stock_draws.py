@@ -25,20 +25,25 @@ def _state_digest(generator: torch.Generator | None, device: torch.device) -> st
         return hashlib.sha256(ctypes.string_at(state.data_ptr(), state.nbytes)).hexdigest()[:32]
 
 
-def listing(name: str, stock: Function, reason: Callable[[bool], str]) -> Function:
+def listing(
+    name: str, stock: Function, reason: Callable[[bool], str], on_named: Callable[[object], None]
+) -> Function:
     """Wraps one of stock's kernels. A call is a draw if it moves its generator.
 
-    `reason` is told whether the call names a generator, and says why stock makes it.
+    `reason` is told whether the call names a generator, and says why stock makes it. `on_named` is
+    given any such generator first, whether or not a record is open.
     """
 
     def kernel(keys: torch.DispatchKeySet, *args: object, **kwargs: object) -> object:
+        given = *args, *kwargs.values()
+        generator = next((x for x in given if isinstance(x, torch.Generator)), None)
+        if generator is not None:
+            on_named(generator)
         if not (listening.open_records and listening.is_wanted()):
             return stock(keys, *args, **kwargs)
-        given = *args, *kwargs.values()
         device = next((x.device for x in given if isinstance(x, Tensor)), None)
         if device is None or cuda.is_capturing(device):  # when a GPU's state cannot be read
             return stock(keys, *args, **kwargs)
-        generator = next((x for x in given if isinstance(x, torch.Generator)), None)
         state = _state_digest(generator, device)
         with listening.unlisted():  # one kernel may call another
             result = stock(keys, *args, **kwargs)

@@ -10,9 +10,15 @@ import torch.utils.checkpoint
 from .._torch import compiler
 from .replay import Tape
 
+# What has stock's kernels show a tape the generators that they are given.
+watchers: list[Callable[[], None]] = []
+
 
 def checkpoint(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """torch's activation checkpoint, whose recomputation also replays Generators.
+
+    It replays a `torch.Generator` that a stock call names too, under `enable`, `override`, `patch`
+    or `per_sample`. Under plain `enable()`, stock's draws then take a few microseconds more.
 
     Args:
         function: What to run now, and again during backward.
@@ -41,6 +47,8 @@ def checkpoint(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             # Here a Generator is a pure function of its state, so recomputation is right as it is.
             return function(*args, **kwargs)
+        for watch in watchers:
+            watch()
         with tape.running():
             return function(*args, **kwargs)
 

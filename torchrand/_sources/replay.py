@@ -87,18 +87,26 @@ def trusting(generator: torch.Generator) -> Iterator[None]:
         _trusted.reset(token)
 
 
-def before_use(generator: object) -> None:
+def _is_replaying() -> bool:
+    return any(run.replaying and run.thread == threading.get_ident() for run in list(running_tapes))
+
+
+def note_on_tapes(generator: object) -> None:
     """Records a generator, torchrand's or torch's, that is about to be read or changed."""
-    thread, runs = threading.get_ident(), list(running_tapes)
-    replaying = any(run.replaying and run.thread == thread for run in runs)
-    if not replaying and generator is not _trusted.get() and recomputing():
+    thread = threading.get_ident()
+    for run in list(running_tapes) if generator not in (None, torch.default_generator) else ():
+        if generator in run.tape.states:
+            run.disturbed |= run.thread != thread and not _is_replaying()
+        elif run.thread == thread and not run.replaying:
+            with private.no_dispatch_modes():
+                run.tape.states[generator] = _state_of(generator).clone()
+
+
+def before_use(generator: object) -> None:
+    """As `note_on_tapes`, and refuses a recomputation that no tape replays."""
+    if generator is not _trusted.get() and recomputing() and not _is_replaying():
         raise RuntimeError(
             "torchrand: torch's checkpoint cannot replay a generator, so the gradients would be "
             "wrong. Use torchrand.checkpoint, a key, or the default source"
         )
-    for run in runs if generator is not None else ():
-        if generator in run.tape.states:
-            run.disturbed |= run.thread != thread and not replaying
-        elif run.thread == thread and not run.replaying:
-            with private.no_dispatch_modes():
-                run.tape.states[generator] = _state_of(generator).clone()
+    note_on_tapes(generator)

@@ -9,6 +9,7 @@ import torch
 
 from .._types import Function
 from . import private
+from .compiler import is_tracing
 from .lookup import find, needs, require, unsupported
 
 _ENABLE = "torchrand.enable"
@@ -104,6 +105,20 @@ def _of_operator(operator: str, attribute: str) -> Any:
 def python_meta_kernel(operator: str) -> Function | None:
     """The function that torch registered as this operator's meta kernel, if there is one."""
     return _of_operator(operator, "py_kernels").get(torch.DispatchKey.Meta)
+
+
+def as_the_compiler_would(operator: str, kernel: Function) -> Function:
+    """Stock's kernel of a composite. The compiler would trace its steps in Python, if it has any.
+
+    A kernel of ours at autograd's key hides those steps, and C++'s give other values.
+    """
+    in_python = _of_operator(operator, "py_kernels")
+
+    def call(*args: object) -> object:
+        steps = is_tracing() and in_python.get(torch.DispatchKey.CompositeImplicitAutograd)
+        return steps(*args[1:]) if steps else kernel(*args)  # which takes a key set first
+
+    return call
 
 
 def forget_routes(operators: Collection[str]) -> None:

@@ -36,9 +36,9 @@ class Patch(Description, enum.Enum):
         "Our kernels stand over stock's for aten's random operators. That is the conversion.",
         "The dispatcher's registration is public, and raises if it fails.",
     )
-    RECORD_KERNELS = (
-        "while a record is open",
-        "Our kernels stand over those of stock's that draw, and list each call as they pass it on.",
+    LISTENING_KERNELS = (
+        "while a record is open, and under enable from the first torchrand.checkpoint on",
+        "Our kernels stand over those of stock's that draw, to list them and see their generators.",
         "The dispatcher's registration is public, and raises if it fails.",
     )
     COMPILER_CACHE_TAG = (
