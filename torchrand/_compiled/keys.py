@@ -5,6 +5,7 @@ import itertools
 import operator
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
@@ -47,10 +48,23 @@ def _may_draw(node: Node) -> bool:
     return any(map(schedule.is_seeded, node.args[:1]))  # in a wrapper that saves the state
 
 
+def _hold_in_place(draw: Node) -> None:
+    """Without a gradient, torch 2.11 moves stock's draw down to its first use, even past a key.
+
+    So it gets a use at once, which inductor drops later. `pin` would keep an unused draw alive.
+    """
+    with draw.graph.inserting_after(draw):
+        use = draw.graph.call_function(torch.ops.aten.alias.default, (draw,))
+    use.meta["val"] = draw.meta["val"]
+
+
 def draw_keys_together(graph: Graph) -> None:
-    """Merges each run of keys that no other draw interrupts. The keys stay as they were."""
+    """Merges each run of keys that no other draw interrupts. Every draw keeps its place."""
     ours = set(ordered_nodes(graph))
     draws = [node for node in graph.nodes if node in ours or _may_draw(node)] if ours else []
+    for node in draws:
+        if node not in ours and isinstance(node.meta.get("val"), Tensor):
+            _hold_in_place(node)
     for run in [list(run) for _, run in itertools.groupby(draws, _run_of)]:
         if len(run) > 1:
             _merge(run)
