@@ -105,6 +105,8 @@ def test_random_graphs(other, seed):
     ]
     steps = [(chance.choice(kinds), chance.randrange(i), chance.randrange(i)) for i in range(1, 11)]
     kept = chance.sample(range(1, 11), 4)
+    if other == "stock's":  # of which the compiler drops any that is unused, with or without us
+        kept += [i for i, (kind, _, _) in enumerate(steps, 1) if kind is kinds[1]]
 
     def graph(x):
         values = [x]
