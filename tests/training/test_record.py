@@ -220,7 +220,8 @@ def test_stocks_compiled_draws_are_seen_and_stay_as_they_were(backend):
     with tr.record() as first:
         values = step(1)
     assert_alike(values, step(1))
-    assert len(first) == 1 and first.first_difference(recorded(step, 1)) is None
+    assert len(first) == len(recorded(compiled, X.clone().requires_grad_())) > 0  # none in backward
+    assert first.first_difference(recorded(step, 1)) is None
     assert first.first_difference(recorded(step, 2)) == 0
 
 

@@ -30,7 +30,7 @@ class record(Sequence[Draw]):
 
     It does not list draws that backward or a checkpoint makes again, dropouts that drop nothing, or
     the replays of a CUDA graph. In compiled code it lists the draws each time that the graph runs.
-    Inductor's own are one `random_`, which takes the seeds of them all. Opening a record takes a
+    Inductor's own show as the `random_` that takes the seeds of all. Opening a record takes a
     few milliseconds. While it is open, a draw takes some tens of microseconds more, and a key on a
     GPU is waited for.
 

@@ -49,7 +49,7 @@ def in_compiled_graph() -> bool:
             return True
         if is_users(frame) or module == "torch.utils.checkpoint":
             return False
-        if module == _OPERATORS and _namespace_of(frame) not in ("aten", "higher_order"):
+        if module == _OPERATORS and _namespace_of(frame) not in ("aten", "prims", "higher_order"):
             return False
     return False
 
