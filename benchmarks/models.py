@@ -196,7 +196,8 @@ def main() -> None:
                     with converted(way, model):
                         best[way] = min(best[way], best_times({way: job}, rounds=0)[way])
             ratios = [best["stock"] / best[way] for way in WAYS]
-            is_met = ratios[name == MAKING] >= target
+            judged = "drop_in=False" if name == MAKING else "enable"
+            is_met = ratios[WAYS.index(judged)] >= target
             table.add(name, best["stock"] * 1e3, *ratios, target=target, is_met=is_met)
     if any(word in "distilgpt2" for word in sys.argv[1:] or [""]):
         report_fine_tuning()

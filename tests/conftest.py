@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from torchrand._arguments import warning
+from torchrand._torch import compiler
 
 pytest.register_assert_rewrite("helpers")
 # What inductor writes around our operators compiles in half the time without its vector headers.
@@ -62,3 +63,12 @@ def seeded():
 def device(request):
     """Where a test draws. What it compares with is drawn on the CPU."""
     return request.param
+
+
+@pytest.fixture
+def as_for_a_gpu(monkeypatch):
+    """Has the CPU taken for a GPU, so that what is compiled for one can be run."""
+    monkeypatch.setattr(compiler, "GPU", "cpu")
+    torch.compiler.reset()
+    with torch._inductor.config.patch(fx_graph_cache=False):  # which cannot see that change
+        yield

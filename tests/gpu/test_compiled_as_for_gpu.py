@@ -15,15 +15,8 @@ from torch._inductor.utils import run_and_get_code
 import torchrand as tr
 from torchrand._compiled.masks import packed_mask
 from torchrand._kernels import cuda
-from torchrand._torch import compiler
 
-
-@pytest.fixture(autouse=True)
-def as_for_a_gpu(monkeypatch):
-    monkeypatch.setattr(compiler, "GPU", "cpu")
-    torch.compiler.reset()
-    with torch._inductor.config.patch(fx_graph_cache=False):  # which cannot see that change
-        yield
+pytestmark = pytest.mark.usefixtures("as_for_a_gpu")
 
 
 def steps(function, *shapes, dtype=torch.float32):

@@ -17,7 +17,6 @@ from torch.utils.checkpoint import checkpoint
 import torchrand as tr
 from torchrand._kernels import cuda
 from torchrand._sources import tracing
-from torchrand._torch import compiler
 
 pytestmark = pytest.mark.filterwarnings("error:torchrand")
 X, GPU = torch.ones(2000), torch.device("cuda", 1)
@@ -58,14 +57,6 @@ def test_the_key_is_one_draw_of_stocks_on_the_tensors_gpu(converted, call, monke
         with Listing() as listing:
             call(x)
     assert listing.draws == [(torch.ops.aten.randint.low_generator, GPU)]
-
-
-@pytest.fixture
-def as_for_a_gpu(monkeypatch):
-    monkeypatch.setattr(compiler, "GPU", "cpu")
-    torch.compiler.reset()
-    with torch._inductor.config.patch(fx_graph_cache=False):  # which cannot see that change
-        yield
 
 
 def test_each_of_a_graphs_keys_has_its_own_draw():

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from .._sources.tracing import anchor, in_order, key_operators, pin
-from .._torch import graphs, schedule
+from .._torch import compiler, graphs
 
 
 def _run_of(node: Node) -> object:
@@ -43,9 +43,9 @@ def ordered_nodes(graph: Graph) -> list[Node]:
 
 def _may_draw(node: Node) -> bool:
     """Stock's attention is tagged as random whatever its rate."""
-    if schedule.is_seeded(node.target):
+    if compiler.is_seeded(node.target):
         return graphs.named_arguments(node).get("dropout_p") != 0
-    return any(map(schedule.is_seeded, node.args[:1]))  # in a wrapper that saves the state
+    return any(map(compiler.is_seeded, node.args[:1]))  # in a wrapper that saves the state
 
 
 def _hold_in_place(draw: Node) -> None:

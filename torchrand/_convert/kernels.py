@@ -17,10 +17,11 @@ from .._arguments.memory import is_recorded
 from .._arguments.tensors import PLAIN_TYPES, has_kernels
 from .._elementwise.dtensor import is_dtensor
 from .._elementwise.jagged import is_jagged
-from .._sources.overrides import in_stock_block, marking_stock, marks
+from .._sources.overrides import in_stock_block, marks
 from .._sources.replay import trusting
 from .._sources.tracing import KEY_RANGE
 from .._torch import checkpoints, compiler, dispatcher, private
+from .._torch.dispatcher import has_own_kernels
 from .._types import Args, Function, Kwargs
 from .arguments import tensors_among
 from .attention import FUSED, stays_fused
@@ -64,9 +65,8 @@ def _reason_to_keep(call: Call, args: Args, kwargs: Kwargs) -> str | None:
         return IN_STOCK
     if _settings.converts_everything():
         named = named_generator(call, args, kwargs)
-        with marking_stock(NO_VALUES):
-            if isinstance(named, torch.Generator) and dispatcher.has_own_kernels(named):
-                return "its generator has kernels of its own"
+        if isinstance(named, torch.Generator) and call_stock(NO_VALUES, has_own_kernels, named):
+            return "its generator has kernels of its own"
     elif not call.is_dropout:  # another thread has just changed the settings
         return NOT_CONVERTED
     elif any(map(is_dtensor, tensors_among(args, kwargs))):

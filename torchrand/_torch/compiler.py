@@ -42,6 +42,11 @@ def is_traced_region(function: object) -> bool:
     return isinstance(function, torch._ops.HigherOrderOperator)
 
 
+def is_seeded(operator: object) -> bool:
+    """Whether it is an operator that may draw from one of torch's generators."""
+    return torch.Tag.nondeterministic_seeded in getattr(operator, "tags", ())
+
+
 @private.at_trace_time
 def is_random_aten_call(function: Function) -> bool:
     """Whether it is one of torch.ops.aten that may draw, with or without its overload."""
@@ -49,7 +54,7 @@ def is_random_aten_call(function: Function) -> bool:
         return False
     names = function.overloads() if hasattr(function, "overloads") else []
     overloads = [getattr(function, name) for name in names] or [function]
-    return any(torch.Tag.nondeterministic_seeded in each.tags for each in overloads)
+    return any(map(is_seeded, overloads))
 
 
 def break_graph(reason: str) -> None:

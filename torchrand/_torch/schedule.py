@@ -7,8 +7,7 @@ import itertools
 import math
 from typing import TYPE_CHECKING, Any
 
-import torch
-
+from .compiler import is_seeded
 from .lookup import require, unsupported
 from .patches import Patch, applies
 
@@ -21,11 +20,6 @@ _FEATURE = "compiling a draw from the default source"
 def _operators_of(step: BaseSchedulerNode) -> tuple[object, ...]:
     """What it may call, directly or through a wrapper that saves a generator's state."""
     return getattr(step.node, "op_overload", None), *getattr(step.node, "constant_args", ())
-
-
-def is_seeded(operator: object) -> bool:
-    """Whether it is an operator that may draw from one of torch's generators."""
-    return torch.Tag.nondeterministic_seeded in getattr(operator, "tags", ())
 
 
 @applies(Patch.INDUCTOR_KEY_ORDER)
