@@ -33,5 +33,7 @@ struct AttentionWork {
 };
 
 constexpr int kAttentionBand = 48;  // the most queries whose weights are held at once
+// The most keys, and the widest head. The bytes of a thread's working memory then fit an int64.
+constexpr int64_t kMostAttended = 1 << 24;
 
 }  // namespace torchrand

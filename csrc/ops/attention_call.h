@@ -46,6 +46,8 @@ inline bool attend(const Torch& torch, PyObject* tensors, PyObject* window, PyOb
   work.axes = dims - 2, work.heads = q[group] / k[group];
   work.queries = q[dims - 2], work.keys = k[dims - 2];
   work.width = q.back(), work.value_width = v.back();
+  require(std::max({work.keys, work.width, work.value_width}) <= kMostAttended,
+          "attention has too many keys, or too wide a head");
   const bool is_wide = parts[W::kQ].dtype == DType::kFloat64;
   require(!parts[W::kDmask].data ||
               parts[W::kDmask].dtype == (is_wide ? DType::kFloat64 : DType::kFloat32),

@@ -41,7 +41,7 @@ class DrawCall {
   PyObject* perform() {
     if ((!is_kernel() && torch_.is_watched()) || !read_operands() || !read_geometry() ||
         !read_source() || !find_result() || !draw()) {
-      Py_RETURN_NONE;
+      return none();
     }
     if (!is_recorded_) {
       if (given_.out != Py_None && !is_kernel()) torch_.note_change(result_);
@@ -269,7 +269,7 @@ class DrawCall {
   }
 
   bool take_key(int64_t positions) {
-    if (given_.generator == Py_None && call_.out.device == kCpu) {
+    if (given_.generator == Py_None && call_.out.device == kCpu && !torch_.may_be_replayed()) {
       const std::optional<Key> key = torch_.default_cpu_key();
       if (key) call_.keys.single = *key;
       return key.has_value();

@@ -76,14 +76,15 @@ PyObject* fold_in(Arguments arguments) {
 }
 
 PyObject* update(Arguments arguments) {
-  require(arguments.size() == 2 && PyList_Check(arguments[0]), "update takes a list and a bool");
+  require(arguments.size() == 3 && PyList_Check(arguments[0]), "update takes two lists and a bool");
   UpdateCall call(*torch, gpus);
   for (Py_ssize_t i = 0; i < PyList_Size(arguments[0]); ++i) {
-    if (!call.read(PyList_GetItem(arguments[0], i))) Py_RETURN_FALSE;
+    if (!call.read(PyList_GetItem(arguments[0], i))) return PyBool_FromLong(false);
   }
-  if (arguments[1] != Py_True && !call.is_safe_to_write()) Py_RETURN_FALSE;
+  if (arguments[2] != Py_True && !call.is_safe_to_write()) return PyBool_FromLong(false);
+  torch->note_changes(arguments[1]);  // here, where no signal's handler can come before the write
   call.run();
-  Py_RETURN_TRUE;
+  return PyBool_FromLong(true);
 }
 
 PyObject* attend_on_cpu(Arguments arguments) {
@@ -127,7 +128,7 @@ PyObject* find_fault(Arguments arguments) {
   }
   const int index = sampler.index_for(dtype == DType::kFloat64);
   const auto fault = portable::Samplers::kTable<portable::FaultFinder>[index].find(dtype, bits);
-  return fault.needs ? Py_BuildValue("is", fault.parameter, fault.needs) : Py_NewRef(Py_None);
+  return fault.needs ? Py_BuildValue("is", fault.parameter, fault.needs) : none();
 }
 
 PyObject* can_read(Arguments arguments) {
@@ -143,26 +144,40 @@ PyObject* is_watched(Arguments) { return PyBool_FromLong(torch->is_watched()); }
 PyObject* set_recording(Arguments arguments) {
   require(arguments.size() == 1, "set_recording takes a bool");
   Torch::is_recording = arguments[0] == Py_True;
-  Py_RETURN_NONE;
+  return none();
+}
+
+PyObject* set_in_region(Arguments arguments) {
+  require(arguments.size() == 1, "set_in_region takes a bool");
+  Torch::is_in_region = arguments[0] == Py_True;
+  return none();
+}
+
+PyObject* may_be_replayed(Arguments) { return PyBool_FromLong(torch->may_be_replayed()); }
+
+PyObject* default_cpu_key(Arguments) {
+  const std::optional<Key> key = torch->default_cpu_key();
+  require(key.has_value(), "torch's default generator gave no key");
+  return tuple_of(*key).release();
 }
 
 PyObject* use_torch(Arguments arguments) {
   require(arguments.size() == 1, "use_torch takes a namespace");
   torch.emplace(arguments[0]);
   cpu::prepare_default_key();
-  Py_RETURN_NONE;
+  return none();
 }
 
 PyObject* use_key_kernel(Arguments arguments) {
   require(arguments.size() == 1, "use_key_kernel takes a function or None");
   torch->use_key_kernel(arguments[0]);
-  Py_RETURN_NONE;
+  return none();
 }
 
 PyObject* use_gpu(Arguments arguments) {
   require(arguments.size() == 2, "use_gpu takes an address and a function");
   gpus.use(static_cast<const Gpu*>(PyLong_AsVoidPtr(arguments[0])), arguments[1]);
-  return PyErr_Occurred() ? nullptr : Py_NewRef(Py_None);
+  return PyErr_Occurred() ? nullptr : none();
 }
 
 PyObject* cpu_paths(Arguments) {
@@ -177,7 +192,7 @@ PyObject* use_cpu_path(Arguments arguments) {
   while (*target && text_of(arguments[0]) != (*target)->name) ++target;
   require(*target, "this CPU cannot run that path");
   cpu::use_target(**target);
-  Py_RETURN_NONE;
+  return none();
 }
 
 // Turns C++ exceptions into Python's.
@@ -229,6 +244,9 @@ PyMethodDef methods[] = {
     method<can_read>("can_read"),
     method<is_watched>("is_watched"),
     method<set_recording>("set_recording"),
+    method<set_in_region>("set_in_region"),
+    method<may_be_replayed>("may_be_replayed"),
+    method<default_cpu_key>("default_cpu_key"),
     method<find_invalid>("find_invalid"),
     method<find_fault>("find_fault"),
     method<sampler>("sampler"),

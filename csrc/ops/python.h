@@ -10,6 +10,14 @@
 
 namespace torchrand::python {
 
+// From Python 3.12 on, these macros add no reference, even for an older version's limited API. A
+// wheel that used one would abort on Python 3.10 and 3.11 (CPython's gh-134989).
+#undef Py_RETURN_NONE
+#undef Py_RETURN_TRUE
+#undef Py_RETURN_FALSE
+#undef Py_RETURN_NOTIMPLEMENTED
+inline PyObject* none() { return Py_NewRef(Py_None); }
+
 // Thrown when a Python error has been set.
 struct Error {};
 

@@ -40,6 +40,15 @@ class Torch {
            PyLong_AsLong(Object(PyObject_GetAttr(forward_mode_, forward_level_))) >= 0;
   }
 
+  // Whether this thread is in a forward or a recomputation that torchrand/_sources/replay.py follows.
+  static inline thread_local bool is_in_region = false;
+
+  // The same, or inside an autograd Function's forward, for which torch turns forward-mode AD off.
+  bool may_be_replayed() const {
+    return is_in_region || (call(is_forward_grad_enabled_) == Py_False &&
+                            call(is_inference_mode_enabled_) == Py_False);
+  }
+
   bool is_tensor(PyObject* object) const {
     return PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(tensor_));
   }
@@ -59,9 +68,8 @@ class Torch {
   bool may_change(PyObject* tensor) const {
     return ask(tensor, is_inference_) == Py_False || call(is_inference_mode_enabled_) == Py_True;
   }
-  void note_change(PyObject* tensor) const {
-    call(increment_version_, Object(PyTuple_Pack(1, tensor)));
-  }
+  void note_changes(PyObject* tensors) const { call(increment_version_, tensors); }
+  void note_change(PyObject* tensor) const { note_changes(Object(PyTuple_Pack(1, tensor))); }
 
   // The function that takes a key from a generator of this type, or null.
   PyObject* key_taker(PyObject* generator) const {
@@ -232,6 +240,7 @@ class Torch {
   PyObject* const forward_mode_ = named("forward_mode");
   PyObject* const forward_level_ = named("forward_level");
   PyObject* const is_grad_enabled_ = named("is_grad_enabled");
+  PyObject* const is_forward_grad_enabled_ = named("is_forward_grad_enabled");
   PyObject* const is_inference_mode_enabled_ = named("is_inference_mode_enabled");
   PyObject* const increment_version_ = named("increment_version");
   PyObject* const default_dtype_ = named("default_dtype");

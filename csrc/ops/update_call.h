@@ -197,7 +197,9 @@ class UpdateCall {
       const double step =
           1 + (counter.dtype == DType::kFloat32 ? double(*static_cast<const float*>(counter.data))
                                                 : *static_cast<const double*>(counter.data));
-      if (!(step >= 1 && step < 0x1p53)) return false;
+      // A count that its dtype cannot hold would stand still, and so would the coins.
+      const double most = counter.dtype == DType::kFloat32 ? 0x1p24 : 0x1p53 - 1;
+      if (!(step >= 1 && step <= most)) return false;
       steps_.emplace_back(counter, step);
       TensorNumbers& own = list.tensors[i].own;
       own.key = child_key(child_key({seed, 0}, place), int64_t(step));

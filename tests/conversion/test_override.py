@@ -153,13 +153,6 @@ def test_torchrands_own_layers_follow_a_patchs_generator(name):
         assert_alike(with_gradient(run, x), with_gradient(twin, x))
 
 
-def test_torchs_checkpoint_refuses_such_a_layer():
-    model = nn.Sequential(tr.nn.Dropout(), nn.Tanh())
-    tr.patch(model, tr.Generator(4))
-    with pytest.raises(RuntimeError, match=r"Use torchrand\.checkpoint"):
-        with_gradient(partial(checkpoint, model, use_reentrant=False), X)
-
-
 @each_dropout_conversion
 @pytest.mark.skipif(tr.info()["cuda"] == "ready", reason="this build has the kernels")
 def test_a_device_without_kernels_keeps_stocks_draws(converted):

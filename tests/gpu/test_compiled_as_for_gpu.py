@@ -165,18 +165,11 @@ def test_a_generator_advances_at_one_address_which_is_all_that_a_replay_reads():
     assert generator._state is state and torch.equal(state, twin.get_state())
 
 
-@pytest.mark.parametrize(
-    ("function", "budget", "words"),
-    [
-        (lambda x, _: tr.dropout(x, key=KEY), 1, "would freeze a key"),
-        (lambda x, g: tr.dropout(x, generator=g), 0, "memory budget of 0"),
-    ],
-)
-def test_capture_refuses_what_it_would_get_wrong(function, budget, words, monkeypatch):
-    generator, x = tr.Generator(1), torch.ones(99, requires_grad=True)
-    compiled = torch.compile(function, backend="aot_eager")
-    with torch._functorch.config.patch(activation_memory_budget=budget):
-        compiled(x, generator).sum().backward()
-        monkeypatch.setattr(cuda, "is_capturing", lambda _: not torch.compiler.is_compiling())
-        with pytest.raises(RuntimeError, match=words):
-            compiled(x, generator).sum().backward()
+@pytest.mark.parametrize("kind", ["key", "generator"])
+def test_capture_refuses_a_source_on_the_cpu(kind, monkeypatch):
+    x = torch.ones(99, requires_grad=True)
+    compiled = torch.compile(partial(tr.dropout, **source(kind)), backend="aot_eager")
+    compiled(x).sum().backward()
+    monkeypatch.setattr(cuda, "is_capturing", lambda _: not torch.compiler.is_compiling())
+    with pytest.raises(RuntimeError, match="would freeze a key"):
+        compiled(x).sum().backward()

@@ -111,13 +111,11 @@ def test_keys_from_the_cpu_are_copied_once_ahead_of_one_graph(source):
     assert len(kernels(graph)) == len(kernels(forward(lambda x: x)[1][0])) == 6
 
 
-def test_a_generator_on_the_gpu_advances_inside_the_graph():
+def test_a_generator_on_the_gpu_gives_its_keys_ahead_of_one_graph():
     generator = tr.Generator._of(on_gpu(KEY))
     outside, (graph,) = forward(partial(tr.dropout, generator=generator))
-    assert set(ours(outside)) == {"_guard"} and not kernels(outside)
-    assert ours(graph) == ["_snapshot", *["_packed_mask"] * 6]
-    assert any("copy" in name for name in kernels(graph))
-    assert torch._dynamo.utils.get_static_address_type(generator._state) == "unguarded"
+    assert ours(outside).count("_reserve_key") == 1 and not kernels(outside)
+    assert set(ours(graph)) <= {"_packed_mask", "_pin"} and len(kernels(graph)) == 6
 
 
 def test_other_draws_are_captured_with_nothing_from_the_cpu():

@@ -13,7 +13,6 @@ from torch.utils.flop_counter import FlopCounterMode
 import torchrand as tr
 from torchrand._attention import fused
 from torchrand._sources import fresh_keys, source
-from torchrand._sources.replay import Tape
 from torchrand._torch import compiler
 
 
@@ -39,6 +38,7 @@ def under_grad(generator):
 def test_a_generator_on_a_gpu_waits_for_the_stream_that_last_used_it(use, monkeypatch):
     first, second = mock.Mock(), mock.Mock()
     monkeypatch.setattr(torch.Tensor, "is_cuda", property(lambda _: True))
+    monkeypatch.setattr(torch.Tensor, "is_cpu", property(lambda _: False))
     monkeypatch.setattr(torch.Tensor, "record_stream", kept_for := mock.Mock())
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: current)
     current = first
@@ -50,25 +50,12 @@ def test_a_generator_on_a_gpu_waits_for_the_stream_that_last_used_it(use, monkey
     assert kept_for.mock_calls == [mock.call(second), mock.call(first)]
 
 
-def test_a_checkpoint_notes_the_state_only_once_its_stream_has_waited(monkeypatch):
-    first, second = mock.Mock(), mock.Mock()
-    monkeypatch.setattr(torch.Tensor, "is_cuda", property(lambda _: True))
-    monkeypatch.setattr(torch.Tensor, "record_stream", mock.Mock())
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: current)
-    current = first
-    generator, tape = tr.Generator(1), Tape()
-    second.wait_stream = lambda _: generator._state[1].add_(8)  # an advance that was pending
-    current = second
-    with tape.running():
-        assert generator.reserve(8).tolist() == tape.states[generator].tolist() == [1, 8]
-
-
 @pytest.mark.parametrize(
     ("named", "drawn_on"), [("cuda", "cuda:1"), ("cuda:1", "cuda:1"), ("cuda:0", "cuda:0")]
 )
 def test_a_generator_that_names_no_gpu_serves_the_tensors(named, drawn_on, monkeypatch):
     monkeypatch.setattr(fresh_keys, "random_key", lambda _, device: str(device))
-    generator = SimpleNamespace(device=torch.device(named))
+    generator = SimpleNamespace(device=torch.device(named), _cdata=0)
     assert source._reserve(generator, (9,), torch.device("cuda:1"), True) == drawn_on
     for_the_entry = fresh_keys._take_from_torch(generator, 9, 1, False)
     assert for_the_entry == ("cuda:1" if drawn_on == "cuda:1" else None)

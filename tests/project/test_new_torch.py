@@ -108,12 +108,24 @@ def test_a_renamed_recomputation_is_noticed(monkeypatch):
         if isinstance(function, types.FunctionType):
             monkeypatch.setattr(function, "__code__", renamed(function.__code__))
     checkpoints._prove_recomputing.cache_clear()
-    g, x = tr.Generator(0), torch.ones(9, requires_grad=True)
-    y = torch.utils.checkpoint.checkpoint(
-        lambda x: tr.dropout(x, generator=g) * x, x, use_reentrant=False
-    )
-    with pytest.raises(RuntimeError, match=f"{CLEAR}.*recomputation cannot be recognised"):
+    x = torch.ones(9, requires_grad=True)
+    y = torch.utils.checkpoint.checkpoint(lambda x: tr.dropout(x) * x, x, use_reentrant=False)
+    with tr.record(), pytest.raises(RuntimeError, match=f"{CLEAR}.*cannot be recognised"):
         y.sum().backward()
+
+
+@pytest.mark.parametrize("proof", ["_prove_functions", "prove_following"])
+def test_a_checkpoint_that_is_no_longer_followed_is_noticed(proof, monkeypatch):
+    import torchrand as tr
+    from torchrand._torch import checkpoints
+
+    tr.Generator(0)
+    (prove := getattr(checkpoints, proof).__wrapped__)()
+    hooks = torch.autograd.graph.saved_tensors_hooks
+    monkeypatch.setattr(hooks, "__enter__", hooks.__enter__.__wrapped__)
+    monkeypatch.setattr(torch.autograd.function.BackwardCFunction, "__init__", lambda _: None)
+    with pytest.raises(RuntimeError, match=f"{CLEAR}.*cannot be reached"):
+        prove()
 
 
 def test_a_scheduler_that_skips_our_ordering_is_noticed(monkeypatch):

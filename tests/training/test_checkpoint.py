@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 import torch
-from helpers import assert_alike, both, enabled, python, with_gradient
+from helpers import assert_alike, both, each_conversion, enabled, python, with_gradient
 from table import each_source, positive, source
 from test_compile import assert_as_eager, everything, fresh_compiler, network, two_steps  # noqa: F401
 from torch.utils.checkpoint import (
@@ -32,9 +32,8 @@ MODES = {
 each_mode = pytest.mark.parametrize("options", MODES.values(), ids=MODES)
 
 
-def region(kind, options, ours=False):
-    """A Generator needs torchrand's checkpoint. The other sources need nothing."""
-    chosen = tr.checkpoint if ours or kind == "generator" else checkpoint
+def region(options, ours=False):
+    chosen = tr.checkpoint if ours else checkpoint
     return lambda function: lambda x: chosen(function, x, **options)
 
 
@@ -42,9 +41,7 @@ def region(kind, options, ours=False):
 @each_mode
 @pytest.mark.parametrize("ours", [False, True])
 def test_eager(kind, options, ours):
-    assert_as_eager(
-        network if "context_fn" in options else everything, kind, region(kind, options, ours)
-    )
+    assert_as_eager(network if "context_fn" in options else everything, kind, region(options, ours))
 
 
 @each_source
@@ -54,7 +51,7 @@ def test_inside_compiled_code(kind, options):
     backend = "inductor" if options is MODES["plain"] else "aot_eager_decomp_partition"
 
     def wrap(function):
-        twice = region(kind, options)(function)
+        twice = region(options)(function)
         return torch.compile(lambda x: twice(twice(x)), fullgraph=True, backend=backend)
 
     expected = two_steps(network, kind, lambda function: lambda x: function(function(x)))
@@ -65,13 +62,14 @@ def test_inside_compiled_code(kind, options):
 @each_source
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_around_compiled_code(kind, reentrant):
-    around = region(kind, {"use_reentrant": reentrant})
+    around = region({"use_reentrant": reentrant})
     assert_as_eager(network, kind, lambda f: around(torch.compile(f, fullgraph=True)))
 
 
 @pytest.mark.parametrize("outer", [False, True])
 @pytest.mark.parametrize("inner", [False, True])
-def test_nested_with_several_generators(outer, inner):
+@pytest.mark.parametrize("chosen", [checkpoint, tr.checkpoint])
+def test_nested_with_several_generators(outer, inner, chosen):
     def run(wrap):
         g, h = tr.Generator(1), tr.Generator(2)
 
@@ -86,7 +84,7 @@ def test_nested_with_several_generators(outer, inner):
 
         return with_gradient(model, positive()), g.get_offset(), h.get_offset()
 
-    actual, expected = run(tr.checkpoint), run(lambda function, x, use_reentrant: function(x))
+    actual, expected = run(chosen), run(lambda function, x, use_reentrant: function(x))
     assert_alike(actual[0], expected[0])
     assert actual[1:] == expected[1:]
 
@@ -102,24 +100,61 @@ def test_backward_twice():
     "inside",
     [
         lambda f: f,
-        lambda f: lambda x: tr.checkpoint(f, x).sin(),
+        lambda f: lambda x: tr.checkpoint(f, x) * 1,
         partial(torch.compile, backend="aot_eager"),
     ],
     ids=["eager", "nested", "compiled"],
 )
-def test_torchs_checkpoint_refuses_a_generator(options, inside):
-    with pytest.raises(RuntimeError, match=r"Use torchrand\.checkpoint"):
-        two_steps(network, "generator", lambda f: lambda x: checkpoint(inside(f), x, **options))
+def test_torchs_checkpoint_replays_a_generator(options, inside):
+    assert_as_eager(network, "generator", lambda f: region(options)(inside(f)))
 
 
-def test_torchs_compiled_checkpoint_refuses_a_generator():
-    def wrap(f):
-        return lambda x: checkpoint(f, x, use_reentrant=False)
+@each_source
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_need_not_preserve_torchs_generator(kind, reentrant):
+    options = {"use_reentrant": reentrant, "preserve_rng_state": False}
+    first, _ = two_steps(network, kind, region(options, ours=True))
+    assert_alike(first, two_steps(network, kind)[0])
 
-    with pytest.raises(Exception, match=r"[Ss]ide effect|Mutating"):
-        two_steps(network, "generator", lambda f: torch.compile(wrap(f), fullgraph=True))
-    with pytest.raises(RuntimeError, match=r"Use torchrand\.checkpoint"):
-        two_steps(network, "generator", lambda f: torch.compile(wrap(f), backend="aot_eager"))
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_generator_that_the_region_seeds_or_makes(reentrant):
+    def body(x):
+        before = g.get_state()
+        x = network(x, generator=g.manual_seed(5)) * network(x, generator=tr.Generator(6))
+        return network(x, generator=g.set_state(before))
+
+    def run(function):
+        g.manual_seed(1)
+        return with_gradient(lambda x: network(function(x), generator=g), positive()), repr(g)
+
+    g = tr.Generator()
+    torch.testing.assert_close(
+        run(partial(checkpoint, body, use_reentrant=reentrant))[0], run(body)[0]
+    )
+    assert run(partial(checkpoint, body, use_reentrant=reentrant))[1] == run(body)[1]
+
+
+def test_a_table_that_only_the_first_pass_draws():
+    table = []
+
+    def body(x):
+        if not table:
+            with torch.random.fork_rng():
+                table.append(tr.rand(5))
+        return tr.dropout(x) * x
+
+    assert uses_one_mask(partial(tr.checkpoint, body))
+
+
+def test_a_function_that_draws_more_in_backward_is_refused():
+    g, passes = tr.Generator(0), itertools.count(1)
+
+    def body(x):
+        return sum(tr.dropout(x, generator=g) for _ in range(next(passes)))
+
+    with pytest.raises(RuntimeError, match="draws more in backward"):
+        uses_one_mask(partial(checkpoint, body, use_reentrant=True))
 
 
 def test_a_generator_may_draw_in_a_gradient_hook():
@@ -149,27 +184,31 @@ def test_torch_generators_vmap_inner_backward_and_graph_breaks():
     quick = partial(torch.compile, backend="aot_eager")
     mapped = quick(torch.func.vmap(drop, randomness="different"))
     for function in (partial(tr.dropout, generator=stock), mapped):
-        assert uses_one_mask(partial(tr.checkpoint, function))
-        with pytest.raises(RuntimeError, match=r"Use torchrand\.checkpoint"):
-            uses_one_mask(
-                partial(checkpoint, lambda x, f=function: f(x).sin(), use_reentrant=False)
-            )
+        assert uses_one_mask(
+            partial(checkpoint, lambda x, f=function: f(x).sin(), use_reentrant=False)
+        )
     assert uses_one_mask(partial(tr.checkpoint, after_an_inner_backward))
     assert uses_one_mask(quick(lambda x: tr.checkpoint(with_a_graph_break, x)))
-    assert not torch._dynamo.config.skip_fwd_side_effects_in_bwd_under_checkpoint
 
 
-def test_another_thread_may_not_draw_meanwhile():
-    g = tr.Generator(1)
+@each_mode
+@pytest.mark.parametrize("kind", ["default", "generator"])
+@pytest.mark.parametrize("inside", [lambda f: f, partial(torch.compile, backend="aot_eager")])
+def test_another_thread_may_draw_meanwhile(options, kind, inside):
+    given, theirs = source(kind), []
+    drop = inside(lambda x: tr.dropout(x, **given) if given else torch.nn.functional.dropout(x))
 
     def interrupted(x):
-        x = tr.dropout(x, generator=g)
-        with ThreadPoolExecutor() as pool:
-            pool.submit(g.reserve, 8).result()
-        return tr.dropout(x, generator=g)
+        for _ in range(3):
+            with ThreadPoolExecutor() as pool:
+                count = 1 + 2 * torch.is_grad_enabled() + len(theirs) % 2
+                theirs.extend(pool.map(lambda _: int(tr.bits((), **given)), range(count)))
+            x = drop(x)
+        return x.sin()
 
-    with pytest.raises(RuntimeError, match="another thread"):
-        uses_one_mask(partial(tr.checkpoint, interrupted))
+    with enabled():
+        assert uses_one_mask(region(options)(interrupted))
+    assert not given or len(set(theirs)) == len(theirs)
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
@@ -198,13 +237,15 @@ def test_a_torch_generator_that_a_stock_call_names_is_replayed(converted, reentr
     assert "listening_kernels" not in tr.info()["patches"]
 
 
-def test_under_override_torchs_checkpoint_refuses_such_a_call():
+@each_conversion
+def test_where_every_draw_is_converted_torchs_checkpoint_replays_such_a_call(converted):
     def region(x):
         return x * x * torch.rand(9, generator=g)
 
     g = torch.Generator()
-    with tr.override(), pytest.raises(RuntimeError, match=r"Use torchrand\.checkpoint"):
-        with_gradient(partial(checkpoint, region, use_reentrant=False), torch.ones(9))
+    with converted():
+        y, grad = with_gradient(partial(checkpoint, region, use_reentrant=False), torch.ones(9))
+    torch.testing.assert_close(grad, 2 * y * torch.linspace(1, 2, 9))
 
 
 SWITCHES = {
@@ -231,14 +272,24 @@ def test_enable_may_be_switched_between_forward_and_backward(before, after, reen
     torch.testing.assert_close(x.grad, 2 * y)
 
 
-def test_a_forward_from_before_the_first_enable_is_refused():
-    program = """if True:
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["plain", "reentrant", "function", "hooks"])
+@pytest.mark.parametrize(
+    ("draw", "between", "words"),
+    [
+        ("torch.nn.functional.dropout(x)", "tr.enable()", "before torchrand.enable"),
+        ("tr.dropout(x, generator=g)", "", "before the program's first use of a generator"),
+    ],
+)
+def test_a_forward_from_before_torchrand_followed_any_is_refused(kind, draw, between, words):
+    program = f"""if True:
+        import sys; sys.path.append("tests/support")
         import torch, torchrand as tr
-        from torch.utils.checkpoint import checkpoint
-        x = torch.ones(9, requires_grad=True)
-        y = checkpoint(lambda x: x * torch.nn.functional.dropout(x), x, use_reentrant=False)
-        tr.enable()
+        from other_checkpoints import SMALL
+        x, g = torch.ones(9, requires_grad=True), torch.Generator()
+        y = SMALL[{kind!r}](lambda x: x * {draw}, x)
+        {between}
         y.sum().backward()
     """
     result = python("-c", program)
-    assert result.returncode and "a forward that ran before torchrand.enable" in result.stderr
+    assert result.returncode and words in result.stderr, result.stderr

@@ -1,4 +1,4 @@
-"""Takes a graph's default keys in one call, where each would otherwise cost a call of its own."""
+"""Takes a graph's keys in one call, where each would otherwise cost a call of its own."""
 
 import functools
 import itertools
@@ -20,15 +20,17 @@ def _run_of(node: Node) -> object:
     return (node.target, *node.args[1:]) if is_single and is_internal else node
 
 
-def _draw(draw: Any, count: int, *gpu: Any) -> Tensor:
-    keys = draw(anchor(*gpu).view(count, 0), *gpu)
+def _draw(draw: Any, count: int, device: torch.device, *args: Any) -> Tensor:
+    keys = draw(anchor(device).view(count, 0), *args)
     pin(keys)
     return keys
 
 
 def _merge(run: list[Node]) -> None:
     first = run[0]
-    keys = graphs.insert(first, functools.partial(_draw, first.target, len(run), *first.args[1:]))
+    old_anchor: Any = first.args[0]
+    draw = functools.partial(_draw, first.target, len(run), old_anchor.meta["val"].device)
+    keys = graphs.insert(first, draw, *first.args[1:])
     for i, node in enumerate(run):
         for user in [user for user in node.users if user.target is pin]:
             node.graph.erase_node(user)
@@ -36,7 +38,7 @@ def _merge(run: list[Node]) -> None:
 
 
 def ordered_nodes(graph: Graph) -> list[Node]:
-    """The calls that move torch's generator, directly or through an operator that wraps them."""
+    """The calls that move a generator, directly or through an operator that wraps them."""
     ordered = set(map(id, in_order))
     return [node for node in graph.nodes if ordered & set(map(id, (node.target, *node.args)))]
 

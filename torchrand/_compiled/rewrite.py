@@ -18,6 +18,7 @@ from .masks import EXPANSIONS
 
 
 def rewrite(graph: Graph) -> None:
+    _drop_idle_snapshots(graph)
     draw_keys_together(graph)
     _copy_keys_once(graph)
     for node in [node for node in graph.nodes if _is_ours_on_gpu(node)]:
@@ -25,8 +26,6 @@ def rewrite(graph: Graph) -> None:
         if node.target is ops._restore.default:
             # It needs the gradient no longer, which would have to be written out for it.
             graphs.replace(node, lambda stored: stored.view(torch.int64), first)
-        elif node.target is ops._snapshot.default and first.op != "placeholder":
-            graphs.replace(node, lambda state: state, first)  # nothing else will write to it
         elif torch.Tag.pt2_compliant_tag in node.target.tags:  # it draws
             if graphs.will_be_captured():
                 _move_operands(node)
@@ -35,10 +34,21 @@ def rewrite(graph: Graph) -> None:
                 graphs.replace(node, EXPANSIONS[node.target], *arguments)
 
 
+def _drop_idle_snapshots(graph: Graph) -> None:
+    """A key needs no copy if only our operators read that, since backward then does not keep it."""
+    for node in graph.find_nodes(op="call_function", target=ops._snapshot.default):
+        if all(map(_is_ours, node.users)):
+            node.replace_all_uses_with(node.all_input_nodes[0])
+            graph.erase_node(node)
+
+
+def _is_ours(node: Node) -> bool:
+    return getattr(node.target, "namespace", None) == "torchrand"
+
+
 def _is_ours_on_gpu(node: Node) -> bool:
     value = node.meta.get("val")
-    is_ours = getattr(node.target, "namespace", None) == "torchrand"
-    return is_ours and isinstance(value, Tensor) and compiler.is_gpu(value.device)
+    return _is_ours(node) and isinstance(value, Tensor) and compiler.is_gpu(value.device)
 
 
 def _move_operands(node: Node) -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from .. import _settings
 from .._arguments.numbers import check_flag
 from .._settings import Settings
+from .._sources.replay import follow_checkpoints
 from .._torch import checkpoints, dispatcher
-from .recomputation import follow_checkpoints
 from .switch import lock, switch
 from .written_attention import recognise_attention
 
@@ -28,7 +28,7 @@ def _change_to(settings: Settings | None) -> None:
     with lock:
         if settings != _settings.current:
             follow_checkpoints()
-            checkpoints.prove_wrapping_if_used()
+            checkpoints.prove_following_if_used()
             switch(settings)
 
 
@@ -40,8 +40,8 @@ def enable(*, attention: bool = False, drop_in: bool = True) -> None:
     `multiprocessing` starts afterwards. Code that was compiled before is compiled again.
 
     `enable` and `disable` may come between a checkpointed forward and its backward, which then
-    recomputes with the forward's settings. Only a forward from before the program's first `enable`
-    or `override` cannot be followed, and its backward is a `RuntimeError`.
+    recomputes with the forward's settings. Where that cannot be done, as for a forward from before
+    the program's first `enable`, backward raises a `RuntimeError`.
 
     Args:
         attention: Whether to serve the dropout of `scaled_dot_product_attention` on a GPU too,

@@ -5,7 +5,6 @@ A kernel, and the `stock` that it stands over, take the dispatcher's key set fir
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from typing import Any
 
@@ -17,10 +16,11 @@ from .._arguments.memory import is_recorded
 from .._arguments.tensors import PLAIN_TYPES, has_kernels
 from .._elementwise.dtensor import is_dtensor
 from .._elementwise.jagged import is_jagged
+from .._sources.named_generators import as_in_forward
 from .._sources.overrides import in_stock_block, marks
-from .._sources.replay import trusting
-from .._sources.tracing import KEY_RANGE
-from .._torch import checkpoints, compiler, dispatcher, private
+from .._sources.replay import refuse_unfollowed
+from .._sources.tracing import KEY_RANGE, refuse_control_flow
+from .._torch import compiler, dispatcher, private
 from .._torch.dispatcher import has_own_kernels
 from .._types import Args, Function, Kwargs
 from .arguments import tensors_among
@@ -35,12 +35,6 @@ from .fallback import (
     warn_of_device,
 )
 from .table import ATTENTION, Call, adapt, named_generator
-
-_NOTHING = contextlib.nullcontext()
-_EARLY_FORWARD = (
-    "torchrand: a checkpoint is recomputing a forward that ran before torchrand.enable, and would "
-    "get other random values, and wrong gradients. Call enable before the forward"
-)
 
 
 def is_foreign(tensor: Tensor) -> bool:
@@ -57,6 +51,12 @@ def _drops_nothing(call: Call, input: Tensor, *rest: Any) -> bool:
     if input.device.type == "meta" or (type(count := input.numel()) is int and count == 0):
         return True
     return call is not ATTENTION and (rest[0] in (0, 1) or rest[1] is False)
+
+
+def _may_draw(call: Call, args: Args) -> bool:
+    if call is ATTENTION:
+        return len(args) > 4 and args[4] != 0
+    return not (call.is_dropout and _drops_nothing(call, *args))
 
 
 def _reason_to_keep(call: Call, args: Args, kwargs: Kwargs) -> str | None:
@@ -87,11 +87,9 @@ def serve_enabled(call: Call, name: str, stock: Function, args: Args, kwargs: Kw
         return call_stock(reason, stock, *args, **kwargs)
     if call is ATTENTION and stays_fused(_settings.wants_attention(), args, kwargs):
         return _leave(name, FUSED, stock, args, kwargs)
-    if checkpoints.recomputes_unwrapped():
-        raise RuntimeError(_EARLY_FORWARD)
+    refuse_unfollowed("torchrand.enable", "Call enable before the forward")
     named = named_generator(call, args, kwargs)
-    with _NOTHING if named is None else trusting(named):
-        return adapt(call, name, stock, args, kwargs, named, _settings.converts_everything())
+    return adapt(call, name, stock, args, kwargs, named, _settings.converts_everything())
 
 
 def _serve(
@@ -112,6 +110,8 @@ def at_top(call: Call, name: str, stock: Function) -> Function:
         tensors = tensors_among(args, kwargs)
         if private.exporting() or _draws_a_key(args):  # an exported program keeps aten's operators
             return call_stock(NOT_CONVERTED, stock, keys, *args, **kwargs)
+        if private.fx_tracing() and _may_draw(call, args) and not in_stock_block():
+            refuse_control_flow()
         is_ours = private.transforming() or compiler.is_tracing()
         is_ours = is_ours or any(is_dtensor(x) or is_jagged(x) for x in tensors)
         if is_ours and not any(map(is_foreign, tensors)):
@@ -154,8 +154,10 @@ def at_device(call: Call, name: str, stock: Function, keys: torch.DispatchKeySet
             return stock(keys, *args, **kwargs)
         if not (private.in_forward_mode() or is_recorded(args)):
             return _serve(call, name, stock, keys, args, kwargs)
-        # Stock's autograd has recorded this call, so ours must not.
-        with torch.no_grad(), private.forward_grad(False):
+        # Stock's autograd has recorded this call, so ours must not. Forward-mode AD is turned off
+        # only where it is in use, since that is also the sign of an autograd Function's forward.
+        stays_on = private.is_forward_grad_enabled() and not private.in_forward_mode()
+        with torch.no_grad(), private.forward_grad(stays_on):
             return _serve(call, name, stock, keys, args, kwargs)
 
     return kernel
@@ -173,6 +175,19 @@ def on_meta(served: Function, stock: Function, in_python: Function | None) -> Fu
         if private.dispatch_modes() or not is_plain:
             return (in_python or stock)(*args, **kwargs)
         return (stock if dispatcher.is_in_fake_kernel() else served)(*args, **kwargs)
+
+    return kernel
+
+
+def replaying_named(stock: Function) -> Function:
+    """One of stock's kernels, in which `torchrand.checkpoint` replays a generator that is named."""
+
+    def kernel(*args: object, **kwargs: object) -> object:
+        is_replayed = marks.replays_named and marks.reason != NO_VALUES
+        for each in (*args, *kwargs.values()) if is_replayed else ():
+            if isinstance(each, torch.Generator):
+                return as_in_forward(each, functools.partial(stock, *args, **kwargs))
+        return stock(*args, **kwargs)
 
     return kernel
 

@@ -12,9 +12,9 @@ from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
 from .._arguments.numbers import check_flag
-from .._sources import draw_count
+from .._sources import draw_count, replay
 from .._sources.fresh_keys import Generators, check_generator
-from .._sources.overrides import Override, active_override, in_stock_block, is_marked_stock
+from .._sources.overrides import Override, active_override, in_stock_block, is_marked_stock, is_off
 from .._sources.samples import (
     Samples,
     is_parameter_fill,
@@ -30,7 +30,6 @@ from .attention import FUSED, stays_fused
 from .fallback import IN_KERNEL, IN_STOCK, call_stock, leave
 from .opaque_calls import HIDDEN
 from .python_patches import prepare_for_override
-from .recomputation import follow_checkpoints
 from .table import SERVED, serve
 
 
@@ -81,8 +80,10 @@ class Serving(Override):
         self, func: Function, types: Sequence[type], args: Args = (), kwargs: Kwargs | None = None
     ) -> object:
         kwargs = kwargs or {}
-        if not is_dynamo_compiling() and _is_inert(func):
-            return func(*args, **kwargs)
+        if not is_dynamo_compiling():
+            if _is_inert(func) or (func not in _OPENED and is_off(self)):
+                return func(*args, **kwargs)
+            replay.touch()
         if func in SERVED or func in _OPENED:
             is_plain = all([kind in (torch.Tensor, torch.nn.Parameter) for kind in types])
             if not (is_plain or is_dynamo_compiling()):
@@ -174,7 +175,7 @@ class Serving(Override):
 @functools.cache
 def _extend_reach() -> None:
     private.function_modes()  # a torch that lacks this must fail before a block is entered
-    follow_checkpoints()
+    replay.follow_checkpoints()
     once_imported(compiler.DYNAMO, lambda: compiler.show_modes_under_dynamo(frozenset(SERVED)))
     # Dynamo may trace into a mode. Compiled on its own, one would confuse tensors' attributes.
     modes: list[type[Override]] = [Override, Serving, *Serving.__subclasses__()]
@@ -192,13 +193,13 @@ def extend_reach() -> None:
 @private.at_trace_time
 def prove_checkpoints_if_used() -> None:
     """For the end of a block, by when any checkpoint inside it has imported Dynamo."""
-    checkpoints.prove_wrapping_if_used()
+    checkpoints.prove_following_if_used()
 
 
 @private.at_trace_time
 def prepare_torch() -> None:
     _extend_reach()
-    checkpoints.prove_wrapping()
+    checkpoints.prove_following()
 
 
 def serving(function: str, generator: Generators | None, attention: bool) -> Serving:
@@ -218,8 +219,7 @@ def override(generator: Generators | None = None, *, attention: bool = False) ->
 
     Recurrent layers, `torch.rrelu` and `torch.native_dropout` are left to stock. torchrand's own
     functions and layers follow `generator` too, unless they name a source. A list of generators
-    gives each row its own, and a draw that does not fit it is a `ValueError`. A checkpoint that
-    draws from `generator` must be `torchrand.checkpoint`.
+    gives each row its own, and a draw that does not fit it is a `ValueError`.
 
     Args:
         generator: A `Generator` to draw from. By default the draws follow `torch.manual_seed`.

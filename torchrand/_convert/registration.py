@@ -21,7 +21,6 @@ import torch
 from .._kernels.native import entry
 from .._record.stock_draws import listing
 from .._settings import Settings
-from .._sources.replay import note_on_tapes
 from .._torch import dispatcher
 from .._types import Function
 from . import kernels
@@ -77,11 +76,11 @@ def _drawing_places() -> list[tuple[str, str]]:
 
 
 def _stock_kernel(operator: str, key: str) -> Function:
-    """Stock's kernel, which if it draws tells any record and any `torchrand.checkpoint`."""
+    """Stock's kernel, which if it draws tells any record, and serves `torchrand.checkpoint`."""
     kernel = _present_kernel(operator, key)
     if (operator, key) not in _drawing_places():
         return kernel
-    return listing(operator.partition(".")[0], kernel, why_stocks, note_on_tapes)
+    return kernels.replaying_named(listing(operator.partition(".")[0], kernel, why_stocks))
 
 
 def _taking_key_set(make: Callable[..., Function], operator: str, key: str) -> Kernel:

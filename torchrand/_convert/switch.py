@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from .. import _settings
 from .._record import listening
 from .._settings import Settings
-from .._sources import checkpoint
+from .._sources import checkpoint, replay
+from .._sources.overrides import marks
 from .._torch import compiler
 from .._torch.patches import Patch, holding, is_in_force
 from .._version import __version__
@@ -48,8 +49,19 @@ def _listen(for_checkpoints: bool = False) -> None:
             _listening.enter_context(holding(Patch.LISTENING_KERNELS))
 
 
+@contextlib.contextmanager
+def _replaying_named() -> Iterator[None]:
+    before, marks.replays_named = marks.replays_named, _settings.current is not None
+    try:
+        if marks.replays_named and not _has_checkpoints:
+            _listen(for_checkpoints=True)
+        yield
+    finally:
+        marks.replays_named = before
+
+
 listening.followers.append(_listen)
-checkpoint.watchers.append(lambda: _listen(for_checkpoints=True))
+checkpoint.watchers.append(_replaying_named)
 
 
 def switch(settings: Settings | None) -> None:
@@ -73,11 +85,11 @@ def switched(settings: Settings | None) -> Iterator[None]:
     """Has these settings hold in every thread, for the length of the block."""
     with lock:
         before = _settings.current
-        if settings != before:
-            try:
-                switch(settings)
-                yield
-            finally:
-                switch(before)
-            return
-    yield
+        try:
+            switch(settings)
+            yield
+        finally:
+            switch(before)
+
+
+replay.switchers.append(switched)

@@ -1,5 +1,6 @@
 """The one table of stock's random calls, behind `enable`, `override` and `patch`."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -14,8 +15,8 @@ from .._functions.factories import rand, rand_like, randn, randn_like
 from .._functions.gamma import dirichlet, gamma
 from .._functions.integers import randint, randint_like
 from .._record.listening import listed_as
+from .._sources.named_generators import as_in_forward
 from .._sources.overrides import in_stock_block
-from .._sources.replay import before_use
 from .._sources.samples import Samples, refuse_samples
 from .._sources.source import AnyGenerator
 from .._torch import dispatcher
@@ -175,12 +176,12 @@ def serve(
             "Leave that out, or if this is meant, make the call inside torchrand.stock()"
         )
         warn_once(f"{name} in per_sample", message)
-    if not in_samples and in_stock_block():
-        return call_stock(IN_STOCK, stock, *args, **kwargs)
-    if isinstance(named, torch.Generator):
-        if named is not torch.default_generator and not torch.compiler.is_dynamo_compiling():
-            before_use(named)
-        return stock(*args, **kwargs)
+    is_stocks = not in_samples and in_stock_block()
+    if is_stocks or isinstance(named, torch.Generator):
+        draw = partial(call_stock, IN_STOCK, stock) if is_stocks else stock
+        if not isinstance(named, torch.Generator) or torch.compiler.is_dynamo_compiling():
+            return draw(*args, **kwargs)
+        return as_in_forward(named, partial(draw, *args, **kwargs))
     return adapt(call, name, stock, args, kwargs, generator if named is None else named, True)
 
 

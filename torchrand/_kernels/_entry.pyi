@@ -133,11 +133,12 @@ def run_kernel_unchecked(
 ) -> Tensor | None:
     """As run_kernel, where `out` is new or otherwise known to overlap nothing."""
 
-def update(calls: list[UpdateCall], is_checked: bool, /) -> bool:
+def update(calls: list[UpdateCall], written: list[Tensor], is_checked: bool, /) -> bool:
     """Changes lists of tensors in place, and returns True; or changes nothing, and returns False.
 
     A call is (name, lists, windows, details), for tensors on one device. `windows` is None, or has
-    None or (shape, start) for each tensor. Unless `is_checked`, it declines what may overlap.
+    None or (shape, start) for each tensor. Unless `is_checked`, it declines what may overlap. With
+    the write, it increments the versions of the tensors in `written`.
 
     - "add_noise" has the lists (tensors, bases) and the details (keys, scales, is_stochastic). The
       keys have the shape (tensors, scales, 2).
@@ -160,6 +161,15 @@ def is_watched() -> bool:
 
 def set_recording(is_open: bool, /) -> None:
     """Says whether this thread has a record open."""
+
+def set_in_region(is_inside: bool, /) -> None:
+    """Says whether this thread is in a forward or a recomputation that is being followed."""
+
+def may_be_replayed() -> bool:
+    """Whether this thread is in such a region, or inside an autograd Function's forward."""
+
+def default_cpu_key() -> tuple[int, int]:
+    """Draws a key from torch's generator on the CPU."""
 
 def can_read(tensor: object, /) -> bool:
     """Whether nothing is watching, and this is a plain tensor that the kernels could read."""

@@ -24,8 +24,8 @@ except ImportError as error:
 
 # For each type of generator, take(generator, positions, gpu, capturing) gives the key of a draw
 # that has passed its checks. `gpu` is the result's device, or -1. It gives None, having moved
-# nothing, if its key would be on the wrong device or be frozen into a CUDA graph. The taker for
-# None serves only draws on a GPU, since the entry takes the CPU's default keys itself.
+# nothing, if its key would be on the wrong device or be frozen into a CUDA graph. The entry takes
+# the CPU's default keys itself, unless a checkpoint may replay them.
 key_takers: dict[type, Function] = {}
 
 
@@ -57,6 +57,7 @@ TORCH = types.SimpleNamespace(
     forward_mode=private.FORWARD_MODE,
     forward_level=private.FORWARD_LEVEL,
     is_grad_enabled=torch.is_grad_enabled,
+    is_forward_grad_enabled=private.is_forward_grad_enabled,
     is_inference_mode_enabled=torch.is_inference_mode_enabled,
     increment_version=private.increment_version,
     default_dtype=torch.get_default_dtype,

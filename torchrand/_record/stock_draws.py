@@ -1,6 +1,5 @@
 """Lists the draws that stock's kernels make, each with the state that its generator had."""
 
-import ctypes
 import hashlib
 from collections.abc import Callable
 
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._kernels import cuda
-from .._torch import private
+from .._torch import private, tickets
 from .._types import Function
 from . import listening
 
@@ -22,25 +21,21 @@ def _state_digest(generator: torch.Generator | None, device: torch.device) -> st
             state = torch.get_device_module(device).get_rng_state(device)
         else:
             state = generator.get_state()
-        return hashlib.sha256(ctypes.string_at(state.data_ptr(), state.nbytes)).hexdigest()[:32]
+    read = tickets.without_ticket if device.type == "cpu" else private.bytes_of
+    return hashlib.sha256(read(state)).hexdigest()[:32]
 
 
-def listing(
-    name: str, stock: Function, reason: Callable[[bool], str], on_named: Callable[[object], None]
-) -> Function:
+def listing(name: str, stock: Function, reason: Callable[[bool], str]) -> Function:
     """Wraps one of stock's kernels. A call is a draw if it moves its generator.
 
-    `reason` is told whether the call names a generator, and says why stock makes it. `on_named` is
-    given any such generator first, whether or not a record is open.
+    `reason` is told whether the call names a generator, and says why stock makes it.
     """
 
     def kernel(keys: torch.DispatchKeySet, *args: object, **kwargs: object) -> object:
-        given = *args, *kwargs.values()
-        generator = next((x for x in given if isinstance(x, torch.Generator)), None)
-        if generator is not None:
-            on_named(generator)
         if not (listening.open_records and listening.is_wanted()):
             return stock(keys, *args, **kwargs)
+        given = *args, *kwargs.values()
+        generator = next((x for x in given if isinstance(x, torch.Generator)), None)
         device = next((x.device for x in given if isinstance(x, Tensor)), None)
         if device is None or cuda.is_capturing(device):  # when a GPU's state cannot be read
             return stock(keys, *args, **kwargs)

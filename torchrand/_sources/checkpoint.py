@@ -1,30 +1,29 @@
-"""Activation checkpointing that replays Generators."""
+"""Activation checkpointing that also replays the generators that stock's calls name."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import torch.utils.checkpoint
 
-from .._torch import compiler
-from .replay import Tape
+from .replay import follow_checkpoints
 
-# What has stock's kernels show a tape the generators that they are given.
-watchers: list[Callable[[], None]] = []
+# What has stock's kernels replay the generators that they are given, for the length of a block.
+watchers: list[Callable[[], contextlib.AbstractContextManager[None]]] = []
 
 
 def checkpoint(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """torch's activation checkpoint, whose recomputation also replays Generators.
+    """torch's activation checkpoint, which is not reentrant unless you ask for that.
 
-    It replays a `torch.Generator` that a stock call names too, under `enable`, `override`, `patch`
-    or `per_sample`. Under plain `enable()`, stock's draws then take a few microseconds more.
+    Any checkpoint replays torchrand's draws. This one also replays a `torch.Generator` that a stock
+    call names under plain `enable()`. Stock's draws then take a few microseconds more.
 
     Args:
         function: What to run now, and again during backward.
         *args: Its positional arguments.
         **kwargs: Its keyword arguments, and those of `torch.utils.checkpoint.checkpoint`.
-            `use_reentrant` is False by default.
 
     Returns:
         What `function` returns.
@@ -37,19 +36,12 @@ def checkpoint(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         >>> torch.equal(x.grad, 2 * y)
         True
     """
-    kwargs.setdefault("use_reentrant", False)
-    tape, traced = Tape(), torch.compiler.is_dynamo_compiling()
-    before = traced and compiler.allow_writes_in_compiled_checkpoint(True)
 
     def run(*args: object, **kwargs: object) -> object:
-        if traced:
-            compiler.allow_writes_in_compiled_checkpoint(before)  # Dynamo has read it by now
         if torch.compiler.is_dynamo_compiling():
-            # Here a Generator is a pure function of its state, so recomputation is right as it is.
             return function(*args, **kwargs)
-        for watch in watchers:
-            watch()
-        with tape.running():
+        with watchers[0]():
             return function(*args, **kwargs)
 
-    return torch.utils.checkpoint.checkpoint(run, *args, **kwargs)
+    follow_checkpoints()
+    return torch.utils.checkpoint.checkpoint(run, *args, **{"use_reentrant": False, **kwargs})

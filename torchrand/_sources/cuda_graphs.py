@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._kernels import cuda
-from .._operators.library import define_opaque, define_side_effect, library
+from .._operators.library import define_opaque
 from .._torch import compiler, private
 
 
@@ -38,34 +38,3 @@ def beside_draw(key: Tensor, device: torch.device) -> Tensor:
     if not crosses or private.transforming() or private.exporting() or not compiler.is_compiling():
         return key
     return _keys_on([key], device).view(key.shape)
-
-
-# A copy of a Generator's state. Backward keeps it, since by then the state has been overwritten.
-snapshot = define_opaque("_snapshot(Tensor state) -> Tensor", torch.clone, torch.empty_like)
-compiler.tag_traced_calls(library, snapshot, saved=True)
-
-
-def writes_in_place(state: Tensor) -> bool:
-    """Whether compiled code advances this state at its address, which is what a graph replays."""
-    keeps_snapshots = compiler.memory_budget() > 0 and not private.transforming()
-    return compiler.is_gpu(state.device) and keeps_snapshots
-
-
-def _refuse_capture(_: Tensor, device: torch.device) -> None:
-    if cuda.is_capturing(device):
-        raise RuntimeError(
-            "torchrand: a CUDA graph would repeat the draws of a Generator that is compiled under "
-            "torch.func, or with a memory budget of 0. Pass a key on the GPU"
-        )
-
-
-# For a state that is not written in place.
-refuse_capture = define_side_effect(
-    "_refuse_capture(Tensor anchor, Device device)", _refuse_capture
-)
-
-
-def advance_in_place(state: Tensor, step: int) -> Tensor:
-    key = snapshot(state)
-    state.copy_(key.select_scatter(key[1] + step, 0, 1))
-    return key

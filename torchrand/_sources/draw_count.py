@@ -5,11 +5,9 @@ Compiled code reaches the stack through operators, and saves each number that ba
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 import os
 import threading
-from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -17,17 +15,17 @@ from torch import Tensor
 from .._arguments.warning import warn_once
 from .._operators.library import define_side_effect
 from .._torch import compiler
+from . import replay
 from .stray_draws import Watch
 from .tracing import anchor, define_in_order, in_order, pin, saved_key
 
 
 class Count:
-    """One pass through a block. A checkpoint's recomputation has one with no `watch`."""
+    """One pass through a block."""
 
-    def __init__(self, drawn: int, watch: Watch | None) -> None:
-        self.drawn, self.watch, self.used_ids = drawn, watch, False
+    def __init__(self) -> None:
+        self.drawn, self.watch, self.used_ids = 0, Watch(), False
         self.outer = _of_task.get()
-        self.keys_ahead: dict[int, Tensor] = {}
 
 
 class _Thread(threading.local):
@@ -55,11 +53,6 @@ def interleaved() -> RuntimeError:
     )
 
 
-def _push(count: Count) -> None:
-    _thread.counts.append(count)
-    _of_task.set(count)
-
-
 def _pop() -> Count:
     counts, own = _thread.counts, _of_task.get()
     count = own if own is not None and own in counts else counts[-1]
@@ -69,26 +62,31 @@ def _pop() -> Count:
 
 
 def _begin(_: object = None) -> Tensor:
-    watch = Watch()
-    _push(Count(0, watch))
-    return watch.states[0]
+    count = Count()
+    _thread.counts.append(count)
+    _of_task.set(count)
+    return count.watch.state
 
 
-def _count(uses_ids: bool) -> int:
+def _next(uses_ids: bool) -> int:
     count = _of_task.get()
     if count is None or _thread.counts[-1:] != [count]:
-        raise interleaved()
-    if count.watch is not None:
-        count.watch.check_seed()
+        raise replay.not_restored() if replay.is_replaying() else interleaved()
+    count.watch.check_seed()
     count.used_ids |= uses_ids
     count.drawn += 1
     return count.drawn - 1
 
 
+def _count(uses_ids: bool) -> int:
+    return replay.recall(Count, None, lambda: _next(uses_ids))
+
+
 def _end(_: object = None) -> None:
     count = _pop()
-    if count.watch is not None:
-        count.watch.check()
+    count.watch.check()
+    if replay.foreign_functions_begun() != count.watch.functions:
+        replay.erase_tickets()
     if count.drawn and not count.used_ids:
         message = (
             "torchrand.per_sample: no draw in this block had a batch axis, so its ids changed "
@@ -110,7 +108,6 @@ _count_draw = define_in_order(
     lambda anchor: anchor.new_full((), _count(True), dtype=torch.int64),
     lambda anchor: anchor.new_empty((), dtype=torch.int64),
     torch.Tag.nondeterministic_seeded,
-    saved=True,
 )
 _end_counting = define_side_effect("_end_counting(Tensor state)", _end)
 in_order.append(_end_counting)
@@ -126,11 +123,6 @@ def begin() -> None:
 def next_number(uses_ids: bool = True) -> int | Tensor:
     """How many draws came before this one: an int, or in compiled code a tensor."""
     return saved_key(_count_draw, False) if compiler.is_compiling() else _count(uses_ids)
-
-
-def keys_ahead() -> dict[int, Tensor]:
-    """Where the innermost block keeps its samples' keys for the next draws, by their numbers."""
-    return _thread.counts[-1].keys_ahead
 
 
 def end() -> None:
@@ -150,28 +142,11 @@ def abandon() -> None:
 
 def check_generator(culprit: str = "something") -> None:
     """Raises if torch's generator has moved since the innermost block last allowed it to."""
-    for count in _thread.counts[-1:]:
-        if count.watch is not None:
-            count.watch.check(culprit)
+    for count in () if replay.is_replaying() else _thread.counts[-1:]:
+        count.watch.check(culprit)
 
 
 def allow_generator() -> None:
     """Tells this thread's blocks that the draws so far were meant to move torch's generator."""
     for count in _thread.counts:
-        if count.watch is not None:
-            count.watch.allow()
-
-
-def replaying() -> Callable[[], contextlib.AbstractContextManager[None]]:
-    """Makes contexts in which the count starts from what it is now."""
-    drawn = _thread.counts[-1].drawn if _thread.counts else 0
-
-    @contextlib.contextmanager
-    def replay() -> Iterator[None]:
-        _push(Count(drawn, None))
-        try:
-            yield
-        finally:
-            _pop()
-
-    return replay
+        count.watch.allow()

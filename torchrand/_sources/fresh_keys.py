@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,14 +12,16 @@ from torch import Tensor
 from .._arguments.errors import bad_type
 from .._arguments.tensors import Device
 from .._kernels import cuda
-from .._kernels.native import key_takers
+from .._kernels.native import entry, key_takers
+from .._operators.launch import Key
 from .._torch import compiler, private
-from .generator import Generator
+from . import replay
+from .generator import FIRST_GENERATOR, Generator
 from .keys import split
+from .named_generators import as_in_forward, is_default
 from .overrides import generator_without_rows
-from .replay import before_use
 from .samples import Samples, refuse_samples
-from .tracing import compiled_key, draw_default_key, draw_gpu_key, random_key, saved_key
+from .tracing import draw_default_key, draw_gpu_key, random_key, recall_default_key, saved_key
 
 Generators = Generator | torch.Generator | Sequence[Generator | torch.Generator]
 
@@ -28,19 +32,44 @@ def _serves(generator: torch.Generator, device: torch.device) -> bool:
     return own.type == device.type and own.index in (None, device.index)
 
 
-def key_from_torch(
-    generator: torch.Generator | None, device: Device = "cpu", mapped: bool = True
-) -> Tensor:
-    if generator is None and compiler.is_compiling():
-        return compiled_key(draw_default_key, mapped)
-    if generator is not None and generator is not torch.default_generator:
-        before_use(generator)
-    if generator is not None and not _serves(generator, torch.device(device)):
-        device = generator.device
+def _random_key(generator: torch.Generator | None, device: Device, mapped: bool) -> Tensor:
     if mapped:
         return random_key(generator, device)
     with private.outside_transforms():
         return random_key(generator, device)
+
+
+def _default_cpu_key(mapped: bool, positions: int | None) -> Tensor:
+    if compiler.is_compiling():
+        return saved_key(draw_default_key, mapped)
+    key = _random_key(None, "cpu", mapped)
+    if not entry.may_be_replayed():
+        return key
+    replay.touch()
+    if type(key) is not Tensor or private.jit_tracing() or private.is_mapping():
+        return key
+    fresh: Any = struct.unpack("qq", private.bytes_of(private.innermost(key)))
+    if (recalled := recall_default_key(fresh, positions)) == fresh:
+        return key
+    with private.no_dispatch_modes():  # a selective checkpoint counts the operators that it sees
+        return torch.tensor(recalled, device="cpu")
+
+
+def key_from_torch(
+    generator: torch.Generator,
+    device: Device = "cpu",
+    mapped: bool = True,
+    positions: int | None = None,
+) -> Tensor:
+    if not _serves(generator, torch.device(device)):
+        device = generator.device
+    if generator is torch.default_generator and torch.compiler.is_compiling():
+        return _random_key(generator, device, mapped)
+    if is_default(generator):
+        return _default_cpu_key(mapped, positions)
+    replay.follow_checkpoints()
+    replay.refuse_unfollowed(*FIRST_GENERATOR)
+    return as_in_forward(generator, lambda: _random_key(generator, device, mapped))
 
 
 def _take_from_torch(
@@ -48,13 +77,20 @@ def _take_from_torch(
 ) -> Tensor | None:
     """A torch.Generator's key as the entry asks for it, or None if the entry could not use one."""
     if generator.device.type == "cpu":
-        return None if capturing else key_from_torch(generator)
+        return None if capturing else key_from_torch(generator, positions=positions)
     gpu = torch.device("cuda", max(device, 0))
     return key_from_torch(generator, gpu) if device >= 0 and _serves(generator, gpu) else None
 
 
+def _take_default(_: None, positions: int, gpu: int, capturing: bool) -> Key:
+    if gpu < 0:
+        return recall_default_key(entry.default_cpu_key(), positions)
+    replay.touch()
+    return random_key(None, torch.device("cuda", gpu))
+
+
 key_takers[torch.Generator] = _take_from_torch
-key_takers[type(None)] = lambda _, __, gpu, ___: random_key(None, torch.device("cuda", gpu))
+key_takers[type(None)] = _take_default
 
 
 def check_generator(function: str, generator: object) -> None:
@@ -62,6 +98,8 @@ def check_generator(function: str, generator: object) -> None:
         if not isinstance(each, Generator | torch.Generator | Samples):
             needs = "a torchrand.Generator, a torch.Generator or a list of them"
             raise bad_type(function, "generator", needs, each)
+    if generator is not torch.default_generator:
+        replay.follow_checkpoints()
 
 
 def stack_keys(keys: list[Tensor]) -> Tensor:
@@ -89,8 +127,9 @@ def draw_key(generator: Generators | None = None) -> Tensor:
     refuse_samples("draw_key", generator, "a key has no batch axis")
     generator = generator_without_rows("draw_key") if generator is None else generator
     if generator is None:
-        capturing = cuda.is_capturing(torch.device("cuda"))
-        return key_from_torch(None, "cuda" if capturing else "cpu")
+        if cuda.is_capturing(torch.device("cuda")):
+            return random_key(None, "cuda")
+        return _default_cpu_key(True, None)
     check_generator("draw_key", generator)
     if isinstance(generator, Generator):
         return split(generator.reserve(8), 1)[0]
@@ -99,10 +138,11 @@ def draw_key(generator: Generators | None = None) -> Tensor:
     return stack_keys([draw_key(each) for each in generator])
 
 
-def default_key(device: torch.device, mapped: bool) -> Tensor:
+def default_key(device: torch.device, mapped: bool, positions: int) -> Tensor:
     """Takes the key of a draw that names no source, from the generator that stock's would use."""
     if not compiler.is_gpu(device):
-        return key_from_torch(None, "cpu", mapped)
+        return _default_cpu_key(mapped, positions)
     if compiler.is_compiling() or private.transforming():
-        return saved_key(draw_gpu_key, mapped, device)
+        return saved_key(draw_gpu_key, mapped, device, on=device)
+    replay.touch()
     return random_key(None, device)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import itertools
 import os
 import secrets
 import threading
@@ -20,13 +23,11 @@ from .._arguments.tensors import Device, as_device
 from .._kernels import cuda
 from .._kernels.native import entry, key_takers
 from .._operators.launch import Key
-from .._operators.library import define_side_effect
-from .._torch import compiler, private
-from .cuda_graphs import advance_in_place, refuse_capture, snapshot, writes_in_place
+from .._torch import private, tickets
+from . import replay
 from .keys import as_key, as_signed, fold_in, split
 from .keys import key as make_key
-from .replay import before_use, running_tapes
-from .tracing import advance, anchor
+from .tracing import define_key_operator, keys_for_rows, saved_key
 
 # One lock serves all Generators, which so stay picklable. It is only ever held briefly.
 _lock = threading.RLock()
@@ -34,9 +35,14 @@ _lock = threading.RLock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
-# How often compiled code has been given a state. It may keep any of those for its backward.
-_compiled_uses = 0
-_alive: weakref.WeakSet[Generator] = weakref.WeakSet()
+# Compiled code finds a Generator by its number.
+_alive: weakref.WeakValueDictionary[int, Generator] = weakref.WeakValueDictionary()
+_numbers = itertools.count()
+# What a forward that cannot be replayed ran before, and the cure.
+FIRST_GENERATOR = (
+    "the program's first use of a generator",
+    "Use torchrand.checkpoint, or make a torchrand.Generator before the forward",
+)
 
 
 def _worker_seed() -> int | None:
@@ -45,27 +51,35 @@ def _worker_seed() -> int | None:
     return None if worker is None else worker.seed
 
 
-def _before_compiled_use(handle: Tensor, _: Tensor) -> None:
-    """Compiled code has only a handle, from which its Generator is found if that matters."""
-    global _compiled_uses
-    _compiled_uses += 1
-    owners = []
-    if running_tapes or _worker_seed() is not None:
-        owners = [each for each in list(_alive) if each._handle().data_ptr() == handle.data_ptr()]
-    if any(each._worker != _worker_seed() for each in owners):
-        raise RuntimeError(
-            "torchrand: this Generator was copied into a DataLoader worker: seed it there"
-        )
-    before_use(owners[0] if owners else None)
+def _reserve_keys(anchor: Tensor, device: torch.device, number: Tensor, step: int) -> Tensor:
+    with private.no_function_modes():
+        generator = _alive[int(number)]
+        return keys_for_rows(anchor, lambda: generator._advance(step)).to(device)
 
 
-_guard = define_side_effect("_guard(Tensor state, Tensor anchor)", _before_compiled_use)
+# It takes the lock and may replay, neither of which a CUDA graph could do.
+_reserve_key = define_key_operator(
+    "_reserve_key",
+    ", Device device, Tensor number, SymInt step",
+    _reserve_keys,
+    torch.Tag.cudagraph_unsafe,
+)
+
+
+def _unwatched() -> contextlib.AbstractContextManager[object]:
+    """Hides work on a state from dispatch modes. A selective checkpoint counts what it sees."""
+    return private.no_dispatch_modes() if private.dispatch_modes() else contextlib.nullcontext()
+
+
+def _as_tensor(key: Key) -> Tensor:
+    """A key that its caller may change."""
+    return key.clone() if isinstance(key, Tensor) else torch.tensor(key, device="cpu")
 
 
 class Generator:
     """A seed and an offset into its stream. A draw of n elements uses the next n positions.
 
-    It serves tensors on every device. It pickles and copies, and eager threads may share it.
+    It serves tensors on every device. It pickles and copies, and threads may share it.
 
     An elementwise draw of n elements is exactly the draw from `key=reserve(n)`, whatever its
     parameters. It loads with `weights_only=True`, and one from a GPU opens on the CPU where that
@@ -90,9 +104,6 @@ class Generator:
         True
     """
 
-    # The state that `_take` last made for itself, and _compiled_uses at that time.
-    _own_state: Tensor | None = None
-    _owned_at = 0
     _stream: torch.cuda.Stream | None = None  # on which a state on a GPU was last used
 
     def __init__(
@@ -103,15 +114,17 @@ class Generator:
         self._adopt(make_key(seed, as_signed("Generator", "offset", offset), device=device))
 
     def _adopt(self, state: Tensor) -> Generator:
+        replay.follow_checkpoints()
+        number = next(_numbers)
         with torch.inference_mode(False):  # or the state could not advance outside that mode
-            self._state = state.clone()
-            self._stand_in = torch.empty(1, device="cpu")
-            if compiler.is_gpu(state.device):
-                compiler.mark_static_address(self._state)
+            self._state = private.unwrapped(state.clone())
+            with _unwatched(), private.no_transforms():
+                self._number = torch.tensor([number], device="cpu")
+        self._is_plain = self._state.is_cpu and not private.is_special(self._state)
         self._stream = None
         self._follow_stream()
         self._worker = _worker_seed()  # in which it was last seeded
-        _alive.add(self)
+        _alive[number] = self
         return self
 
     def _follow_stream(self) -> None:
@@ -127,21 +140,32 @@ class Generator:
                     state.record_stream(stream)
             self._stream = stream
 
-    def _before_use(self) -> None:
+    def _step(self, step: int) -> Key:
+        """Returns the state, and moves it on at its address, which is what a CUDA graph replays."""
+        if self._is_plain:
+            return entry.advance(self._state, step)
         self._follow_stream()
-        before_use(self)
+        with _unwatched(), private.no_transforms():
+            key = self._state.clone()
+            if step:
+                self._state[1].add_(step)
+        return key
 
-    def _handle(self) -> Tensor:
-        """A tensor that stands for this Generator. A state on a GPU would cut a captured graph."""
-        return self._stand_in if compiler.is_gpu(self._state.device) else self._state
+    def _put(self, state: Key) -> None:
+        self._follow_stream()
+        with _unwatched(), private.no_transforms():
+            self._state.copy_(_as_tensor(state))
 
-    def _store(self, state: Tensor) -> None:
-        """Rebinds a CPU state, which backward may hold. A GPU's must keep its address."""
-        if self._state.is_cpu and not state.is_inference() and not private.is_special(state):
-            self._state = state
-        else:
-            with private.no_transforms():
-                self._state.copy_(state)
+    def _advance(self, step: int) -> Key:
+        """The key of a draw of `step` positions. Every draw, eager or compiled, comes here."""
+        with _lock:
+            if step and (worker := _worker_seed()) not in (None, self._worker):
+                self.set_state(fold_in(self._state, worker or 0))  # every worker got the same copy
+            if private.backward_id() == -1 and not entry.may_be_replayed():
+                return self._step(step)
+            replay.refuse_unfollowed(*FIRST_GENERATOR)
+            ticket = tickets.take if step else tickets.peek
+            return replay.recall(self, step, functools.partial(self._step, step), ticket)
 
     @staticmethod
     def _of(state: Tensor) -> Generator:
@@ -220,12 +244,11 @@ class Generator:
             >>> tr.Generator(5, 24).get_state()
             tensor([ 5, 24])
         """
-        if torch.compiler.is_dynamo_compiling():
-            _guard(self._handle(), anchor())
-            return snapshot(self._state) if writes_in_place(self._state) else self._state.clone()
-        with _lock:
-            self._before_use()
+        if private.exporting():
             return self._state.clone()
+        if torch.compiler.is_dynamo_compiling():
+            return saved_key(_reserve_key, False, self.device, self._number, 0)
+        return _as_tensor(self._advance(0))
 
     def set_state(self, state: Tensor) -> Generator:
         """Continues from `state`, which is a single key, and returns this Generator.
@@ -239,9 +262,10 @@ class Generator:
             shape = tuple(state.shape)
             raise bad_value("Generator.set_state", "state", "have shape (2,)", shape)
         with _lock:
-            self._before_use()
             state = cuda.moved("Generator.set_state", state, self.device)
-            self._store(private.unwrapped(state.clone()))
+            if entry.may_be_replayed():
+                replay.before_setting(self, functools.partial(self._put, self._step(0)))
+            self._put(private.unwrapped(state))
             self._worker = _worker_seed()
         return self
 
@@ -285,47 +309,17 @@ class Generator:
         step = (as_count("Generator.reserve", "n", n) + 7) // 8 * 8
         if private.exporting():
             raise RuntimeError("torchrand: an exported program cannot move a Generator: pass a key")
-        if torch.compiler.is_dynamo_compiling():
-            _guard(self._handle(), anchor())
-            if writes_in_place(self._state):
-                return advance_in_place(self._state, step)
-            # The state is rebound, since a write would reach a backward that recomputes.
-            if compiler.is_gpu(self.device):
-                refuse_capture(anchor(), self.device)
-            key, self._state = advance(self._state, step, mapped)
-            return key
-        if private.jit_tracing() or private.fx_tracing():
+        is_traced = torch.compiler.is_dynamo_compiling()
+        if not is_traced and (private.jit_tracing() or private.fx_tracing()):
             raise RuntimeError("torchrand: tracing would freeze a Generator: pass a key")
-        with _lock:
-            self._before_draw()
-            key, following = advance(self._state, step, mapped)
-            self._store(following)
-        return key
-
-    def _before_draw(self) -> None:
-        self._before_use()
-        worker = _worker_seed()
-        if worker not in (None, self._worker):  # every worker got the same copy
-            self.set_state(fold_in(self._state, worker or 0))
+        if is_traced or private.transforming():
+            return saved_key(_reserve_key, mapped, self.device, self._number, step)
+        return _as_tensor(self._advance(step))
 
     def _take(self, positions: int, gpu: int, capturing: bool) -> Key | None:
-        """`reserve`, as the entry calls it once a draw has passed its checks.
-
-        A state on the CPU advances in place, and so must be one that nothing else holds.
-        """
-        if self._own_state is not self._state and not self._state.is_cpu:
-            is_there = self._state.is_cuda and self._state.get_device() == gpu
-            return self.reserve(positions) if is_there else None
-        if capturing:
-            return None
-        with _lock:
-            if running_tapes or private.backward_id() != -1 or get_worker_info() is not None:
-                self._before_draw()
-            if self._own_state is not self._state or self._owned_at != _compiled_uses:
-                with torch.inference_mode(False):
-                    self._state = self._own_state = self._state.clone()
-                self._owned_at = _compiled_uses
-            return entry.advance(self._state, positions)
+        """`reserve`, as the entry calls it once a draw has passed its checks."""
+        is_there = not capturing if self._is_plain else self._state.get_device() == gpu >= 0
+        return self._advance((positions + 7) // 8 * 8) if is_there else None
 
     def split(self, num: int = 2) -> list[Generator]:
         """Returns a list of `num` independent Generators. This one advances by 8.

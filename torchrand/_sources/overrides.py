@@ -32,6 +32,10 @@ class _Thread(threading.local):
     # Why the call that this thread is inside is stock's, or None. No draw in such a call is served.
     # A mode is off while it handles a call, so this is also how the others learn of a StockMode.
     reason: str | None = None
+    replays_named = False  # whether it is inside torchrand.checkpoint, under `enable`
+    # In a backward that runs in its forward's blocks, says whether those are off for now.
+    is_idle: Callable[[], bool] | None = None
+    replayed: Sequence[Override] = ()
 
 
 marks = _Thread()
@@ -58,7 +62,14 @@ def overrides() -> list[Override]:
     """The active Override modes, outermost first. It is quick when there are none."""
     if not private.in_function_mode():
         return []
-    return [mode for mode in private.function_modes() if isinstance(mode, Override)]
+    return [x for x in private.function_modes() if isinstance(x, Override) and not is_off(x)]
+
+
+def is_off(mode: Override) -> bool:
+    """Whether backward is making a draw of its own, which this block of its forward's must miss."""
+    if is_dynamo_compiling() or marks.is_idle is None:
+        return False
+    return mode.generator is not None and mode in marks.replayed and marks.is_idle()
 
 
 def _replace_modes(modes: Sequence[TorchFunctionMode]) -> None:
@@ -84,6 +95,19 @@ def set_aside(which: Callable[[Override], bool]) -> Iterator[None]:
         yield
     finally:
         _replace_modes(before)
+
+
+@contextlib.contextmanager
+def only(modes: Sequence[Override], is_idle: Callable[[], bool]) -> Iterator[None]:
+    """Puts a forward's modes in place of this thread's. They are off whenever `is_idle()`."""
+    stack, before = private.function_modes(), (marks.replayed, marks.is_idle)
+    try:
+        marks.replayed, marks.is_idle = modes, is_idle
+        _replace_modes([*[mode for mode in stack if not isinstance(mode, Override)], *modes])
+        yield
+    finally:
+        marks.replayed, marks.is_idle = before
+        _replace_modes(stack)
 
 
 def in_stock_block() -> bool:

@@ -41,7 +41,7 @@ class Samples:
         self.own, self.shared, self.dim = own, shared, dim
 
     def along(self, dim: int) -> Samples:
-        return Samples(self.own, self.shared, dim)
+        return self if dim == self.dim else Samples(self.own, self.shared, dim)
 
     def place(
         self, function: str, shape: Sizes, device: torch.device, mask: Sizes | None = None
@@ -96,12 +96,13 @@ class Samples:
         with private.no_function_modes():
             if isinstance(number, Tensor) or not is_own or entry.is_watched():
                 return beside_draw(self._derive(is_own, number), device)
-            ahead = draw_count.keys_ahead()
-            if number not in ahead:
+            ahead = vars(self).setdefault("_keys_ahead", {})  # by number. Old pickles have none.
+            if (keys := ahead.pop(number, None)) is None:
                 numbers = range(number, number + _KEYS_AT_ONCE // (len(self.own) + 1) + 1)
                 column = torch.arange(numbers.start, numbers.stop, device="cpu").unsqueeze(1)
-                ahead.update(zip(numbers, fold_in(self.own, column).unbind(), strict=True))
-            return ahead.pop(number)
+                keys, *later = fold_in(self.own, column).unbind()
+                ahead.update(zip(numbers[1:], later, strict=True))
+            return keys
 
     def _derive(self, is_own: bool, number: int | Tensor) -> Tensor:
         return fold_in(self.own if is_own else self.shared[None], number)

@@ -24,6 +24,7 @@ from .keys import as_key, check_key_batch
 from .overrides import overriding_generator
 from .placement import Placement
 from .samples import Samples, refusal, samples_of
+from .tracing import held
 
 __all__ = ["AnyGenerator", "Generators", "Source", "parse_source"]
 
@@ -86,7 +87,7 @@ class Source:
 
     def _next_key(self, whole: Sizes, device: torch.device, mapped: bool) -> Tensor:
         """Unless `mapped`, all the rows of a vmap get one key, whatever its randomness."""
-        return default_key(device, mapped)
+        return default_key(device, mapped, math.prod(whole))
 
     def _refuse_freezing(self, device: torch.device, *held: torch.device) -> None:
         if cuda.is_capturing(device) and any(each.type != "cuda" for each in held):
@@ -104,7 +105,7 @@ class _FromKey(Source):
 
     def _next_key(self, whole: Sizes, device: torch.device, mapped: bool) -> Tensor:
         self._refuse_freezing(device, self.key.device)
-        return self.key
+        return held(self.key)
 
 
 def _reserve(
@@ -112,7 +113,7 @@ def _reserve(
 ) -> Tensor:
     if isinstance(generator, Generator):
         return generator._reserve(math.prod(shape), mapped)
-    return key_from_torch(generator, device, mapped)
+    return key_from_torch(generator, device, mapped, math.prod(shape))
 
 
 class _FromGenerator(Source):

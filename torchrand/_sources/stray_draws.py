@@ -9,16 +9,10 @@ import threading
 import time
 
 import torch
-from torch import Tensor
 
 from .._arguments.warning import warn_once
-from .._torch import private
-
-
-def _is_same(one: Tensor, other: Tensor) -> bool:
-    unwatched = private.no_dispatch_modes if private.dispatch_modes() else contextlib.nullcontext
-    with private.no_function_modes(), unwatched():
-        return one.equal(other)
+from .._torch.tickets import without_ticket
+from .replay import foreign_functions_begun
 
 
 def _other_threads() -> dict[int, int]:
@@ -36,14 +30,16 @@ class Watch:
     """The states that torch's CPU generator may have during a block. `fork_rng` returns to one."""
 
     def __init__(self) -> None:
-        self.threads = _other_threads()
-        self.states: list[Tensor] = []
+        self.threads, self.functions = _other_threads(), foreign_functions_begun()
+        self.states: set[bytes] = set()
         self.seeds: set[int] = set()
         self.allow()
 
     def allow(self) -> None:
-        self.states.append(torch.default_generator.get_state())
-        self.seeds.add(torch.default_generator.initial_seed())
+        generator = torch.default_generator
+        self.state, self.seed = generator.get_state(), generator.initial_seed()
+        self.states.add(without_ticket(self.state))
+        self.seeds.add(self.seed)
 
     def check_seed(self) -> None:
         """A check that is quick enough for every draw."""
@@ -51,9 +47,11 @@ class Watch:
             self.check()
 
     def check(self, culprit: str = "something") -> None:
-        state = torch.default_generator.get_state()
-        if any(_is_same(state, each) for each in reversed(self.states)):
+        if without_ticket(torch.default_generator.get_state()) in self.states:
             return
+        is_seeded = torch.default_generator.initial_seed() != self.seed
+        if is_seeded and foreign_functions_begun() != self.functions:
+            return self.allow()  # reversible layers seed torch, so as to recompute
         message = (
             f"torchrand.per_sample: {culprit} seeded torch's generator, or made a draw from it "
             "that is not the sample's own. TorchScript, C++ and other threads can do that"
@@ -62,5 +60,5 @@ class Watch:
             self.allow()
             warn_once("per_sample's watch", f"{message}. If it was another thread, all is well")
         else:
-            torch.default_generator.set_state(self.states[-1])
+            torch.default_generator.set_state(self.state)
             raise RuntimeError(message)

@@ -21,14 +21,19 @@ _COMPILING = "compiling a draw"
 _tracing_context = find(_COMPILING, "torch._guards:TracingContext.try_get")
 
 
+def is_compiler_at_work() -> bool:
+    """Whether this thread is compiling. The compiler may then make real draws of its own."""
+    return _tracing_context() is not None
+
+
 def runs_compiled_graph() -> bool:
     """Whether the caller is a compiled graph that is being run, and not one being compiled."""
-    return _tracing_context() is None and frames.in_compiled_graph()
+    return not is_compiler_at_work() and frames.in_compiled_graph()
 
 
 def is_tracing() -> bool:
     """Whether this thread is tracing for the compiler. torch 2.11's is_compiling omits autograd."""
-    return private.dispatch_modes() > 0 and _tracing_context() is not None
+    return private.dispatch_modes() > 0 and is_compiler_at_work()
 
 
 def is_compiling() -> bool:
@@ -82,11 +87,6 @@ def is_gpu(device: torch.device) -> bool:
     return device.type == GPU
 
 
-def mark_static_address(tensor: torch.Tensor) -> None:
-    """Lets inductor's CUDA graphs write to the tensor. torch's own function would import Dynamo."""
-    tensor._dynamo_static_input_type = "unguarded"  # type: ignore[attr-defined]
-
-
 @private.at_trace_time
 def memory_budget() -> float:
     """Below 1, backward may recompute what forward computed, and at 0 it recomputes all of it."""
@@ -137,20 +137,10 @@ def _prove_budget_tag() -> None:
         raise unsupported(_COMPILING, f"the partitioner does not read a node's {_BUDGET}")
 
 
-def mark_as_checkpointed(operator: object) -> None:
-    """Tags the operator's last traced call, as a checkpoint around that call would."""
-    _prove_recompute_tag()
-    tags = _tags_of_last(operator)
-    tags[_RECOMPUTE] = _Policy.PREFER_RECOMPUTE
-    tags.setdefault("ac_graph_id", 0)
+def tag_traced_calls(library: torch.library.Library, operator: private.OpOverload) -> None:
+    """Keeps a call in forward from being made again in backward, even for a checkpoint.
 
-
-def tag_traced_calls(
-    library: torch.library.Library, operator: private.OpOverload, *, saved: bool
-) -> None:
-    """Keeps a call in backward from being moved to forward, as one that needs no gradient would be.
-
-    With `saved`, a call in forward is never made again in backward, not even for a checkpoint.
+    It also keeps a call in backward from being moved to forward, as one with no gradient would be.
     """
     key = "PythonTLSSnapshot"  # which only traced calls pass, before anything else
     onward = torch.library.get_kernel(operator, key).call_boxed
@@ -164,7 +154,7 @@ def tag_traced_calls(
             if is_past_forward and tags.get(_SIDE, "is_backward") == "is_backward":
                 _prove_backward_tag()
                 tags[_SIDE] = _IN_BACKWARD
-            elif saved:
+            else:
                 _prove_recompute_tag()
                 tags[_RECOMPUTE] = _Policy.MUST_SAVE
                 if memory_budget() == 0:
@@ -173,15 +163,6 @@ def tag_traced_calls(
         return result
 
     library.impl(operator, kernel, key, with_keyset=True)
-
-
-@private.at_trace_time
-def allow_writes_in_compiled_checkpoint(allowed: bool) -> bool:
-    """Sets whether Dynamo's next checkpoint may rebind attributes, and returns the old setting."""
-    name = "skip_fwd_side_effects_in_bwd_under_checkpoint"
-    before = require("torchrand.checkpoint in compiled code", f"torch._dynamo.config:{name}")
-    setattr(torch._dynamo.config, name, allowed)
-    return before
 
 
 @functools.cache

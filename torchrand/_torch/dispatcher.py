@@ -2,12 +2,13 @@
 
 import functools
 import multiprocessing
+import types
 from collections.abc import Collection
 from typing import Any
 
 import torch
 
-from .._types import Function
+from .._types import Decorated, Function
 from . import private
 from .compiler import is_tracing
 from .lookup import find, needs, require, unsupported
@@ -84,16 +85,26 @@ def is_traced_tensor(tensor: torch.Tensor) -> bool:
     return isinstance(tensor, kinds.FakeTensor | kinds.functional_tensor.FunctionalTensor)
 
 
-def hidden_from_dynamo(function: Function) -> Function:
+@functools.cache
+def _skip_code(code: types.CodeType, for_callees: str) -> None:
+    actions = require(_ENABLE, "torch._C:_dynamo.eval_frame._FrameAction")
+    make = require(_ENABLE, "torch._C:_dynamo.eval_frame._FrameExecStrategy")
+    strategy = make(actions.SKIP, getattr(actions, for_callees))
+    require(_ENABLE, "torch._C:_dynamo.eval_frame.set_code_exec_strategy")(code, strategy)
+
+
+def hidden_from_dynamo(function: Decorated) -> Decorated:
     """Keeps Dynamo from compiling a function, or what it calls, when it runs at a graph break.
 
     torch.compiler.disable would import Dynamo, and add to the cost of every call.
     """
-    skip = require(_ENABLE, "torch._C:_dynamo.eval_frame._FrameAction.SKIP")
-    strategy = require(_ENABLE, "torch._C:_dynamo.eval_frame._FrameExecStrategy")(skip, skip)
-    require(_ENABLE, "torch._C:_dynamo.eval_frame.set_code_exec_strategy")(
-        function.__code__, strategy
-    )
+    _skip_code.__wrapped__(function.__code__, "SKIP")
+    return function
+
+
+def skipped_by_dynamo(function: Decorated) -> Decorated:
+    """As `hidden_from_dynamo`, for a wrapper of the user's code, which may still be compiled."""
+    _skip_code(function.__code__, "DEFAULT")
     return function
 
 

@@ -11,6 +11,7 @@ import torch
 # Code that torch generates has no module, and a name in angle brackets or in torch's own folder.
 _GENERATED = "<", os.path.join(os.path.dirname(torch.__file__), "")
 _OPERATORS = "torch._ops"
+_CONTROL_FLOW = "cond", "switch", "while_loop", "map", "scan", "associative_scan"
 
 
 def outwards() -> Iterator[FrameType]:
@@ -57,6 +58,16 @@ def in_compiled_graph() -> bool:
 def _namespace_of(frame: FrameType) -> str:
     """The namespace of the operator whose method this frame runs."""
     return getattr(frame.f_locals.get("self"), "namespace", "aten")
+
+
+def control_flow_in_backward() -> str | None:
+    """The name of torch.cond, or of one like it, if that is tracing its function for backward."""
+    for frame in outwards():
+        package, _, name = module_of(frame).rpartition(".")
+        is_backward = frame.f_code.co_name in ("backward", "create_fw_bw_graph")
+        if is_backward and package == "torch._higher_order_ops" and name in _CONTROL_FLOW:
+            return name
+    return None
 
 
 def may_be_graph(depth: int) -> bool:

@@ -22,7 +22,6 @@ class Description(NamedTuple):
     proof: str
 
 
-_CONVERTING = "at the first enable, override, patch, per_sample or stock"
 _EVERYTHING = "at the first enable(drop_in=False), override, patch, per_sample or stock"
 _A_MODE = "at the first override, patch, per_sample or stock"
 _ENABLED = "from enable until disable"
@@ -52,8 +51,8 @@ class Patch(Description, enum.Enum):
         "The settings must be found to be a dict.",
     )
     CHECKPOINT_RECOMPUTATION = (
-        _CONVERTING,
-        "torch's checkpoints recompute under the settings and the blocks of their forward.",
+        "at the first Generator, enable, override, patch, per_sample or stock",
+        "Autograd Functions and saved-tensor hooks recompute with forward's blocks and draws.",
         "A tiny checkpoint of each kind must be seen to recompute inside our wrapper.",
     )
     DIRICHLET_GRADIENT = (
@@ -97,7 +96,7 @@ class Patch(Description, enum.Enum):
         "Each schedule must be found to be in order before its code is emitted.",
     )
     INDUCTOR_REWRITES = (
-        "when a default key, or a draw on a GPU, is first compiled",
+        "when a draw is first compiled",
         "Our rewrites merge keys and fuse dropouts. Inductor's settings for that are the user's.",
         _USES_NAME,
     )
@@ -107,13 +106,13 @@ class Patch(Description, enum.Enum):
         "Without it, compiling raises.",
     )
     RECOMPUTE_TAG = (
-        "when a compiled key must first be saved or taken again",
-        "A tag on a traced node says whether backward saves a key or takes it again.",
+        _COMPILED_KEY,
+        "A tag on a traced node says that backward saves a key, and does not take it again.",
         "The partitioner is asked what it makes of a node with that tag.",
     )
     LEAST_BUDGET = (
-        "when a draw in per_sample is first compiled with a memory budget of 0",
-        "That budget ignores the tag that saves a draw's number, so a tag raises it just above 0.",
+        "when a draw is first compiled with a memory budget of 0",
+        "That budget ignores the tag that saves a key, so a tag raises it just above 0.",
         "The partitioner must be found to use the tag's name.",
     )
     BACKWARD_TAG = (

@@ -6,6 +6,7 @@ A few have a public wrapper, which would slow every small draw or import Dynamo.
 
 from __future__ import annotations
 
+import ctypes
 import types
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +39,8 @@ dispatch_modes = find(_DRAWS, "torch._C:_len_torch_dispatch_stack")
 in_function_mode = find(_DRAWS, "torch._C:_is_torch_function_mode_enabled")
 no_function_modes = find("the default source", "torch._C:DisableTorchFunction")
 default_tensor_device = find(_DRAWS, "torch._C:_get_default_device")  # of the default tensor type
+# It is off inside an autograd Function's forward, and in inference mode.
+is_forward_grad_enabled = find(_DRAWS, "torch._C:_is_fwd_grad_enabled")
 # For the entry: torch.jit.is_tracing and torch.autograd.graph.increment_version without their
 # Python frames.
 jit_tracing = find(_DRAWS, "torch._C:_is_tracing")
@@ -74,6 +77,7 @@ _GRADIENTS = "the gradient of a draw"
 below_autograd = find(_GRADIENTS, "torch._C:_AutoDispatchBelowAutograd")
 forward_grad = find("forward mode", "torch.autograd.forward_ad:_set_fwd_grad_enabled")
 backward_id = find("a Generator", "torch._C:_current_graph_task_id")  # -1 outside a backward pass
+current_node = find("drawing during backward", "torch._C:_current_autograd_node")
 saved_tensor_hooks = find(
     "the gradient of a shuffle", "torch._C:_autograd._top_saved_tensors_default_hooks"
 )
@@ -94,12 +98,22 @@ class SingleLevelFunction(_Base):
 
     @classmethod
     def call_backward_directly(cls) -> None:
-        """Skips the wrapper that looks `backward` up at each call, at a twentieth of a dropout."""
+        """Skips the wrapper that looks `backward` up at each call, at a twentieth of a dropout.
+
+        It also skips the `__init__` by which checkpoints.py learns of other Functions.
+        """
         if hasattr(cls, "_backward_cls"):
+            cls._backward_cls.__init__ = object.__init__
             cls._backward_cls.apply = cls.backward
 
 
 # Tensors.
+
+
+def bytes_of(tensor: torch.Tensor) -> bytes:
+    """The memory of a contiguous CPU tensor, read with no operator that a mode could see."""
+    with no_function_modes():
+        return ctypes.string_at(tensor.data_ptr(), tensor.nbytes)
 
 
 def has_no_handler(tensor: torch.Tensor) -> bool:
@@ -164,6 +178,11 @@ def sharding_split(placement: Placement) -> int:
     return placement.split_factor
 
 
+@needs("replaying a torch.Generator", "torch:Generator._cdata")
+def address_of(generator: torch.Generator) -> int:
+    return generator._cdata  # type: ignore[attr-defined]
+
+
 # Operators.
 
 # The derivative of a standard gamma's quantile by its concentration, approximately.
@@ -219,9 +238,7 @@ def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
 
 # Modes and tracers.
 
-no_dispatch_modes = find(
-    "torchrand.checkpoint", "torch.utils._python_dispatch:_disable_current_modes"
-)
+no_dispatch_modes = find("a Generator", "torch.utils._python_dispatch:_disable_current_modes")
 function_modes = find("torchrand.override", "torch.overrides:_get_current_function_mode_stack")
 
 

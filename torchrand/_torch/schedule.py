@@ -7,6 +7,8 @@ import itertools
 import math
 from typing import TYPE_CHECKING, Any
 
+import torch
+
 from .compiler import is_seeded
 from .lookup import require, unsupported
 from .patches import Patch, applies
@@ -20,6 +22,11 @@ _FEATURE = "compiling a draw from the default source"
 def _operators_of(step: BaseSchedulerNode) -> tuple[object, ...]:
     """What it may call, directly or through a wrapper that saves a generator's state."""
     return getattr(step.node, "op_overload", None), *getattr(step.node, "constant_args", ())
+
+
+def _is_uncaptured(step: BaseSchedulerNode) -> bool:
+    tags = getattr(_operators_of(step)[0], "tags", ())
+    return not step.is_gpu() or torch.Tag.cudagraph_unsafe in tags
 
 
 @applies(Patch.INDUCTOR_KEY_ORDER)
@@ -54,8 +61,8 @@ def keep_order_in_inductor(*operators: object) -> None:
         relate(self)
 
     def ours_first(self: Any) -> None:
-        """Moves our first calls on the CPU to the front, where they cut no CUDA graph in two."""
-        leading = [x for x in itertools.takewhile(is_ours, draws(self)) if not x.is_gpu()]
+        """Moves our first calls that no CUDA graph can hold to the front, where they cut none."""
+        leading = [x for x in itertools.takewhile(is_ours, draws(self)) if _is_uncaptured(x)]
         needed = {name for step in leading for name in (step.get_name(), *step.ancestors)}
         self.nodes.sort(
             key=lambda step: (

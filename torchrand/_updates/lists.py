@@ -14,7 +14,6 @@ from .._arguments.memory import check_disjoint, check_storage, check_writable, i
 from .._arguments.tensors import check_tensor
 from .._elementwise.dtensor import Block, is_dtensor
 from .._kernels.native import entry
-from .._torch import private
 
 if TYPE_CHECKING:
     from .._kernels._entry import UpdateCall
@@ -113,7 +112,7 @@ def run(
     function: str, calls: list[UpdateCall], written: list[Tensor], check: Callable[[], None]
 ) -> None:
     """Makes all the calls, or none. `check` says what is wrong if the entry declines."""
-    if not entry.update(calls, False):
+    if not entry.update(calls, written, False):
         check()
         for x in written:
             check_writable(function, x)
@@ -124,6 +123,5 @@ def run(
             pairs = zip(*lists[:2], strict=True)
             read += [y for x, y in pairs if name != "add_noise" or not x.is_set_to(y)]
         check_disjoint(function, written, read)
-        if not entry.update(calls, True):
+        if not entry.update(calls, written, True):
             raise ValueError(f"torchrand.{function}: the kernels cannot read one of the tensors")
-    private.increment_version(written)
