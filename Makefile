@@ -10,7 +10,7 @@ OLDEST := $(VENV)-oldest
 RUN := $(BIN)/python
 NATIVE := $(wildcard csrc/*/* tests/native/* tests/emulator/* benchmarks/*/*.cpp)
 
-.PHONY: demo docs wheel test test-slow test-oldest test-full full-digest bench bench-models bench-runs results cliffs battery gallery package-check build gpu-check cuda-check lint format clean
+.PHONY: demo docs wheel test test-slow test-oldest test-full full-digest bench bench-models bench-runs bench-replay results cliffs battery gallery package-check build gpu-check cuda-check lint format clean
 
 demo: build
 	$(RUN) examples/train.py
@@ -54,6 +54,9 @@ bench-models: build
 
 bench-runs: build
 	$(RUN) benchmarks/runs.py
+
+bench-replay: build
+	$(RUN) benchmarks/replay.py
 
 cliffs: build
 	$(RUN) benchmarks/cliffs.py $(ARGS)

@@ -1,4 +1,4 @@
-"""Builds the CUDA library with nvcc alone. It holds its own runtime, and uses nothing of torch."""
+"""Builds the CUDA library with nvcc alone. It holds its own runtime, and nothing of torch's."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ import build_settings
 import compiler_flags
 import cuda_architectures
 import cuda_toolkit
+import torch
 from cuda_toolkit import Toolkit, Unusable
 
 SOURCES = Path(__file__).resolve().parents[1] / "csrc"
@@ -38,6 +39,9 @@ def build(package: Path, work: Path) -> None:
         note, said = {"problem": str(error)}, f"no CUDA kernels: {error}"
         if build_settings.cuda() in ("1", "pypi"):
             raise SystemExit(f"torchrand: {said}") from None
+        if not build_settings.cuda() and torch.version.cuda and cuda_architectures.visible():
+            cure = "This machine has a GPU. To build without its kernels, set TORCHRAND_CUDA=0"
+            raise SystemExit(f"torchrand: {said}\n{cure}") from None
     print(f"torchrand: {said}", file=sys.stderr)
     (package / NOTE).write_text(json.dumps(note))
 

@@ -2,7 +2,7 @@
 # Installs the committed tree as users would, into clean environments outside the checkout, and runs
 # the training example and `python -m torchrand` there: `make package-check`.
 #
-# Usage: package_check.sh [wheel] [cuda] [pip] [git] [upgrade]
+# Usage: package_check.sh [wheel] [pythons] [cuda] [pip] [git] [upgrade]
 # docs/development/releasing.md describes the steps. `cuda` and `pip` need a CUDA toolkit.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -56,6 +56,21 @@ wheel() {
     PATH=/nonexistent env/bin/pip install -q "$kept"/*.whl
     train
   done
+}
+
+# Python's newer headers have macros that are wrong for the older Pythons that one wheel serves.
+pythons() {
+  echo "== A wheel that is built on Python 3.12, and run on 3.10"
+  for version in 3.12 3.10; do
+    micromamba create -qy -p "$work/python-$version" -c conda-forge "python=$version" >/dev/null
+    "python-$version/bin/python" -m venv "on-$version"
+    "on-$version/bin/pip" install -q --no-compile "torch==${torches[0]}" ninja "setuptools>=77"
+  done
+  PATH=$work/on-3.12/bin:$PATH TORCHRAND_CUDA=0 \
+    pip wheel -q --no-deps --no-build-isolation --wheel-dir newer ./source
+  on-3.10/bin/pip install -q --no-deps newer/*.whl
+  on-3.10/bin/python -m torchrand
+  on-3.10/bin/python "$root/tools/reference_check.py"
 }
 
 beside_cuda() {
@@ -116,9 +131,10 @@ upgrade_from() {
   done
 }
 
-for step in ${*:-wheel cuda pip git upgrade}; do
+for step in ${*:-wheel pythons cuda pip git upgrade}; do
   case $step in
     wheel) wheel ;;
+    pythons) pythons ;;
     cuda)
       beside_cuda 12 "$cuda_12_torch"
       beside_cuda 13 "$cuda_13_torch"

@@ -270,7 +270,11 @@ def _whole_key(
     """One key, for an initialiser whose elements depend on each other."""
     refuse_blocks(f"init.{name}", window)
     check_writable(f"init.{name}", tensor)
-    return parse_source(f"init.{name}", generator, key).take_key((), tensor.shape, tensor.device)
+    source = parse_source(f"init.{name}", generator, key)
+    key = source.take_key((), tensor.shape, tensor.device)
+    if source.is_default() and dtensor.is_dtensor(tensor):
+        return dtensor.Block(f"init.{name}", tensor).agreed(key, [True] * tensor.device_mesh.ndim)
+    return key
 
 
 def _write(name: str, tensor: Tensor, key: Tensor, whole: Tensor) -> Tensor:

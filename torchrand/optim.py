@@ -13,11 +13,45 @@ from ._arguments.numbers import as_number, check_flag
 from ._arguments.tensors import check_tensor
 from ._elementwise.dtensor import is_dtensor
 from ._sources.keys import as_signed
-from ._updates.adamw import FUNCTION, TRAINED, Step, take_steps
+from ._updates.adamw import FUNCTION, LONGEST_FLOAT32_COUNT, TRAINED, CountIsFull, Step, take_steps
 
 __all__ = ["AdamW"]
 
 Group = dict[str, Any]
+
+# torch.distributed.checkpoint refuses a checkpoint that lacks any key of ours, and torch's AdamW
+# has no seed. So a stored group has its seed in this setting, which loading always sets to True.
+_CARRIER, _PREFIX = "decoupled_weight_decay", "torchrand seed "
+
+
+class _SeedKey(str):
+    """A group's key "seed". To load a flattened state, torch asks for each key by its format."""
+
+    def __format__(self, _: str) -> str:
+        return _CARRIER
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return str, ("seed",)
+
+
+def _set_seed(group: Group, seed: object) -> None:
+    group.pop("seed", None)
+    group[_SeedKey("seed")] = seed
+
+
+def _stored_seed(group: Group, default: object) -> object:
+    """0.3.0 stored it under "seed", and torch stores none."""
+    for value in group.get(_CARRIER), group.get("seed"):
+        if isinstance(value, str) and value.startswith(_PREFIX):
+            return int(value.removeprefix(_PREFIX))
+    return default if group.get("seed", True) is True else group["seed"]
+
+
+def _as_count(step: Tensor | float) -> Tensor:
+    """A copy on the CPU. It is a float32, as in torch, for as long as that can count."""
+    count = float(step)
+    dtype = torch.float32 if count < LONGEST_FLOAT32_COUNT else torch.float64
+    return torch.tensor(count, dtype=dtype, device="cpu")
 
 
 def _number(name: str, value: object) -> float:
@@ -41,6 +75,14 @@ def _empty_step(group: Group) -> Step:
     return step
 
 
+def _check_new(group: Group) -> None:
+    """Only a schedule may take a setting below 0."""
+    step = _empty_step(group)
+    for name in "lr", "weight_decay":
+        if getattr(step, name) < 0:
+            raise bad_value(FUNCTION, name, "not be negative", getattr(step, name))
+
+
 class AdamW(torch.optim.AdamW):
     """torch's AdamW, in which a bfloat16 parameter has bfloat16 moments and no float32 copy.
 
@@ -56,8 +98,14 @@ class AdamW(torch.optim.AdamW):
         betas: How much of the gradient's running mean, and of its square's, each step keeps.
         eps: What is added to the denominator.
         weight_decay: The share of a weight that a step removes, over the learning rate.
+        amsgrad: It must be False, like `capturable` and `differentiable`.
         maximize: Whether to climb the gradient.
-        seed: An integer, which is the same on every rank. It is saved with each group.
+        foreach: It changes nothing, and nor does `fused`: a step is always one pass over all.
+        capturable: See `amsgrad`.
+        differentiable: See `amsgrad`.
+        fused: See `foreach`.
+        seed: An integer, which is the same on every rank, and differs between the optimisers of
+            one model. It is saved with each group.
 
     Example:
         >>> weight = torch.ones(10_000, dtype=torch.bfloat16, requires_grad=True)
@@ -74,22 +122,30 @@ class AdamW(torch.optim.AdamW):
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
+        amsgrad: bool = False,
         *,
         maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
         seed: int = 0,
     ) -> None:
+        if capturable:
+            raise bad_value(FUNCTION, "capturable", "be False", capturable)
         settings: Group = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
         settings |= {"maximize": maximize, "seed": as_signed(FUNCTION, "seed", seed)}
-        _empty_step(settings)
         # With torch's other settings, so that its AdamW can load these groups.
-        settings |= dict.fromkeys(["amsgrad", "capturable", "differentiable"], False)
-        settings |= {"foreach": None, "fused": None, "decoupled_weight_decay": True}
+        settings |= {"amsgrad": amsgrad, "capturable": False, "differentiable": differentiable}
+        settings |= {"foreach": None, "fused": None, _CARRIER: True}
+        _check_new(settings)
         torch.optim.Optimizer.__init__(self, params, settings)
 
     def add_param_group(self, param_group: Group) -> None:
         super().add_param_group(param_group)
         try:
-            _empty_step(param_group)
+            _check_new(param_group)
+            _set_seed(param_group, param_group["seed"])
             for param in param_group["params"]:
                 if param.requires_grad and not torch.nn.parameter.is_lazy(param):
                     check_tensor(FUNCTION, "a parameter", param, TRAINED)
@@ -97,31 +153,44 @@ class AdamW(torch.optim.AdamW):
             self.param_groups.pop()
             raise
 
+    def state_dict(self) -> dict[str, Any]:
+        """Returns the state, which has exactly the keys of torch's AdamW's."""
+        state = super().state_dict()
+        for group in state["param_groups"]:
+            group[_CARRIER] = f"{_PREFIX}{as_signed(FUNCTION, 'seed', group.pop('seed'))}"
+        return state
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Loading a state_dict ends here. torch's has no seed, and may have its steps on a GPU."""
+        """`load_state_dict` calls this. It finds each seed, and copies the counts to the CPU."""
         defaults = state.get("defaults") or self.defaults
         for group in state["param_groups"]:
-            group.setdefault("seed", defaults["seed"])
+            _set_seed(group, _stored_seed(group, defaults["seed"]))
             group.update(capturable=False, fused=None)
             _empty_step({"maximize": False, **group})
         super().__setstate__(state)
-        for own in self.state.values():
-            if "step" in own:  # a copy, since torch leaves it shared with the state_dict
-                own["step"] = own["step"].to("cpu", torch.float32, copy=True)
+        self._copy_counts()
 
-    def _prepare(self, group: Group, first_place: int, new: dict[Tensor, Group]) -> Step:
-        """The states that it has to make go into `new`."""
+    def _copy_counts(self) -> None:
+        for own in self.state.values():
+            if "step" in own:
+                own["step"] = _as_count(own["step"])
+
+    def _prepare(self, group: Group, first_place: int, new: list[Tensor]) -> Step:
+        """The parameters whose states it has to make go into `new`."""
         step = _empty_step(group)
         for place, param in enumerate(group["params"], first_place):
             if (grad := param.grad) is None:
                 continue
             if not (state := self.state.get(param)):
                 check_tensor(FUNCTION, "a parameter", param, TRAINED)
-                state = new[param] = {
-                    "step": torch.zeros((), dtype=torch.float32, device="cpu"),
+                new.append(param)
+                state = self.state[param] = {
+                    "step": _as_count(0),
                     "exp_avg": torch.zeros_like(param),
                     "exp_avg_sq": torch.zeros_like(param),
                 }
+            elif not state["step"].is_cpu:  # a trainer has moved the whole state
+                state["step"] = _as_count(state["step"])
             if type(grad) is not Tensor and is_dtensor(grad) and is_dtensor(param):
                 grad = grad.redistribute(param.device_mesh, param.placements)  # it may be partial
             step.params.append(param)
@@ -132,14 +201,27 @@ class AdamW(torch.optim.AdamW):
             step.places.append(place)
         return step
 
-    def _step(self) -> None:
+    def _try_step(self, new: list[Tensor]) -> None:
         steps, place = [], 0
-        new: dict[Tensor, Group] = {}
         for group in self.param_groups:
             steps.append(self._prepare(group, place, new))
             place += len(group["params"])
         take_steps([step for step in steps if step.params])
-        self.state.update(new)
+
+    def _step(self) -> None:
+        """New states are in place before the write, so that an interrupt cannot lose them."""
+        new: list[Tensor] = []
+        try:
+            try:
+                self._try_step(new)
+            except CountIsFull:
+                self._copy_counts()
+                self._try_step(new)
+        except BaseException:
+            for param in new:
+                if param in self.state and self.state[param]["step"] == 0:
+                    del self.state[param]
+            raise
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Takes a step, after calling any closure, whose loss it returns."""

@@ -19,6 +19,7 @@ class ChoiceDraw {
     const Extents shape = call_.out.sizes;
     if (input_.sizes.empty() || input_.sizes.back() == 0) return false;
     rows_ = rows_of(input_), classes_ = input_.sizes.back();
+    if (classes_ > int64_t{1} << 36) return false;  // as in torchrand/_arguments/limits.py
     if (!starts_with(shape, rows_) || shape.size() > rows_.size() + 1) return false;
     if (!starts_with(rows_, call_.keys.batch())) return false;
     samples_ = shape.size() > rows_.size() ? shape.back() : 1;

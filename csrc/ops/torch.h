@@ -40,7 +40,8 @@ class Torch {
            PyLong_AsLong(Object(PyObject_GetAttr(forward_mode_, forward_level_))) >= 0;
   }
 
-  // Whether this thread is in a forward or a recomputation that torchrand/_sources/replay.py follows.
+  // Whether this thread is in a forward or a recomputation that torchrand/_sources/replay.py
+  // follows.
   static inline thread_local bool is_in_region = false;
 
   // The same, or inside an autograd Function's forward, for which torch turns forward-mode AD off.

@@ -163,13 +163,67 @@ def test_a_token_sampler_inside_generate():
     model, prompt = tiny_gpt2().eval(), TOKENS[:1, :4] % 200
     settings = {"do_sample": True, "num_return_sequences": 3, "max_new_tokens": 5}
     generate = partial(model.generate, prompt, eos_token_id=None, pad_token_id=0, **settings)
-    with pytest.warns(UserWarning, match=r"tr\.split"):
+    with pytest.raises(ValueError, match=r"tr\.split"):
         generate(logits_processor=[tr.TokenSampler(tr.key(1))])
     sampler = tr.TokenSampler(tr.split(tr.key(1), 3), temperature=0.5)
     texts = generate(logits_processor=[sampler])
     assert len(texts.unique(dim=0)) == 3
     scores = (model(texts).logits[:, 3:-1] / 0.5).log_softmax(-1)
     torch.testing.assert_close(sampler.log_probs, scores.gather(-1, texts[:, 4:, None])[..., 0])
+
+
+def one_gpt2():
+    torch.manual_seed(0)
+    return tiny_gpt2().eval()
+
+
+def sampled(model=None, own=None, **settings):
+    model, sampler = model or one_gpt2(), tr.TokenSampler(tr.key(range(40)), **own or {})
+    prompts = TOKENS[:1, :4].expand(40, -1) % 200
+    settings = {"do_sample": True, "max_new_tokens": 2, "pad_token_id": 0, **settings}
+    return model.generate(prompts, logits_processor=[sampler], **settings), sampler.log_probs
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"top_k": 2}, {"top_k": 50}, {"temperature": 0.05}, {"top_p": 0.1}, {"min_p": 0.9}],
+    ids=str,
+)
+def test_a_token_sampler_applies_the_settings_that_it_lacks(settings):
+    expected, model = sampled(own=settings), one_gpt2()
+    assert not torch.equal(expected[1], sampled()[1])
+    torch.testing.assert_close(sampled(**settings), expected)
+    config = transformers.GenerationConfig(**settings, do_sample=True)
+    torch.testing.assert_close(sampled(generation_config=config), expected)
+    model.generation_config.update(**settings, do_sample=True)
+    torch.testing.assert_close(sampled(model), expected)
+    off = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0}
+    torch.testing.assert_close(sampled(model, off), sampled())
+
+
+@pytest.mark.parametrize("settings", [{"typical_p": 0.05}, {"epsilon_cutoff": 0.02}], ids=str)
+def test_a_token_sampler_applies_generates_other_filters(settings):
+    texts, log_probs = sampled(**settings, temperature=0.1, top_k=0)
+    options = {"do_sample": True, "max_new_tokens": 1, "temperature": 0.1, "top_k": 0, **settings}
+    stock = one_gpt2().generate(
+        texts[:, :4], output_scores=True, return_dict_in_generate=True, **options
+    )
+    assert stock.scores[0].isinf().any()
+    expected = stock.scores[0].log_softmax(-1).gather(-1, texts[:, 4:5])
+    torch.testing.assert_close(log_probs[:, :1], expected)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"), [({"num_beams": 4}, "beam search"), ({"top_h": 0.5}, "TopH")]
+)
+def test_a_token_sampler_refuses_what_it_cannot_apply(settings, words):
+    with pytest.raises(ValueError, match=words):
+        one_gpt2().generate(
+            TOKENS[:1, :4] % 200,
+            logits_processor=[tr.TokenSampler(tr.key(1))],
+            do_sample=True,
+            **settings,
+        )
 
 
 ADAPTERS = {

@@ -1,9 +1,12 @@
 """add_noise_, against randn and torch's arithmetic."""
 
+import itertools
+
+import numpy as np
 import pytest
 import torch
 from distribution_table import FLOATING
-from helpers import KEY, allocations, assert_same, cpu_path, threads
+from helpers import KEY, allocations, assert_same, cpu_path, interrupted_after_the_write, threads
 from update_cases import after_steps, copy_of, mixed_tensors, with_noise
 
 import torchrand as tr
@@ -67,7 +70,7 @@ def test_a_window_is_a_block_of_the_whole():
 def test_a_base_undoes_a_perturbation_and_nothing_is_allocated():
     base = tr.randn(2**16, key=KEY).bfloat16()
     x = base.clone()
-    assert allocations(lambda: tr.add_noise_(x, torch.tensor(SCALES), key=KEYS)) == []
+    assert allocations(lambda: tr.add_noise_(x, torch.tensor(SCALES), key=KEYS, base=x)) == []
     for scale, key in (0.0, KEY), ([], KEYS[:0]):
         assert not torch.equal(x.add_(1), base)
         tr.add_noise_(x, scale, key=key, base=base, rounding="stochastic")
@@ -102,7 +105,7 @@ def test_views_that_interleave_are_no_overlap():
 def test_compiled(backend):
     def function(tensors, scale, key):
         before = tensors[0] * 2
-        tr.add_noise_(tensors, scale, key=key)
+        tr.add_noise_(tensors, scale, key=key, rounding="nearest")
         return before + tensors[0]
 
     ours, theirs = ([torch.ones(9), torch.ones(3, 4).bfloat16()] for _ in range(2))
@@ -111,6 +114,54 @@ def test_compiled(backend):
         assert_same(compiled(ours, scale, KEY), function(theirs, scale, KEY))
     assert_same(ours[1], theirs[1])
     torch.library.opcheck(torch.ops.torchrand.add_noise_, (ours, KEYS, torch.tensor(SCALES)))
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_compiled_code_refuses_views_that_overlap(backend, is_inside):
+    def function(x, y):
+        x = x * 2 if is_inside else x
+        tr.add_noise_([x[:6], x[3:]] if is_inside else [x, y], 1.0, key=KEY)
+        return x
+
+    torch.compiler.reset()
+    compiled, x = torch.compile(function, backend=backend, fullgraph=True), torch.ones(9)
+    if not is_inside:
+        compiled(torch.ones(6), torch.ones(6))
+    with pytest.raises((ValueError, RuntimeError), match="overlaps"):
+        compiled(x[: 9 if is_inside else 6], x[3:])
+    assert (x == 1).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_scale_that_is_an_element_of_the_tensor(dtype):
+    x = torch.full((5000,), 0.5, dtype=dtype)
+    wanted = expected(x, 0, [0.5], [KEY])
+    tr.add_noise_(x, x[0], key=KEY)
+    assert_same(x, wanted)
+
+
+@pytest.mark.parametrize("scale", [np.array(0.5), np.float32(0.5), np.array([0.5])])
+def test_numpys_scales(scale):
+    tr.add_noise_(x := torch.ones(9), scale, key=KEY[None] if scale.ndim else KEY)
+    assert_same(x, expected(torch.ones(9), 0, [0.5], [KEY]))
+
+
+def test_an_interrupt_leaves_autograd_told_of_the_write():
+    x = torch.zeros(9)
+    interrupted_after_the_write(lambda: tr.add_noise_(x, 1.0, key=KEY))
+    assert x.all() and x._version == 1
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("scale", [0.5, [0.5]])
+def test_with_a_key_on_the_gpu_it_is_captured(scale):
+    x, key, graph = torch.ones(9, device="cuda"), KEYS[:1].cuda(), torch.cuda.CUDAGraph()
+    tr.add_noise_(x.clone(), scale, key=key)
+    with torch.cuda.graph(graph):
+        tr.add_noise_(x, scale, key=key)
+    key.copy_(KEY), graph.replay()
+    assert_same(x, expected(torch.ones(9), 0, [0.5], [KEY]))
 
 
 with torch.inference_mode():
@@ -141,6 +192,13 @@ with torch.inference_mode():
         (lambda x: {"scale": "1"}, TypeError),
         (lambda x: {"key": KEYS[None]}, ValueError),
         (lambda x: {"rounding": "up"}, ValueError),
+        (lambda x: {"tensors": [x, torch.ones(3).bfloat16()]}, ValueError),
+        (lambda x: {"tensors": [x, torch.ones(3).half()]}, ValueError),
+        (lambda x: {"tensors": {"weight": x}}, TypeError),
+        (lambda x: {"tensors": {x}}, TypeError),
+        (lambda x: {"scale": {1.0: 2.0}, "key": KEYS[:1]}, TypeError),
+        (lambda x: {"scale": range(10**30)}, ValueError),
+        (lambda x: {"tensors": itertools.repeat(x)}, ValueError),
     ],
 )
 def test_bad_arguments_change_nothing(change, error):

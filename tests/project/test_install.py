@@ -162,6 +162,20 @@ def test_a_missing_toolkit_is_reported_and_not_fatal(kernels, tmp_path, monkeypa
     assert "/nonexistent/bin/nvcc" in said and "TORCHRAND_CUDA=pypi" in said
 
 
+@pytest.mark.parametrize(
+    ("torch_cuda", "setting", "fails"),
+    [("13.0", "", True), ("13.0", "0", False), (None, "", False)],
+)
+def test_beside_a_gpu_that_torch_can_use_it_is_fatal(torch_cuda, setting, fails, driver, tmp_path):
+    script = f"""if True:
+        import pathlib, torch, cuda_build
+        torch.version.cuda = {torch_cuda!r}
+        cuda_build.build(pathlib.Path({str(tmp_path)!r}), pathlib.Path("work"))
+    """
+    result = python("-c", script, CUDA_HOME="/nonexistent", TORCHRAND_CUDA=setting, **driver)
+    assert bool(result.returncode) == fails == ("set TORCHRAND_CUDA=0" in result.stderr)
+
+
 def test_a_failed_compilation_is_fatal_only_on_request(toolkit, tmp_path, monkeypatch):
     toolkit("12.4")
     (tmp_path / cuda_build.LIBRARY).write_text("from an earlier build")

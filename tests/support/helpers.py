@@ -106,6 +106,21 @@ each_enable = pytest.mark.parametrize(
 )
 
 
+def interrupted_after_the_write(function):
+    """Raises Ctrl-C at the first moment at which Python could, once an update has been made."""
+
+    def profile(frame, event, called):
+        if event == "c_return" and called is native.entry.update:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        sys.setprofile(profile)
+        try:
+            function()
+        finally:
+            sys.setprofile(None)
+
+
 def saved_bytes(function):
     """What autograd keeps while `function` runs."""
     saved = []

@@ -64,13 +64,56 @@ def draws():
                 tr.init.orthogonal_,
             ]:
                 torch.manual_seed(1)
-                actual = silently(lambda f=function, x=x: f(x))
+                actual = function(x)
                 torch.manual_seed(1)
                 assert actual.placements == x.placements
                 assert_same(actual.full_tensor(), function(whole))
     mesh, placements = next(layouts())
     x = distribute_tensor(torch.zeros(400, 100), mesh, placements)
-    assert allocations(lambda: tr.dropout(x)) == [400 * 100]
+    assert silently(lambda: allocations(lambda: tr.dropout(x))) == [400 * 100]
+
+
+def seeds_by_rank():
+    """Where ranks must hold the same random values, those are the first rank's."""
+    line, grid = init_device_mesh("cpu", (4,)), init_device_mesh("cpu", (2, 2))
+    whole = torch.ones(8, 12)
+    compiled = torch.compile(tr.dropout, fullgraph=True, backend="aot_eager")
+    for mesh, placements, function in [
+        *[(line, [Replicate()], f) for f in (tr.dropout, tr.randn_like, tr.normal_, compiled)],
+        (grid, [Replicate(), Replicate()], tr.init.kaiming_normal_),
+        (line, [Shard(1)], tr.drop_path),
+        (line, [Shard(0)], partial(tr.dropout, mask_shape=(12,))),
+        (grid, [Shard(0), Shard(1)], tr.init.orthogonal_),
+    ]:
+        x = distribute_tensor(whole.clone(), mesh, placements)
+        torch.manual_seed(1 + dist.get_rank())
+        actual = function(x)
+        torch.manual_seed(1)
+        assert_same(actual.full_tensor(), function(whole.clone()))
+    x = distribute_tensor(whole, grid, [Replicate(), Shard(0)])
+    for converted in everything, tr.override:
+        torch.manual_seed(dist.get_rank())
+        with converted():
+            own = nn.functional.dropout(x).full_tensor()
+        dist.broadcast(first := own.clone(), 0)
+        assert_same(own, first)
+
+
+def gathered_copies():
+    model = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8))
+    fully_shard(model[0]), fully_shard(model)
+    with torch.no_grad():
+        model(torch.ones(8))
+    for tensors in model.parameters(), [x.data for x in model[1].parameters()]:
+        with pytest.raises(ValueError, match="reshard"):
+            tr.add_noise_(tensors, 1.0, key=KEY)
+    model.reshard()
+    before = [x.full_tensor() for x in model.parameters()]
+    versions = [x._version for x in model.parameters()]
+    tr.add_noise_(model.parameters(), 1.0, key=KEY), tr.add_noise_(before, 1.0, key=KEY)
+    for x, expected, version in zip(model.parameters(), before, versions, strict=True):
+        assert_same(x.full_tensor(), expected)
+        assert x._version > version
 
 
 def gradients():

@@ -1,12 +1,15 @@
 """AdamW, against torch's in float64. ranks.py has ranks, and test_runs.py has trainers."""
 
 import copy
+import inspect
 import io
 import pickle
 
 import pytest
 import torch
-from helpers import KEY, allocations, assert_same
+import torch.distributed.checkpoint as dcp
+from helpers import KEY, allocations, assert_same, interrupted_after_the_write
+from torch.distributed.checkpoint import state_dict as dcp_state
 from torch.testing import assert_close
 from update_cases import copy_of, joined, mixed_tensors
 
@@ -177,6 +180,10 @@ def test_bad_settings(settings):
     with refused:
         tr.optim.AdamW([good], **settings)
     optimiser = tr.optim.AdamW([{"params": [good]}, {"params": [other]}])
+    with refused:
+        optimiser.add_param_group({"params": leaves([good]), **settings})
+    if str(settings) in ("{'lr': -1.0}", "{'weight_decay': -1.0}"):
+        return  # a schedule may set these, as in torch
     optimiser.param_groups[1].update(settings)
     with refused:
         train(optimiser, [0])
@@ -208,3 +215,86 @@ def test_a_lazy_layer_and_a_first_moment_with_no_memory():
         (layer(torch.ones(1)) * size).sum().backward()
         optimiser.step()
     assert optimiser.state[layer.bias]["exp_avg"] == 1
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        lambda x: torch.optim.lr_scheduler.LinearLR(x, 1.0, end_factor=0, total_iters=10),
+        lambda x: torch.optim.lr_scheduler.OneCycleLR(x, 0.1, 12, anneal_strategy="linear"),
+        lambda x: torch.optim.lr_scheduler.LambdaLR(x, lambda step: 1 - step / 8),
+    ],
+)
+def test_a_schedule_that_ends_below_zero(schedule):
+    def run(kind):
+        optimiser = kind(leaves([torch.ones(5, dtype=torch.float64)]))
+        scheduler = schedule(optimiser)
+        for step in range(12):
+            train(optimiser, [step]), scheduler.step()
+        optimiser.load_state_dict(optimiser.state_dict())
+        return train(optimiser, [12])
+
+    assert_close(run(tr.optim.AdamW), run(torch.optim.AdamW))
+
+
+def test_the_count_and_the_coins_go_on_past_float32s_integers():
+    weight = torch.ones(999, dtype=torch.bfloat16, requires_grad=True)
+    optimiser = tr.optim.AdamW([weight], betas=(0.0, 0.0))
+    train(optimiser, [0])
+    optimiser.state[weight]["step"].fill_(2**24 - 2)
+    seen = set()
+    for step in range(6):
+        weight.detach().fill_(1)
+        seen.add(tuple(train(optimiser, [0]).tolist()))
+        if step == 4:
+            optimiser.load_state_dict(optimiser.state_dict())
+    assert len(seen) == 6 and optimiser.state[weight]["step"].item() == 2**24 + 4
+
+
+def test_an_interrupted_first_step_is_whole():
+    ours, whole = (tr.optim.AdamW(leaves(mixed_tensors())) for _ in range(2))
+    interrupted_after_the_write(lambda: train(ours, [0]))
+    assert_same(train(ours, [1]), train(whole, [0, 1]))
+
+
+def test_every_setting_of_torchs_is_taken_at_its_default(device):
+    settings = inspect.signature(torch.optim.AdamW).parameters
+    defaults = {name: each.default for name, each in settings.items() if name != "params"}
+    ours, plain = (
+        tr.optim.AdamW(leaves([torch.ones(9, device=device)]), **x) for x in (defaults, {})
+    )
+    train(ours, [0])
+    for state in ours.state.values():  # as trainers do
+        state["step"] = state["step"].to(device)
+    assert_same(train(ours, [1]), train(plain, [0, 1]))
+    for name in "amsgrad", "capturable", "differentiable":
+        with pytest.raises(ValueError, match=name):
+            tr.optim.AdamW(leaves([torch.ones(9)]), **{name: True})
+
+
+@pytest.mark.parametrize("flatten", [False, True])
+@pytest.mark.parametrize(
+    ("saver", "seed"), [(torch.optim.AdamW, 9), (lambda x: tr.optim.AdamW(x, seed=-5), -5)]
+)
+def test_distributed_checkpoints_load_with_the_seed_that_they_have(saver, seed, flatten, tmp_path):
+    model, options = torch.nn.Linear(3, 3), dcp_state.StateDictOptions()
+    options.flatten_optimizer_state_dict = flatten
+    saved, ours = saver(model.parameters()), tr.optim.AdamW(model.parameters(), lr=0.5, seed=9)
+    expected = train(saved, range(2))
+    model.zero_grad()
+    state, loaded = (
+        dcp_state.get_optimizer_state_dict(model, x, options=options) for x in (saved, ours)
+    )
+    dcp.save(state, checkpoint_id=tmp_path, no_dist=True)
+    dcp.load(loaded, checkpoint_id=tmp_path, no_dist=True)
+    dcp_state.set_optimizer_state_dict(model, ours, loaded, options=options)
+    assert_same(train(ours, []), expected)
+    assert (ours.param_groups[0]["seed"], ours.param_groups[0]["lr"]) == (seed, 1e-3)
+
+
+def test_a_state_of_format_1_keeps_its_seed():
+    first, resumed = (tr.optim.AdamW(leaves([torch.ones(9)]), seed=seed) for seed in (3, 4))
+    state = first.state_dict()
+    state["param_groups"][0].update(seed=3, decoupled_weight_decay=True)
+    resumed.load_state_dict(state)
+    assert resumed.param_groups[0]["seed"] == 3 and b"_SeedKey" not in pickle.dumps(resumed)

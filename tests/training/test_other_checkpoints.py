@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import itertools
+import random
 import threading
 import weakref
 from functools import partial
@@ -169,7 +170,7 @@ def test_reversible_layers_that_seed_torch(setting, backward_inside, monkeypatch
         return x
 
     def forward(function, x):
-        monkeypatch.setattr("random.randint", lambda *_, seeds=itertools.count(): next(seeds))
+        random.seed(0)
         return function(x)
 
     context, layer = setting()
@@ -214,7 +215,7 @@ def test_enable_between_the_passes_is_refused():
         tr.disable()
         y = Restoring.apply(F.dropout, X.clone().requires_grad_())
         tr.enable()
-        with pytest.raises(RuntimeError, match="ran before torchrand.enable"):
+        with pytest.raises(RuntimeError, match=r"ran before torchrand\.enable"):
             y.sum().backward()
 
 

@@ -10,6 +10,7 @@ from torch.compiler import is_dynamo_compiling
 
 from .._torch import private
 from .errors import Unavailable
+from .strided import Strided, near_pairs
 
 
 def is_parameter(tensor: Tensor) -> bool:
@@ -112,20 +113,15 @@ def check_apart(function: str, out: Tensor, read: Sequence[Tensor]) -> None:
 
 def check_disjoint(function: str, written: Sequence[Tensor], read: Sequence[Tensor]) -> None:
     """Refuses concrete outputs that share any memory with each other, or with one of `read`."""
-    every = [(x, True) for x in written] + [(x, False) for x in read]
-    reaching: list[tuple[Tensor, bool]] = []  # those whose span reaches the present one
-    for x, is_written in sorted(every, key=lambda each: each[0].data_ptr()):
-        if x.numel() == 0:
-            continue
-        reaching = [each for each in reaching if each[0].data_ptr() + _span(each[0]) > x.data_ptr()]
-        for other, other_is_written in reaching:
-            is_same = (other.data_ptr(), other.device) == (x.data_ptr(), x.device)
-            if (is_written or other_is_written) and (is_same or _partly_overlaps(x, other)):
-                raise ValueError(
-                    f"torchrand.{function}: a tensor that is written is listed twice, or overlaps "
-                    f"another, of shape {tuple(other.shape)}"
-                )
-        reaching.append((x, is_written))
+    every = [(x, True) for x in written if x.numel()] + [(x, False) for x in read if x.numel()]
+    for pair in near_pairs([_bytes(x) for x, _ in every]):
+        (x, is_written), (other, other_is_written) = (every[i] for i in pair)
+        is_same = (other.data_ptr(), other.device) == (x.data_ptr(), x.device)
+        if (is_written or other_is_written) and (is_same or _partly_overlaps(x, other)):
+            raise ValueError(
+                f"torchrand.{function}: a tensor that is written is listed twice, or overlaps "
+                f"another, of shape {tuple(other.shape)}"
+            )
 
 
 def _axes(tensor: Tensor) -> list[tuple[int, int]]:
@@ -134,10 +130,12 @@ def _axes(tensor: Tensor) -> list[tuple[int, int]]:
     return [(stride * tensor.element_size(), size) for stride, size in pairs if size > 1]
 
 
-def _span(tensor: Tensor, period: int = 2**64) -> int:
-    """The bytes from the first element to the last, ignoring strides that `period` divides."""
-    reach = sum(stride * (size - 1) for stride, size in _axes(tensor) if stride % period)
-    return reach + tensor.element_size()
+def _bytes(tensor: Tensor) -> Strided:
+    return Strided(tensor.data_ptr(), _axes(tensor), tensor.element_size())
+
+
+def _span(tensor: Tensor) -> int:
+    return Strided(0, _axes(tensor), tensor.element_size()).span()
 
 
 def _addresses(tensor: Tensor) -> Tensor:
@@ -174,7 +172,7 @@ def _partly_overlaps(out: Tensor, other: Tensor) -> bool:
     if gap == 0 and other.dtype == out.dtype and _axes(other) == _axes(out):
         return False
     for period, _ in _axes(out):  # slices of one tensor take turns within one of its strides
-        if _span(out, period) <= gap % period <= period - _span(other, period):
+        if _bytes(out).span(period) <= gap % period <= period - _bytes(other).span(period):
             return False
     written, begins = _addresses(out), _addresses(other)
     first = torch.searchsorted(written, begins - out.element_size(), right=True)

@@ -15,6 +15,8 @@ def as_number(function: str, name: str, value: object) -> float:
         return value
     if isinstance(value, Tensor) and value.dim() == 0 and not value.requires_grad:
         value = value.item()
+    elif type(value).__name__ == "ndarray" and value.shape == ():  # type: ignore[attr-defined]
+        value = value.item()  # type: ignore[attr-defined]
     if not isinstance(value, int | float | torch.SymInt | torch.SymFloat | Real):
         raise bad_type(function, name, "a real number", value)
     try:

@@ -13,6 +13,7 @@ from .._torch import private
 from .._torch.compiler import is_known
 from .dtypes import as_dtype
 from .errors import Unavailable, bad_type, bad_value
+from .limits import MOST_CLASSES, check_count
 from .memory import check_storage
 
 Device = torch.device | str | int
@@ -69,6 +70,8 @@ def check_rows(function: str, name: str, tensor: Any, dtypes: Sequence[torch.dty
         raise bad_value(
             function, name, "have a last dimension that is not empty", tuple(tensor.shape)
         )
+    if is_known(tensor.shape[-1] > MOST_CLASSES):
+        check_count(function, f"a row of {name}", tensor.shape[-1], MOST_CLASSES)
     return tensor
 
 

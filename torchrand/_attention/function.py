@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .._arguments.docstrings import documented
+from .._arguments.memory import check_allocates
 from .._arguments.numbers import as_number
 from .._arguments.shapes import Shape, Sizes, is_empty
 from .._arguments.window import Window
@@ -108,6 +109,7 @@ def scaled_dot_product_attention(
         source.skip(shape, q.device)
         return stock()
 
+    check_allocates((*shape[:-1], v.shape[-1]), q.dtype, q.device)
     if q.shape[-1] == 0:  # every score is 0
         q, k = F.pad(q, (0, 1)), F.pad(k, (0, 1))
     # The fused kernels need half precision, but a CPU would only convert it back.

@@ -10,6 +10,7 @@ from torch import Tensor
 from .._arguments.constraints import as_probability
 from .._arguments.dtypes import FLOATING
 from .._arguments.errors import bad_value
+from .._arguments.limits import MOST_ATTENDED
 from .._arguments.numbers import as_number, check_flag
 from .._arguments.shapes import Shape, broadcast, check_broadcasts
 from .._arguments.tensors import check_on, check_tensor
@@ -74,6 +75,9 @@ def _weights_shape(named: dict[str, Tensor], gqa: bool) -> Shape:
         raise bad_value(FUNCTION, "k", f"have the width {q.shape[-1]} of q", k.shape[-1])
     if v.shape[-2] != k.shape[-2]:
         raise bad_value(FUNCTION, "v", f"have the length {k.shape[-2]} of k", v.shape[-2])
+    if any([is_known(size > MOST_ATTENDED) for size in (*k.shape[-2:], v.shape[-1])]):
+        needs = f"have a length and widths of at most {MOST_ATTENDED}"
+        raise bad_value(FUNCTION, "k and v", needs, (tuple(k.shape), tuple(v.shape)))
     if type(q) is Tensor and not torch.compiler.is_compiling() and len({*batches.values()}) == 1:
         return *q.shape[:-1], k.shape[-2]
     broadcast(FUNCTION, batches)

@@ -87,7 +87,7 @@ def patch(
     """Applies `override` within the forward of a model, and of each of its submodules.
 
     A patched model pickles, deep-copies, compiles and loads its old weights. A copy shares the
-    Generator. Use DDP and not `nn.DataParallel`, whose replicas would call the original's forward.
+    Generator. The replicas of `nn.DataParallel` call the original's forward, and so fail: use DDP.
 
     Args:
         model: The model to change. Its weights and its class stay as they are.

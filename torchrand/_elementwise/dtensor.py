@@ -1,4 +1,7 @@
-"""Draws on a DTensor: each rank draws its own block through a window, with no communication."""
+"""Draws on a DTensor: each rank draws its own block through a window.
+
+Ranks communicate only to agree on a default key, where several must draw the same values.
+"""
 
 from __future__ import annotations
 
@@ -89,13 +92,30 @@ class Block:
             raise SourceMismatch(
                 f"torchrand.{self.function}: a DTensor takes no window or list of generators"
             )
-        if key is not None:
+        first = self.tensor.dim() - len(rows)
+        if source.is_default():
+            own = [first + i for i, n in enumerate(rows) if n == self.tensor.shape[first + i]]
+            alike = [dim not in own for dim in self.dims]
+            if self._has_others(alike):
+                key = self.agreed(source.take_key(rows, rows, self.tensor.device), alike)
+        elif key is not None:
             source.check_rows(rows)
-            first = self.tensor.dim() - len(rows)
             for dim in range(key.dim() - 1):
                 if key.shape[dim] == self.tensor.shape[first + dim]:  # else the mask is shared
                     key = key.narrow(dim, self.start[first + dim], self.size[first + dim])
         return generator, key, Window(tuple(self.tensor.shape), tuple(self.start))
+
+    def _has_others(self, along: Sequence[bool]) -> bool:
+        sizes = [self.mesh.size(i) for i, is_along in enumerate(along) if is_along]
+        return math.prod(sizes) > 1 and not self.tensor.is_meta
+
+    def agreed(self, key: Tensor, along: Sequence[bool]) -> Tensor:
+        """The key of the first rank along these dimensions of the mesh. Their seeds may differ."""
+        if not self._has_others(along):
+            return key
+        module = sys.modules["torch.distributed.tensor"]
+        placements = [module.Shard(0) if is_along else module.Replicate() for is_along in along]
+        return module.DTensor.from_local(key[None], self.mesh, placements).full_tensor()[0]
 
     def draw(
         self,

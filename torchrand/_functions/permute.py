@@ -67,7 +67,7 @@ def permute(index: Integers, n: int, *, key: Tensor) -> Tensor:
     if is_known(n > LONGEST):
         raise bad_value(_FUNCTION, "n", f"be at most {LONGEST}", n)
     device = index.device if isinstance(index, Tensor) else key.device
-    index, rows = as_int64(_FUNCTION, "index", index, device), key.shape[:-1]
+    index, rows = as_int64(_FUNCTION, "index", index, device, wraps=False), key.shape[:-1]
     key = parse_source(_FUNCTION, None, key).take_key(rows, (*rows, n), device)
     values = _permute(index.reshape(-1).expand(*rows, -1), key, n)
     return listed(_FUNCTION, values.view((*rows, *index.shape)), key, (*rows, n))

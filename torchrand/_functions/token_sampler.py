@@ -17,20 +17,25 @@ from .._kernels import cuda
 from .._sources.keys import as_key, fold_in
 from .categorical import choose_by_logits, kept_logits
 from .filtering import OFF, Setting, check_setting
+from .generate_settings import Generate, calling_generate
 
 _FUNCTION = "TokenSampler"
 _EQUAL_ROWS = (
-    "torchrand.TokenSampler has one key for rows with equal prompts, as num_return_sequences and "
-    "num_beams make, so they will get equal texts. Give it a key for each row: tr.split(key, rows)"
+    "torchrand.TokenSampler has one key for rows with equal prompts, so they will get equal texts. "
+    "Give it a key for each row: tr.split(key, rows)"
 )
+
+
+def _scaled(logits: Tensor, temperatures: Tensor) -> Tensor:
+    """The logits over their temperatures, less the highest."""
+    logits = logits.detach().to(torch.promote_types(logits.dtype, torch.float32))
+    coldness = (1 / temperatures).clamp(max=torch.finfo(logits.dtype).max).to(logits.dtype)
+    return (logits - logits.amax(-1, keepdim=True)).mul_(coldness)
 
 
 def _log_prob(kept: Tensor, temperatures: Tensor, chosen: Tensor) -> Tensor:
     """The log-probability of each row's chosen class. A greedy choice is certain."""
-    kept = kept.detach().to(torch.promote_types(kept.dtype, torch.float32))
-    coldness = (1 / temperatures).clamp(max=torch.finfo(kept.dtype).max).to(kept.dtype)
-    scaled = (kept - kept.amax(-1, keepdim=True)).mul_(coldness)
-    found = scaled.log_softmax(-1).gather(-1, chosen)
+    found = _scaled(kept, temperatures).log_softmax(-1).gather(-1, chosen)
     return torch.where(temperatures == 0, 0, found)
 
 
@@ -50,12 +55,13 @@ class TokenSampler:
     its prompt was padded. Each call must be given the whole text. The count starts again with a new
     prompt. A prompt is new unless all but its last token repeat the start of the previous text.
 
-    Give the temperature and the filters to the sampler, since those of `generate` come too late.
-    `log_probs` has the log-probabilities of the tokens that it chose.
+    A setting that the sampler is not given is that of `generate`, or of the model's generation
+    config. The `top_k=50` that `generate` falls back on is not applied. `log_probs` has the
+    log-probabilities of the chosen tokens, even those that `generate` replaces with padding, or
+    that assisted decoding rejects in its last round.
 
-    It follows assisted decoding, but does not serve beam search. One key for rows with equal
-    prompts is warned of. `log_probs` includes tokens that `generate` replaces with padding, or that
-    assisted decoding rejects in its last round.
+    Beam search is a `ValueError`, and so is one key for `num_return_sequences` texts. Other equal
+    prompts with one key get equal texts, and a warning.
 
     Args:
         key: Keys of shape `(rows, 2)`, or one key that every row then has.
@@ -71,7 +77,7 @@ class TokenSampler:
         self,
         key: Tensor,
         *,
-        temperature: float | Tensor = 1.0,
+        temperature: Setting = None,
         top_k: int | Tensor | None = None,
         top_p: Setting = None,
         min_p: Setting = None,
@@ -81,7 +87,8 @@ class TokenSampler:
             raise bad_value(_FUNCTION, "key", "have shape (rows, 2) or (2,)", tuple(key.shape))
         self._settings = temperature, top_k, top_p, min_p
         for name, value in zip(OFF, self._settings, strict=True):
-            check_setting(_FUNCTION, name, value)
+            if value is not None:
+                check_setting(_FUNCTION, name, value)
         self.reset()
 
     def reset(self) -> None:
@@ -119,16 +126,31 @@ class TokenSampler:
             needs = f"have one key for each of the {len(scores)} rows"
             raise bad_value(_FUNCTION, "key", needs, f"shape {tuple(self._key.shape)}")
 
+        generate = Generate({}, [], 1) if torch.compiler.is_compiling() else calling_generate(self)
+        if generate.texts_per_prompt > 1 and self._key.dim() == 1:
+            raise ValueError(_EQUAL_ROWS)
         step = self._step(input_ids)
         if step != 1 and self._key.dim() == 1 and len(input_ids) > 1:
             _warn_of_equal_rows(input_ids)
         made = self._tokens_made(input_ids, step).to(scores.device)
         self._key = self._key.to(scores.device)
-        kept, temperatures = kept_logits(_FUNCTION, scores, *self._settings)
+        kept, temperatures = self._kept(input_ids, scores, generate)
         chosen = choose_by_logits(_FUNCTION, kept, temperatures, 1, None, fold_in(self._key, made))
         self._note(_log_prob(kept, temperatures, chosen), step)
         self._last = input_ids.clone(), made
         return torch.full_like(scores, -torch.inf).scatter_(-1, chosen, scores.gather(-1, chosen))
+
+    def _kept(self, input_ids: Tensor, scores: Tensor, generate: Generate) -> tuple[Tensor, Tensor]:
+        """The logits that all the filters keep, and the temperatures."""
+        theirs = {"temperature": 1.0} | generate.settings
+        pairs = zip(OFF, self._settings, strict=True)
+        settings: Any = [theirs.get(name) if own is None else own for name, own in pairs]
+        kept, temperatures = kept_logits(_FUNCTION, scores, *settings)
+        for each in generate.filters:
+            kept = kept.masked_fill(
+                each(input_ids, _scaled(kept, temperatures)).isinf(), -torch.inf
+            )
+        return kept, temperatures
 
     def _step(self, input_ids: Tensor) -> int | None:
         """How much longer the text is than the last, or None if its shape makes it a new prompt."""

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
+
+from .._arguments.strided import Strided, near_pairs
 
 _STREAM = 2**64  # positions, after which an offset wraps round
 
@@ -33,13 +36,15 @@ class Positions(NamedTuple):
             axes = [(1, 1, 0) if length == 1 else axis for length, axis in own]
         return Positions(*[tuple(axis[i] for axis in axes[batch:]) for i in range(3)])
 
-    def _position(self, index: Sequence[int]) -> int:
-        strides = [math.prod(self.whole[i + 1 :]) for i in range(len(self.whole))]
-        return sum(map(operator.mul, map(operator.add, self.start, index), strides))
+    def _strides(self) -> list[int]:
+        return [math.prod(self.whole[i + 1 :]) for i in range(len(self.whole))]
 
-    def span(self) -> tuple[int, int]:
-        """The first position, and the one after the last."""
-        return self._position([0] * len(self.size)), self._position([n - 1 for n in self.size]) + 1
+    def _position(self, index: Sequence[int]) -> int:
+        return sum(map(operator.mul, map(operator.add, self.start, index), self._strides()))
+
+    def strided(self, offset: int) -> Strided:
+        axes = [axis for axis in zip(self._strides(), self.size, strict=True) if axis[1] > 1]
+        return Strided(offset + self._position([0] * len(self.size)), axes, 1)
 
     def runs(self, offset: int) -> Iterator[tuple[int, int]]:
         """The ranges of consecutive positions, in order."""
@@ -51,24 +56,11 @@ class Positions(NamedTuple):
 
 
 class _Use(NamedTuple):
-    """One key of one draw, with the span of its positions."""
+    """One key of one draw."""
 
-    seed: int
-    first: int
-    end: int
     draw: int
     offset: int
     positions: Positions
-
-
-def _uses(draw: int, keys: Iterable[Sequence[int]], positions: Positions) -> Iterator[_Use]:
-    first, end = positions.span()
-    for seed, signed in set(map(tuple, keys)):
-        offset = signed % _STREAM
-        yield _Use(seed, offset + first, offset + end, draw, offset, positions)
-        if offset + end > _STREAM:  # the part that has wrapped round to position 0
-            offset -= _STREAM
-            yield _Use(seed, offset + first, offset + end, draw, offset, positions)
 
 
 def _share_a_position(one: _Use, other: _Use) -> bool:
@@ -88,13 +80,18 @@ def overlapping(
     draws: Iterable[tuple[int, Iterable[Sequence[int]], Positions]],
 ) -> list[tuple[int, int]]:
     """The pairs of numbers that share a position, from each draw's number, keys and positions."""
+    by_seed: dict[int, list[_Use]] = collections.defaultdict(list)
+    for draw, keys, positions in draws:
+        block = positions.strided(0)
+        end = block.first + block.span()
+        for seed, signed in set(map(tuple, keys)):
+            by_seed[seed].append(_Use(draw, offset := signed % _STREAM, positions))
+            if offset + end > _STREAM:  # the part that has wrapped round to position 0
+                by_seed[seed].append(_Use(draw, offset - _STREAM, positions))
     pairs: set[tuple[int, int]] = set()
-    earlier: list[_Use] = []  # those whose span reaches the present one's
-    for use in sorted(each for draw in draws for each in _uses(*draw)):
-        earlier = [each for each in earlier if each.seed == use.seed and each.end > use.first]
-        for each in earlier:
-            pair = min(each.draw, use.draw), max(each.draw, use.draw)
-            if each.draw != use.draw and pair not in pairs and _share_a_position(each, use):
+    for uses in [uses for uses in by_seed.values() if len(uses) > 1]:
+        for i, j in near_pairs([use.positions.strided(use.offset + _STREAM) for use in uses]):
+            pair = min(uses[i].draw, uses[j].draw), max(uses[i].draw, uses[j].draw)
+            if pair[0] != pair[1] and pair not in pairs and _share_a_position(uses[i], uses[j]):
                 pairs.add(pair)
-        earlier.append(use)
     return sorted(pairs)

@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.utils.data import get_worker_info
 
 from .._arguments.errors import bad_type, bad_value
+from .._arguments.limits import MOST_OBJECTS
 from .._arguments.memory import check_allocates
 from .._arguments.numbers import as_count
 from .._arguments.tensors import Device, as_device
@@ -330,6 +331,8 @@ class Generator:
         """
         num = as_count("Generator.split", "num", num)
         check_allocates((num, 2), torch.int64, self.device)
+        if num > MOST_OBJECTS:
+            raise bad_value("Generator.split", "num", f"be at most {MOST_OBJECTS}", num)
         return [Generator._of(state) for state in split(self.reserve(8), num)]
 
     def fold_in(self, data: int) -> Generator:

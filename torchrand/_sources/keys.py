@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -9,7 +10,8 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .._arguments.dtypes import INTEGER
-from .._arguments.errors import bad_value
+from .._arguments.errors import OutOfRange, bad_value
+from .._arguments.limits import MOST_INTEGERS, check_count, length_of
 from .._arguments.numbers import as_count, as_integer
 from .._arguments.shapes import broadcast
 from .._arguments.tensors import Device, as_device, check_tensor
@@ -56,19 +58,38 @@ def as_signed(function: str, name: str, value: object) -> int:
     return number - 2**64 if number >= 2**63 else number
 
 
-def _nested(function: str, name: str, value: object) -> int | list[Integers]:
+def _count_of(value: object) -> int:
+    """How many integers a nested sequence holds, if its rows are all as long as the first."""
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
+        return length_of(value) * _count_of(value[0]) if value else 1
+    return math.prod(getattr(value, "shape", ()))
+
+
+def _nested(function: str, name: str, value: object, wraps: bool) -> int | list[Integers]:
+    if type(value) is int and -(2**63) <= value < 2**63:
+        return value
+    check_count(function, name, _count_of(value), MOST_INTEGERS)
     if not isinstance(value, int | list | tuple) and hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
-        return [_nested(function, name, each) for each in value]
-    return as_signed(function, name, value)
+        return [_nested(function, name, each, wraps) for each in value]
+    number = as_signed(function, name, value)
+    if not wraps and number != value:
+        raise OutOfRange(f"torchrand.{function}: {name} must fit in an int64, got {value}")
+    return number
 
 
-def as_int64(function: str, name: str, value: Integers, device: torch.device) -> Tensor:
+def as_int64(
+    function: str, name: str, value: Integers, device: torch.device, wraps: bool = True
+) -> Tensor:
+    """With `wraps`, a number of 2**63 or more becomes the int64 that has its bits."""
     if isinstance(value, Tensor):
         check_tensor(function, name, value, INTEGER)
-        return value.to(device, torch.int64)
-    numbers = _nested(function, name, value)
+        signed = value.to(device, torch.int64)
+        if wraps or value.dtype is not torch.uint64:
+            return signed
+        return signed.masked_fill(signed < 0, 2**63 - 1)  # which is past any end
+    numbers = _nested(function, name, value, wraps)
     if isinstance(numbers, list):
         return torch.tensor(numbers, dtype=torch.int64, device=device)
     return torch.full((), numbers, dtype=torch.int64, device=device)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import TypeVar
 
 import torch
@@ -17,12 +15,10 @@ from . import replay
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class _Source:
-    """A kernel is given a new Python object for a generator each time, so its address names it."""
+class _Source(int):
+    """A generator's address, since a kernel is given a new Python object for it each time."""
 
-    address: int
-    generator: torch.Generator = field(compare=False)  # which keeps that address taken
+    generator: torch.Generator  # which keeps that address taken
 
 
 class _Thread(threading.local):
@@ -38,18 +34,21 @@ def is_default(generator: torch.Generator) -> bool:
 
 def as_in_forward(generator: torch.Generator, draw: Callable[[], T]) -> T:
     """Calls `draw`. In a recomputation, the generator has the state that it had in forward."""
-    if not entry.may_be_replayed() or is_default(generator):
+    if not entry.may_be_replayed():
         return draw()
-    source = _Source(private.address_of(generator), generator)
-    if source == _thread.drawing_from:
+    source, outer = _Source(private.address_of(generator)), _thread.drawing_from
+    if source == outer or is_default(generator):
         return draw()
-    present = generator.get_state()
+    source.generator, present = generator, generator.get_state()
     state = replay.recall(source, None, lambda: present)
-    with contextlib.ExitStack() as stack:
-        stack.callback(setattr, _thread, "drawing_from", _thread.drawing_from)
+    # If the states are equal, the program has put the generator back, and expects it to move.
+    is_swapped = state is not present and private.bytes_of(state) != private.bytes_of(present)
+    try:
         _thread.drawing_from = source
-        # If the states are equal, the program has put the generator back, and expects it to move.
-        if state is not present and private.bytes_of(state) != private.bytes_of(present):
-            stack.callback(generator.set_state, present)
+        if is_swapped:
             generator.set_state(state)
         return draw()
+    finally:
+        _thread.drawing_from = outer
+        if is_swapped:
+            generator.set_state(present)

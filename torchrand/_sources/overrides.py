@@ -34,7 +34,7 @@ class _Thread(threading.local):
     reason: str | None = None
     replays_named = False  # whether it is inside torchrand.checkpoint, under `enable`
     # In a backward that runs in its forward's blocks, says whether those are off for now.
-    is_idle: Callable[[], bool] | None = None
+    is_idle: Callable[[], bool] = bool
     replayed: Sequence[Override] = ()
 
 
@@ -62,14 +62,15 @@ def overrides() -> list[Override]:
     """The active Override modes, outermost first. It is quick when there are none."""
     if not private.in_function_mode():
         return []
-    return [x for x in private.function_modes() if isinstance(x, Override) and not is_off(x)]
+    found = [mode for mode in private.function_modes() if isinstance(mode, Override)]
+    if is_dynamo_compiling() or not marks.is_idle():
+        return found
+    return [mode for mode in found if not is_off(mode)]
 
 
 def is_off(mode: Override) -> bool:
     """Whether backward is making a draw of its own, which this block of its forward's must miss."""
-    if is_dynamo_compiling() or marks.is_idle is None:
-        return False
-    return mode.generator is not None and mode in marks.replayed and marks.is_idle()
+    return mode in marks.replayed and mode.generator is not None and marks.is_idle()
 
 
 def _replace_modes(modes: Sequence[TorchFunctionMode]) -> None:

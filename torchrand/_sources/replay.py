@@ -289,9 +289,8 @@ def recall(
     if not entry.may_be_replayed() or compiler.is_compiler_at_work():
         return take()
     use, replay = (source, size), _thread.replay
-    regions = [*_thread.regions, *filter(None, _open_functions())]
-    has_ticket = any([each.by_ticket for each in regions]) or (replay and replay.region.by_ticket)
-    ticket = ticket_of() if has_ticket else None
+    functions = [*filter(None, _open_functions())]
+    ticket = ticket_of() if functions or (replay and replay.region.by_ticket) else None
     if replay is None or use not in replay.region.taken:
         value = take()
     elif (value := replay.find(use, ticket)) is None:
@@ -299,7 +298,7 @@ def recall(
         if ticket_of is not tickets.peek:
             replay.check_new(use, value)
             replay.undo[source] = None
-    for region in regions:
+    for region in (*_thread.regions, *functions):
         region.note(use, ticket, value)
     return value
 

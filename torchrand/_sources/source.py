@@ -50,6 +50,9 @@ class Source:
         """The generator, key and window, with which to hand the draw to another function."""
         return self.generator, self.key, self.window
 
+    def is_default(self) -> bool:
+        return self.generator is None and self.key is None
+
     def batch(self) -> tuple[int, ...]:
         """The shape of the rows that each have their own stream."""
         return ()

@@ -121,7 +121,8 @@ def _follow_hooks(new_region: Callable[[bool], Region]) -> None:
     @functools.wraps(enter)
     @hidden_from_dynamo
     def entering(hooks: Any) -> None:
-        pair, context = hooks, None
+        pair = hooks
+        context: Context | None = None
         if _thread.unpacking is not None:
             context = _recomputation(_thread.unpacking)
         elif not (
@@ -144,7 +145,7 @@ def _follow_hooks(new_region: Callable[[bool], Region]) -> None:
         if _thread.open_hooks and _thread.open_hooks[-1][0] == id(hooks):
             _thread.open_hooks.pop()[1].__exit__(None, None, None)
 
-    saved_tensors_hooks.__enter__, saved_tensors_hooks.__exit__ = entering, leaving  # type: ignore[method-assign,assignment]
+    saved_tensors_hooks.__enter__, saved_tensors_hooks.__exit__ = entering, leaving  # type: ignore[method-assign]
 
 
 def _follow_reentrant(new_region: Callable[[bool], Region]) -> None:
@@ -153,7 +154,7 @@ def _follow_reentrant(new_region: Callable[[bool], Region]) -> None:
 
     @skipped_by_dynamo
     def apply(kind: type, *args: Any) -> object:
-        stock = super(reentrant, kind).apply  # type: ignore[arg-type]
+        stock = super(reentrant, kind).apply
         if kind is not reentrant:  # a subclass is another library's Function
             return stock(*args)
         function, region = args[0], new_region(True)

@@ -20,7 +20,8 @@ from . import private
 from .lookup import unsupported
 
 # Offsets in a state. It starts with the seed and the position, and then has a word in each 8 bytes.
-_FIRST_WORD, _SECOND_WORD, _HEAD = 24, 32, 48
+_FIRST_WORD, _SECOND_WORD = 24, 32
+_Head = ctypes.c_uint32 * 12  # as far as the third word
 _FREE_BITS = 2**31 - 1
 _FAR = 0x2545F491  # an odd step, to a count that no forward reaches
 
@@ -28,16 +29,16 @@ _FAR = 0x2545F491  # an odd step, to a count that no forward reaches
 class _State:
     """A copy of a generator's state."""
 
+    __slots__ = "round", "tensor", "ticket", "view", "word"
+
     def __init__(self, tensor: Tensor) -> None:
         with private.no_function_modes():
-            self.tensor, address = tensor, tensor.data_ptr()
-        self._word = ctypes.c_uint32.from_address(address + _FIRST_WORD)
-        self.word = self._word.value
-        self.ticket = ctypes.string_at(address, _HEAD)
+            self.tensor, self.view = tensor, _Head.from_address(tensor.data_ptr())
+        self.word, self.ticket = self.view[_FIRST_WORD // 4], bytes(self.view)
         self.round = self.ticket[_SECOND_WORD:]  # which changes when the words are all replaced
 
     def with_word(self, word: int) -> Tensor:
-        self._word.value = word
+        self.view[_FIRST_WORD // 4] = word
         return self.tensor
 
     def counted(self, step: int) -> Tensor:

@@ -17,6 +17,11 @@ FUNCTION = "optim.AdamW"
 TRAINED = torch.bfloat16, torch.float32, torch.float64
 _LARGEST = torch.finfo(torch.float32).max
 _LISTS = "params", "grads", "exp_avgs", "exp_avg_sqs"
+LONGEST_FLOAT32_COUNT = 2**24
+
+
+class CountIsFull(ValueError):
+    """A float32 count of steps can go no higher."""
 
 
 class Step(NamedTuple):
@@ -42,11 +47,11 @@ class Step(NamedTuple):
         return {name: getattr(self, name) for name in _LISTS}
 
     def check_numbers(self) -> None:
+        """A schedule's rounding may take a rate or a decay just below 0, which torch allows."""
         for name in "lr", "eps", "weight_decay":
-            if not 0 <= getattr(self, name) <= _LARGEST:
-                raise bad_value(
-                    FUNCTION, name, "be in float32's range, from 0", getattr(self, name)
-                )
+            if not (0 if name == "eps" else -_LARGEST) <= getattr(self, name) <= _LARGEST:
+                needs = "be in float32's range" + ", from 0" * (name == "eps")
+                raise bad_value(FUNCTION, name, needs, getattr(self, name))
         if not (0 <= self.beta1 < 1 and 0 <= self.beta2 < 1):
             raise bad_value(FUNCTION, "betas", "be in [0, 1)", (self.beta1, self.beta2))
         lengths = [len(each) for each in self[:5]] + [len(self.places)]
@@ -61,6 +66,14 @@ class Step(NamedTuple):
                 raise bad_value(FUNCTION, "a step", "be one number on the CPU", step)
             if type(step) is Tensor and not 0 <= step.item() < 2**53 - 1:
                 raise bad_value(FUNCTION, "a step", "be a count", step)
+            if (
+                type(step) is Tensor
+                and step.dtype is torch.float32
+                and step >= LONGEST_FLOAT32_COUNT
+            ):
+                raise CountIsFull(
+                    *bad_value(FUNCTION, "a step", "be float64 from 2**24", step).args
+                )
 
 
 def _run(*groups: Step) -> None:
@@ -88,6 +101,7 @@ _adamw = define_update(
     "Tensor(d!)[] steps, int[] places, int seed, float lr, float beta1, float beta2, float eps, "
     f"float weight_decay, bool maximize=False, {lists.WINDOWS}",
     lambda *args: _run(Step(*args)),
+    FUNCTION,
 )
 
 
@@ -95,12 +109,16 @@ def take_steps(groups: list[Step]) -> None:
     """Checks every group before it writes any."""
     if are_direct(*[each for group in groups for each in group[:4]]):
         return _run(*groups)
-    calls = []
+    local = []
     for group in groups:
         group.check_numbers()
         group.check_tensors()
-        own, *windows = lists.local_parts(FUNCTION, group.named_lists())
-        calls.append((*own, *group[4:13], *windows))
-    for call, group in zip(calls, groups, strict=True):
-        _adamw(*call)
-        lists.note_sharded_writes(group.params)
+        own, shapes, starts = lists.local_parts(FUNCTION, group.named_lists())
+        parts: Any = dict(zip(_LISTS, own, strict=True))
+        local.append(group._replace(**parts, window_shapes=shapes, window_starts=starts))
+    params = ([x for group in each for x in group.params] for each in (groups, local))
+    with lists.sharded_writes(*params):
+        if are_direct(*[each for group in local for each in group.named_lists().values()]):
+            return _run(*local)
+        for group in local:
+            _adamw(*group)

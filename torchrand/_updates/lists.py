@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 import torch
@@ -14,6 +15,7 @@ from .._arguments.memory import check_disjoint, check_storage, check_writable, i
 from .._arguments.tensors import check_tensor
 from .._elementwise.dtensor import Block, is_dtensor
 from .._kernels.native import entry
+from .._torch import private
 
 if TYPE_CHECKING:
     from .._kernels._entry import UpdateCall
@@ -50,10 +52,18 @@ def _placing(x: Tensor) -> object:
     return (x.device_mesh, x.placements, tuple(x.shape)) if is_dtensor(x) else "on one device"
 
 
-def note_sharded_writes(tensors: Sequence[Tensor]) -> None:
-    """Tells autograd of the DTensors whose local tensors were written."""
-    if not torch.compiler.is_dynamo_compiling():
-        torch.autograd.graph.increment_version([x for x in tensors if is_dtensor(x)])
+@contextlib.contextmanager
+def sharded_writes(tensors: Sequence[Tensor], local: Sequence[Tensor]) -> Iterator[None]:
+    """Tells autograd of the DTensors whose local tensors are written, even after an interrupt."""
+    is_traced = torch.compiler.is_dynamo_compiling()
+    pairs = [] if is_traced else zip(tensors, local, strict=True)
+    sharded = [(x, own) for x, own in pairs if is_dtensor(x) and not own.is_inference()]
+    before = [private.version_of(own) for _, own in sharded]
+    try:
+        yield
+    finally:
+        if before != [private.version_of(own) for _, own in sharded]:
+            torch.autograd.graph.increment_version([x for x, _ in sharded])
 
 
 def windows_of(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,16 +11,20 @@ from torch import Tensor
 
 from .._arguments.dtypes import FLOATING, REAL
 from .._arguments.errors import bad_type, bad_value
+from .._arguments.limits import as_list
 from .._arguments.numbers import as_number
 from .._arguments.tensors import check_tensor
 from .._elementwise.dtensor import is_dtensor
 from .._kernels import cuda
 from .._record.listening import is_listening, listed
 from .._sources.keys import as_key, fold_in
+from .._torch import fsdp
 from . import lists
 from .operator import are_direct, define_update
 
 _FUNCTION = "add_noise_"
+_HALF = torch.float16, torch.bfloat16
+_UNORDERED = Mapping, set, frozenset
 
 
 def _check(tensors: list[Tensor], base: list[Tensor] | None) -> None:
@@ -33,10 +37,13 @@ def _check_terms(tensors: list[Tensor], scales: Tensor, key: Tensor) -> None:
         needs = "be a number, or one for each of keys of shape (m, 2)"
         raise bad_value(_FUNCTION, "scale", needs, f"{tuple(scales.shape)} for {tuple(key.shape)}")
     if scales.is_cpu and scales.numel():  # looking at a GPU's would cost a synchronisation
-        largest = scales.abs().max().item()
-        is_narrow = largest <= torch.finfo(torch.float32).max
-        if not (is_narrow or (largest < math.inf and all(x.itemsize == 8 for x in tensors))):
-            raise bad_value(_FUNCTION, "scale", "be finite in the sum's precision", largest)
+        _check_size(tensors, scales.abs().max().item())
+
+
+def _check_size(tensors: list[Tensor], scale: float) -> None:
+    is_narrow = abs(scale) <= torch.finfo(torch.float32).max
+    if not (is_narrow or (abs(scale) < math.inf and all(x.itemsize == 8 for x in tensors))):
+        raise bad_value(_FUNCTION, "scale", "be finite in the sum's precision", scale)
 
 
 def _kernel(
@@ -54,15 +61,18 @@ def _kernel(
         _check(tensors, base)
     windows = lists.windows_of(_FUNCTION, tensors, window_shapes, window_starts)
     key = key.reshape(-1, 2)
-    scales = scales.detach().resolve_neg().to(torch.float64).expand(len(key)).contiguous()
+    # A copy, since the scales may be elements of a tensor that is about to change.
+    scales = (
+        scales.detach().resolve_neg().to(torch.float64, copy=True).expand(len(key)).contiguous()
+    )
+    every_key = fold_in(key, torch.arange(len(tensors), device=key.device)[:, None])
     calls: list[Any] = []
     written: list[Tensor] = []
     for device, pick in lists.by_device(tensors).items():
-        places = torch.tensor(pick([*range(len(tensors))]), device=key.device)
-        keys, own = (
-            cuda.moved(_FUNCTION, x, device) for x in (fold_in(key, places[:, None]), scales)
-        )
         pair = pick(tensors), pick(base or tensors)
+        is_all = len(pair[0]) == len(tensors)  # an index from the host would wait for a GPU
+        keys = every_key if is_all else torch.stack(pick(list(every_key)))
+        keys, own = (cuda.moved(_FUNCTION, x, device) for x in (keys, scales))
         calls.append(("add_noise", pair, windows and pick(windows), (keys, own, stochastic)))
         written += pair[0]
     if len(written) < len(tensors):  # the entry does not see meta tensors
@@ -80,22 +90,44 @@ _add_noise = define_update(
     "Tensor(a!)[] tensors, Tensor key, Tensor scales, Tensor[]? base=None, bool stochastic=False, "
     + lists.WINDOWS,
     _kernel,
+    _FUNCTION,
 )
 
 
 def _as_list(name: str, tensors: Tensor | Iterable[Tensor]) -> list[Tensor]:
-    if not isinstance(tensors, Tensor | Iterable):
-        raise bad_type(_FUNCTION, name, "a tensor or an iterable of them", tensors)
-    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+    """A dict would give its names, and a set has no order for the noise to follow."""
+    if not isinstance(tensors, Tensor | Iterable) or isinstance(tensors, _UNORDERED):
+        raise bad_type(_FUNCTION, name, "a tensor, or a sequence or iterator of them", tensors)
+    return [tensors] if isinstance(tensors, Tensor) else as_list(_FUNCTION, name, tensors)
 
 
-def _as_scales(scale: float | Sequence[float] | Tensor) -> Tensor:
+def _as_scales(scale: Any, tensors: list[Tensor], device: torch.device) -> Tensor:
     if isinstance(scale, Tensor):
         return scale.full_tensor() if is_dtensor(scale) else scale
-    if not isinstance(scale, float | int | str) and isinstance(scale, Iterable):
-        numbers = [as_number(_FUNCTION, "scale", each) for each in scale]
-        return torch.tensor(numbers, dtype=torch.float64, device="cpu")
-    return torch.tensor(as_number(_FUNCTION, "scale", scale), dtype=torch.float64, device="cpu")
+    if isinstance(scale, _UNORDERED):
+        raise bad_type(_FUNCTION, "scale", "a number, or a sequence or tensor of them", scale)
+    is_single = isinstance(scale, float | int | str) or not isinstance(scale, Iterable)
+    is_single = is_single or getattr(scale, "shape", None) == ()
+    given = [scale] if is_single else as_list(_FUNCTION, "scale", scale)
+    numbers = [as_number(_FUNCTION, "scale", each) for each in given]
+    if not (numbers and cuda.is_capturing(device)):
+        return torch.tensor(numbers[0] if is_single else numbers, dtype=torch.float64, device="cpu")
+    for number in numbers:  # which a captured graph holds as constants, and cannot copy
+        _check_size([x for x in tensors if isinstance(x, Tensor)], number)
+    filled = [torch.full((), number, dtype=torch.float64, device=device) for number in numbers]
+    return filled[0] if is_single else torch.stack(filled)
+
+
+def _is_stochastic(rounding: str | None, tensors: list[Tensor], has_base: bool) -> bool:
+    if rounding not in (None, "nearest", "stochastic"):
+        raise bad_value(_FUNCTION, "rounding", 'be "nearest" or "stochastic"', repr(rounding))
+    is_open = rounding is None and not has_base
+    if is_open and any([getattr(x, "dtype", None) in _HALF for x in tensors]):
+        raise ValueError(
+            f"torchrand.{_FUNCTION}: in half precision, rounding to nearest loses small updates. "
+            'Pass rounding="stochastic" to keep them on average, or rounding="nearest", or a base'
+        )
+    return rounding == "stochastic"
 
 
 def add_noise_(
@@ -104,7 +136,7 @@ def add_noise_(
     *,
     key: Tensor,
     base: Tensor | Iterable[Tensor] | None = None,
-    rounding: str = "nearest",
+    rounding: str | None = None,
 ) -> None:
     """Adds seeded Gaussian noise to every tensor of a model, in place and with no temporary.
 
@@ -120,7 +152,7 @@ def add_noise_(
         base: Tensors that match these. Tensor `i` then becomes `base[i]` plus the noise, so that a
             perturbation can be undone exactly, which subtracting cannot do.
         rounding: "nearest", or "stochastic" to keep changes that are smaller than half precision's
-            spacing.
+            spacing. It must be named for half precision with no `base`, and is else "nearest".
 
     Returns:
         Nothing.
@@ -131,23 +163,23 @@ def add_noise_(
         >>> torch.equal(weights[1], 0.5 * tr.randn(2, 2, key=tr.fold_in(tr.key(1), 1)))
         True
     """
-    if rounding not in ("nearest", "stochastic"):
-        raise bad_value(_FUNCTION, "rounding", 'be "nearest" or "stochastic"', repr(rounding))
-    key, scales, tensors = (
-        as_key(_FUNCTION, "key", key),
-        _as_scales(scale),
-        _as_list("tensors", tensors),
-    )
+    key, tensors = as_key(_FUNCTION, "key", key), _as_list("tensors", tensors)
+    scales = _as_scales(scale, tensors, key.device)
+    stochastic = _is_stochastic(rounding, tensors, base is not None)
     bases = tensors if base is None else _as_list("base", base)
     if len(bases) != len(tensors):
         raise bad_value(_FUNCTION, "base", f"have {len(tensors)} tensors too", len(bases))
     if len({id(x) for x in tensors}) != len(tensors):
         raise ValueError(f"torchrand.{_FUNCTION}: a tensor is listed twice")
-    stochastic = rounding == "stochastic"
+    if not torch.compiler.is_dynamo_compiling() and fsdp.has_gathered_copy(tensors):
+        raise ValueError(
+            f"torchrand.{_FUNCTION}: a tensor is a copy that FSDP has gathered for a forward, and "
+            "will throw away. Call reshard() on each sharded module, and then take the parameters"
+        )
     if are_direct(tensors, bases, (key, scales)):
         return _kernel(tensors, key, scales, bases, stochastic)
     with torch.no_grad():
         _check(tensors, bases)
         (own, bases), *windows = lists.local_parts(_FUNCTION, {"tensors": tensors, "base": bases})
-        _add_noise(own, key, scales, None if base is None else bases, stochastic, *windows)
-    lists.note_sharded_writes(tensors)
+        with lists.sharded_writes(tensors, own):
+            _add_noise(own, key, scales, None if base is None else bases, stochastic, *windows)

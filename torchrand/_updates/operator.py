@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from .._arguments.memory import check_apart, check_disjoint
 from .._arguments.tensors import PLAIN_TYPES
 from .._kernels.native import entry
 from .._operators.library import define_opaque, library
@@ -25,11 +26,17 @@ def are_direct(*lists: Iterable[object]) -> bool:
     return set(map(type, itertools.chain(*lists))) <= set(PLAIN_TYPES)
 
 
-def define_update(name: str, arguments: str, kernel: Callable[..., None]) -> private.OpOverload:
-    """Autograd ignores the writes, as it does torch.nn.init's and an optimiser's."""
+def define_update(
+    name: str, arguments: str, kernel: Callable[..., None], function: str
+) -> private.OpOverload:
+    """Autograd ignores the writes, as it does torch.nn.init's. Errors name `function`."""
     written = [i for i, text in enumerate(arguments.split(",")) if "!" in text]
 
     def on_copies(*args: Any) -> list[Tensor]:
+        originals = [x for x in targets(args) if not x.is_meta]
+        for x in originals:
+            check_apart(function, x, [])
+        check_disjoint(function, originals, [])  # or one's result would overwrite another's
         own = [[x.clone() for x in arg] if i in written else arg for i, arg in enumerate(args)]
         kernel(*own)
         return [x for i in written for x in own[i]]

@@ -1,0 +1,47 @@
+"""Telling FSDP2's gathered copies of parameters from the parameters themselves."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import private
+from .lookup import require, unsupported
+
+_FEATURE = "changing a model under FSDP2"
+
+
+def _copies() -> Iterator[Tensor]:
+    """What the modules that are not resharded hold in place of their parameters."""
+    fsdp = sys.modules.get("torch.distributed.fsdp")
+    if fsdp is None:
+        return
+    for module in list(
+        require(_FEATURE, "torch.distributed._composable_state:_module_state_mapping")
+    ):
+        if isinstance(module, fsdp.FSDPModule):
+            try:
+                yield from _copies_of(module._get_fsdp_state())
+            except AttributeError as error:
+                raise unsupported(_FEATURE, str(error)) from None
+
+
+def _copies_of(state: Any) -> Iterator[Tensor]:
+    has_many = hasattr(state, "_fsdp_param_groups")  # as in later versions
+    for group in filter(None, state._fsdp_param_groups if has_many else [state._fsdp_param_group]):
+        for each in () if group.is_sharded else group.fsdp_params:
+            yield each._unsharded_param if group.is_unsharded else each._sharded_post_forward_param
+
+
+def _address(tensor: Any) -> int:
+    local = tensor.to_local() if hasattr(tensor, "to_local") else tensor
+    has_memory = private.has_no_handler(local) and local.layout is torch.strided
+    return local.untyped_storage().data_ptr() if has_memory else 0
+
+
+def has_gathered_copy(tensors: Sequence[object]) -> bool:
+    """Whether one of these is such a copy, or a view of one."""
+    copies = set(map(_address, _copies())) - {0}
+    return bool(copies) and any(isinstance(x, Tensor) and _address(x) in copies for x in tensors)
