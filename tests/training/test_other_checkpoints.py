@@ -16,7 +16,7 @@ from other_checkpoints import SMALL, Forgetful, Restoring, Reversible
 from torch import nn
 
 import torchrand as tr
-from torchrand._sources import replay
+from torchrand._sources import regions, replay
 
 pytestmark = pytest.mark.filterwarnings("error:torchrand")
 X = tr.uniform(0.5, 1.5, (4, 6, 8), key=KEY, dtype=torch.float64)
@@ -329,7 +329,7 @@ def test_nothing_outlives_the_graph(name):
 
 
 def test_hooks_that_stay_open_hold_a_bounded_record(monkeypatch):
-    monkeypatch.setattr(replay, "_MOST_UNDER_HOOKS", 5)
+    monkeypatch.setattr(regions, "_MOST_UNDER_HOOKS", 5)
     drop = tr.nn.Dropout(generator=tr.Generator(1))
     with torch.autograd.graph.saved_tensors_hooks(lambda x: x.detach(), lambda x: x):
         for _ in range(20):

@@ -16,6 +16,7 @@ from .._arguments.warning import warn_once
 from .._operators.library import define_side_effect
 from .._torch import compiler
 from . import replay
+from .regions import not_restored
 from .stray_draws import Watch
 from .tracing import anchor, define_in_order, in_order, pin, saved_key
 
@@ -71,7 +72,7 @@ def _begin(_: object = None) -> Tensor:
 def _next(uses_ids: bool) -> int:
     count = _of_task.get()
     if count is None or _thread.counts[-1:] != [count]:
-        raise replay.not_restored() if replay.is_replaying() else interleaved()
+        raise not_restored() if replay.is_replaying() else interleaved()
     count.watch.check_seed()
     count.used_ids |= uses_ids
     count.drawn += 1

@@ -99,7 +99,7 @@ def check_generator(function: str, generator: object) -> None:
             needs = "a torchrand.Generator, a torch.Generator or a list of them"
             raise bad_type(function, "generator", needs, each)
     if generator is not torch.default_generator:
-        replay.follow_checkpoints()
+        replay.follow_checkpoints()  # so that a layer's first forward is followed too
 
 
 def stack_keys(keys: list[Tensor]) -> Tensor:

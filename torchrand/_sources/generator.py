@@ -25,6 +25,7 @@ from .._kernels import cuda
 from .._kernels.native import entry, key_takers
 from .._operators.launch import Key
 from .._torch import private, tickets
+from .._torch.dispatcher import hidden_from_dynamo
 from . import replay
 from .keys import as_key, as_signed, fold_in, split
 from .keys import key as make_key
@@ -77,6 +78,14 @@ def _as_tensor(key: Key) -> Tensor:
     return key.clone() if isinstance(key, Tensor) else torch.tensor(key, device="cpu")
 
 
+@functools.cache
+def _prepare_torch() -> None:
+    """These methods run at a graph break, where Dynamo would compile what they call."""
+    for method in Generator._adopt, Generator.set_state, Generator._advance:
+        hidden_from_dynamo(method)
+    replay.follow_checkpoints()
+
+
 class Generator:
     """A seed and an offset into its stream. A draw of n elements uses the next n positions.
 
@@ -115,7 +124,8 @@ class Generator:
         self._adopt(make_key(seed, as_signed("Generator", "offset", offset), device=device))
 
     def _adopt(self, state: Tensor) -> Generator:
-        replay.follow_checkpoints()
+        self._worker = _worker_seed()  # in which it was last seeded
+        _prepare_torch()
         number = next(_numbers)
         with torch.inference_mode(False):  # or the state could not advance outside that mode
             self._state = private.unwrapped(state.clone())
@@ -124,7 +134,6 @@ class Generator:
         self._is_plain = self._state.is_cpu and not private.is_special(self._state)
         self._stream = None
         self._follow_stream()
-        self._worker = _worker_seed()  # in which it was last seeded
         _alive[number] = self
         return self
 
