@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -13,6 +14,7 @@ from ._arguments.numbers import as_number, check_flag
 from ._arguments.tensors import check_tensor
 from ._elementwise.dtensor import is_dtensor
 from ._sources.keys import as_signed
+from ._torch import frames
 from ._updates.adamw import FUNCTION, LONGEST_FLOAT32_COUNT, TRAINED, CountIsFull, Step, take_steps
 
 __all__ = ["AdamW"]
@@ -25,10 +27,16 @@ _CARRIER, _PREFIX = "decoupled_weight_decay", "torchrand seed "
 
 
 class _SeedKey(str):
-    """A group's key "seed". To load a flattened state, torch asks for each key by its format."""
+    """A group's key "seed", which torch's loader of flattened states takes for the carrier.
 
-    def __format__(self, _: str) -> str:
-        return _CARRIER
+    That loader formats each of a group's keys, and fails if the state has no such entry.
+    """
+
+    def __format__(self, form: str) -> str:
+        caller = frames.module_of(next(itertools.islice(frames.outwards(), 1, None)))
+        return (
+            _CARRIER if caller.startswith("torch.distributed.checkpoint") else format("seed", form)
+        )
 
     def __reduce__(self) -> tuple[object, ...]:
         return str, ("seed",)
@@ -44,7 +52,8 @@ def _stored_seed(group: Group, default: object) -> object:
     for value in group.get(_CARRIER), group.get("seed"):
         if isinstance(value, str) and value.startswith(_PREFIX):
             return int(value.removeprefix(_PREFIX))
-    return default if group.get("seed", True) is True else group["seed"]
+    is_torchs = group.get("seed", True) is True  # which is the carrier's value, if it was flattened
+    return default if is_torchs else group["seed"]
 
 
 def _as_count(step: Tensor | float) -> Tensor:

@@ -201,6 +201,13 @@ def test_a_token_sampler_applies_the_settings_that_it_lacks(settings):
     torch.testing.assert_close(sampled(model, off), sampled())
 
 
+def test_a_wrapped_token_sampler_applies_them_too():
+    sampler, prompts = tr.TokenSampler(tr.key(range(40))), TOKENS[:1, :4].expand(40, -1) % 200
+    options = {"do_sample": True, "max_new_tokens": 2, "pad_token_id": 0, "top_k": 2}
+    texts = one_gpt2().generate(prompts, logits_processor=[lambda x, y: sampler(x, y)], **options)
+    assert_same(texts, sampled(top_k=2)[0])
+
+
 @pytest.mark.parametrize("settings", [{"typical_p": 0.05}, {"epsilon_cutoff": 0.02}], ids=str)
 def test_a_token_sampler_applies_generates_other_filters(settings):
     texts, log_probs = sampled(**settings, temperature=0.1, top_k=0)

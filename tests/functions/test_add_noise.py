@@ -70,7 +70,7 @@ def test_a_window_is_a_block_of_the_whole():
 def test_a_base_undoes_a_perturbation_and_nothing_is_allocated():
     base = tr.randn(2**16, key=KEY).bfloat16()
     x = base.clone()
-    assert allocations(lambda: tr.add_noise_(x, torch.tensor(SCALES), key=KEYS, base=x)) == []
+    assert allocations(lambda: tr.add_noise_(x, torch.tensor(SCALES), key=KEYS, base=base)) == []
     for scale, key in (0.0, KEY), ([], KEYS[:0]):
         assert not torch.equal(x.add_(1), base)
         tr.add_noise_(x, scale, key=key, base=base, rounding="stochastic")
@@ -195,6 +195,7 @@ with torch.inference_mode():
         (lambda x: {"tensors": [x, torch.ones(3).bfloat16()]}, ValueError),
         (lambda x: {"tensors": [x, torch.ones(3).half()]}, ValueError),
         (lambda x: {"tensors": {"weight": x}}, TypeError),
+        (lambda x: dict.fromkeys(["tensors", "base"], (x, torch.ones(3).half())), ValueError),
         (lambda x: {"tensors": {x}}, TypeError),
         (lambda x: {"scale": {1.0: 2.0}, "key": KEYS[:1]}, TypeError),
         (lambda x: {"scale": range(10**30)}, ValueError),

@@ -189,7 +189,8 @@ def test_importing_changes_nothing_in_torch_and_info_lists_each_change():
         print(*tr.info()["patches"])
     """
     result = python("-c", program)
-    lasting = "checkpoint_recomputation dirichlet_gradient wrapped_initialisers python_samplers"
+    lasting = """checkpoint_recomputation saved_rng_states dirichlet_gradient wrapped_initialisers
+        python_samplers"""
     assert result.stdout.split() == lasting.split(), result.stderr
 
 

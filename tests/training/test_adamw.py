@@ -298,3 +298,4 @@ def test_a_state_of_format_1_keeps_its_seed():
     state["param_groups"][0].update(seed=3, decoupled_weight_decay=True)
     resumed.load_state_dict(state)
     assert resumed.param_groups[0]["seed"] == 3 and b"_SeedKey" not in pickle.dumps(resumed)
+    assert "seed: 3" in repr(resumed)

@@ -205,9 +205,76 @@ def test_so_is_one_that_recomputes_compiled_code():
         two_steps(SETTINGS["per_sample"], checkpoint)
 
 
-def test_stock_under_enable_is_recomputed_as_stock():
+def test_so_is_one_that_recomputes_with_torch_func():
+    class WithVjp(Restoring):
+        @staticmethod
+        def backward(ctx, grad):
+            return None, *torch.func.vjp(ctx.function, ctx.saved_tensors[0])[1](grad)
+
+    with pytest.raises(RuntimeError, match="torch's generator is not as it was"):
+        two_steps(lambda: (nothing(), tr.nn.Dropout(generator=tr.Generator(1))), WithVjp.apply)
+
+
+def cached(function, x):
+    """As GradCache: forward has no gradients, and a hook runs it again."""
+
+    def again(grad):
+        with torch.random.fork_rng(), torch.enable_grad():
+            torch.set_rng_state(state)
+            function(x).backward(grad, retain_graph=True)
+
+    state = torch.get_rng_state()
+    with torch.no_grad():
+        y = function(x)
+    y.requires_grad_().register_hook(again)
+    return y
+
+
+@pytest.mark.parametrize(
+    "name", ["a Generator", "per_sample", "override", "override with a Generator", "patch"]
+)
+def test_a_recomputation_that_is_detached_from_its_forward_is_refused(name):
+    context, layer = SETTINGS[name]()
+    with context:
+        y = cached(layer, X.clone().requires_grad_())
+    with pytest.raises(RuntimeError, match="recomputing a forward apart from it"):
+        y.sum().backward()
+
+
+def test_under_enable_or_from_a_generator_that_it_seeds_it_is_right():
+    def seeding(x):
+        return layer(tr.dropout(x, generator=g.manual_seed(1)))
+
+    g, layer, results = tr.Generator(), Layer(), []
     with enabled():
-        assert_as_plain(lambda: (tr.stock(), Layer()), Restoring.apply)
+        for function in partial(cached, seeding), seeding:
+            torch.manual_seed(0)
+            results.append(with_gradient(function, X))
+    assert_alike(*results)
+
+
+@pytest.mark.xdist_group("libraries")
+def test_a_pipeline_whose_forward_is_in_another_thread():
+    def run(layer):
+        pipe = pytest.importorskip("fairscale.nn").Pipe
+        model = pipe(nn.Sequential(layer), balance=[1], devices=["cpu"], chunks=4)
+        with tr.override():
+            y = model(x := torch.ones(4, 99, requires_grad=True))
+        y.sum().backward()
+        return x.grad, y
+
+    assert_same(*run(nn.Dropout()))
+    with pytest.raises(RuntimeError, match="cannot replay a Generator"):
+        run(tr.nn.Dropout(generator=tr.Generator(0)))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, partial(torch.compile, backend="aot_eager")])
+def test_stock_under_enable_is_recomputed_as_stock(wrap):
+    def setting():
+        return tr.stock(), wrap(lambda x: F.dropout(x) * x)
+
+    with enabled():
+        assert_as_plain(setting, Restoring.apply)
 
 
 def test_enable_between_the_passes_is_refused():

@@ -7,6 +7,8 @@ calls are served.
 
 import torch
 
+from .._sources import replay
+from .._sources.overrides import StockMode
 from .._torch import private
 from .._types import Args, Function, Kwargs
 from .fallback import IN_STOCK, call_stock
@@ -22,6 +24,8 @@ def _node(name: str, /, *args: object, **kwargs: object) -> object:
 
 @private.at_trace_time
 def _name_of(function: Function) -> str:
+    StockMode.was_compiled = True
+    replay.touch()
     if not _functions:
         torch.compiler.allow_in_graph(_node)
     name = f"{getattr(function, '__module__', 'Tensor')}.{function.__name__}"

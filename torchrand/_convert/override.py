@@ -83,7 +83,7 @@ class Serving(Override):
         if not is_dynamo_compiling():
             if _is_inert(func) or (func not in _OPENED and is_off(self)):
                 return func(*args, **kwargs)
-            replay.touch()
+            replay.note_draw_in_block()
         if func in SERVED or func in _OPENED:
             is_plain = all([kind in (torch.Tensor, torch.nn.Parameter) for kind in types])
             if not (is_plain or is_dynamo_compiling()):

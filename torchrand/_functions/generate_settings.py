@@ -6,8 +6,7 @@ only one token, and it tells a processor nothing. So they are read from its fram
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -44,13 +43,18 @@ def _asks_for_top_k(generate: FrameType) -> bool:
     return any(each is not None for each in found)
 
 
-def calling_generate(sampler: object) -> Generate:
+def _later_processors(stack: list[FrameType]) -> Iterator[Any]:
+    """Those after the running one, which is the sampler or a wrapper of it, in each list."""
+    for names in [frame.f_locals for frame in stack]:
+        if isinstance(processors := names.get("self"), list):
+            yield from processors[processors.index(names["processor"]) + 1 :]
+
+
+def calling_generate() -> Generate:
     """Raises for what a sampler cannot serve. Outside `generate` there are no settings."""
     found = Generate({}, [], 1)
     stack = [frame for frame in frames.outwards() if frames.module_of(frame).startswith(_PACKAGE)]
-    lists = [x for frame in stack if isinstance(x := frame.f_locals.get("self"), list)]
-    later = [x for each in lists for x in itertools.dropwhile(lambda x: x is not sampler, each)]
-    for processor in later[1:]:
+    for processor in _later_processors(stack):
         name = type(processor).__name__
         if name in _SETTINGS:
             found.settings[_SETTINGS[name]] = getattr(processor, _SETTINGS[name])

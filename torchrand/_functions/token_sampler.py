@@ -55,10 +55,10 @@ class TokenSampler:
     its prompt was padded. Each call must be given the whole text. The count starts again with a new
     prompt. A prompt is new unless all but its last token repeat the start of the previous text.
 
-    A setting that the sampler is not given is that of `generate`, or of the model's generation
-    config. The `top_k=50` that `generate` falls back on is not applied. `log_probs` has the
-    log-probabilities of the chosen tokens, even those that `generate` replaces with padding, or
-    that assisted decoding rejects in its last round.
+    A setting that the sampler is not given is the one that `generate` would apply with `do_sample`,
+    from its arguments or the model's generation config, but not the `top_k=50` that it falls back
+    on. `log_probs` has the log-probabilities of the chosen tokens, even those that `generate`
+    replaces with padding, or that assisted decoding rejects in its last round.
 
     Beam search is a `ValueError`, and so is one key for `num_return_sequences` texts. Other equal
     prompts with one key get equal texts, and a warning.
@@ -126,7 +126,7 @@ class TokenSampler:
             needs = f"have one key for each of the {len(scores)} rows"
             raise bad_value(_FUNCTION, "key", needs, f"shape {tuple(self._key.shape)}")
 
-        generate = Generate({}, [], 1) if torch.compiler.is_compiling() else calling_generate(self)
+        generate = Generate({}, [], 1) if torch.compiler.is_compiling() else calling_generate()
         if generate.texts_per_prompt > 1 and self._key.dim() == 1:
             raise ValueError(_EQUAL_ROWS)
         step = self._step(input_ids)

@@ -80,6 +80,7 @@ def _next(uses_ids: bool) -> int:
 
 
 def _count(uses_ids: bool) -> int:
+    replay.note_draw_in_block()
     return replay.recall(Count, None, lambda: _next(uses_ids))
 
 

@@ -26,7 +26,7 @@ from .._kernels.native import entry, key_takers
 from .._operators.launch import Key
 from .._torch import private, tickets
 from .._torch.dispatcher import hidden_from_dynamo
-from . import replay
+from . import detached, replay
 from .keys import as_key, as_signed, fold_in, split
 from .keys import key as make_key
 from .tracing import define_key_operator, keys_for_rows, saved_key
@@ -132,7 +132,7 @@ class Generator:
             with _unwatched(), private.no_transforms():
                 self._number = torch.tensor([number], device="cpu")
         self._is_plain = self._state.is_cpu and not private.is_special(self._state)
-        self._stream = None
+        self._stream, self._set_at = None, detached.moment()
         self._follow_stream()
         _alive[number] = self
         return self
@@ -174,6 +174,8 @@ class Generator:
             if private.backward_id() == -1 and not entry.may_be_replayed():
                 return self._step(step)
             replay.refuse_unfollowed(*FIRST_GENERATOR)
+            if step and private.backward_id() != -1 and not replay.is_replaying():
+                detached.refuse_generator(self._set_at)
             ticket = tickets.take if step else tickets.peek
             return replay.recall(self, step, functools.partial(self._step, step), ticket)
 
@@ -276,7 +278,7 @@ class Generator:
             if entry.may_be_replayed():
                 replay.before_setting(self, functools.partial(self._put, self._step(0)))
             self._put(private.unwrapped(state))
-            self._worker = _worker_seed()
+            self._worker, self._set_at = _worker_seed(), detached.moment()
         return self
 
     def state_dict(self) -> dict[str, Tensor]:
@@ -322,7 +324,7 @@ class Generator:
         is_traced = torch.compiler.is_dynamo_compiling()
         if not is_traced and (private.jit_tracing() or private.fx_tracing()):
             raise RuntimeError("torchrand: tracing would freeze a Generator: pass a key")
-        if is_traced or private.transforming():
+        if is_traced or (private.transforming() and private.is_mapping()):
             return saved_key(_reserve_key, mapped, self.device, self._number, step)
         return _as_tensor(self._advance(step))
 

@@ -27,6 +27,8 @@ class Override(TorchFunctionMode):
 class StockMode(Override):
     """The mode of `torchrand.stock`."""
 
+    was_compiled = False  # whether any graph holds a draw that was traced under one
+
 
 class _Thread(threading.local):
     # Why the call that this thread is inside is stock's, or None. No draw in such a call is served.

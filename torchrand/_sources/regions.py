@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .. import _settings
 from .._torch import private, tickets
-from .overrides import marks, overrides
+from .overrides import StockMode, marks, overrides
 
 # A source, which is None for torch's generator, and the size of a draw or the name of a method.
 Use = tuple[Hashable, Hashable]
@@ -69,8 +69,8 @@ class FunctionRegion(Region):
         super().__init__(False)
         self.tickets: set[Hashable] = set()
         self._wrap_backward: Callable[[FunctionRegion], None] | None = wrap_backward
-        if self.modes and any(mode.generator is None for mode in self.modes):
-            self.touch()  # such a mode changes draws that no source hears of
+        if StockMode.was_compiled and any(isinstance(mode, StockMode) for mode in self.modes):
+            self.touch()  # such a graph would draw without telling anything of ours
 
     def touch(self) -> None:
         """Says that forward makes a random call. Backward is left alone unless it does."""

@@ -22,6 +22,7 @@ from .. import _settings
 from .._kernels.native import entry
 from .._torch import checkpoints, compiler, private, tickets
 from .._torch.dispatcher import hidden_from_dynamo
+from . import detached
 from .overrides import marking_stock, only
 from .regions import FunctionRegion, FunctionReplay, Region, Replay, refusal
 
@@ -117,11 +118,17 @@ def _open_functions() -> tuple[FunctionRegion | None, ...]:
     return _thread.functions if is_inside else ()
 
 
+def _note_restoring(state: torch.Tensor) -> None:
+    if _thread.replay is None:
+        detached.note_restoring(state)
+
+
 @functools.cache
 def _follow_checkpoints() -> None:
     for function in recall, _entered.__wrapped__, _replaying.__wrapped__:  # type: ignore[attr-defined]
         hidden_from_dynamo(function)
     checkpoints.follow(_Checkpoint, _begin_function)
+    checkpoints.follow_states(detached.note_saving, _note_restoring)
 
 
 @private.at_trace_time
@@ -175,6 +182,12 @@ def touch() -> None:
     """Says that a random call is being made, for which nothing may be recalled."""
     for region in filter(None, _open_functions()):
         region.touch()
+
+
+def note_draw_in_block() -> None:
+    touch()
+    in_function = any(_open_functions())
+    detached.note_draw(bool(_thread.regions) or (_has_grad() and not in_function))
 
 
 def is_replaying() -> bool:

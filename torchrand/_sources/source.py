@@ -16,7 +16,7 @@ from .._arguments.shapes import Sizes
 from .._arguments.window import Window, mask_rows, unpack_window
 from .._kernels import cuda
 from .._torch import private
-from . import draw_count
+from . import draw_count, replay
 from .cuda_graphs import beside_draw
 from .fresh_keys import Generators, check_generator, default_key, key_from_torch, stack_keys
 from .generator import Generator
@@ -174,7 +174,10 @@ def parse_source(
     samples = samples_of(generator)
     if samples is not None:
         return _FromSamples(function, samples, window)
-    generator = overriding_generator() if generator is None else generator
+    if generator is None:
+        generator = overriding_generator()
+        if generator is not None and not torch.compiler.is_dynamo_compiling():
+            replay.note_draw_in_block()
     if generator is None:
         return Source(function, None, None, window)
     check_generator(function, generator)

@@ -26,6 +26,7 @@ from . import frames, private
 from .dispatcher import hidden_from_dynamo, skipped_by_dynamo
 from .lookup import isolated, require, unsupported
 from .patches import Patch, applies
+from .redirects import redirect
 
 _FEATURE = "following a checkpoint"
 Context = contextlib.AbstractContextManager[object]
@@ -179,6 +180,34 @@ def _follow_functions(begin: Callable[[Any, bool], None]) -> None:
         begin(ctx, not ctx._forward_cls.__module__.startswith(known))
 
     BackwardCFunction.__init__ = __init__  # type: ignore[method-assign,assignment]
+
+
+@applies(Patch.SAVED_RNG_STATES)
+def follow_states(
+    on_saving: Callable[[torch.Tensor], None], on_restoring: Callable[[torch.Tensor], None]
+) -> None:
+    """From now on, shows the states that torch.get_rng_state gives and set_rng_state is given."""
+
+    @hidden_from_dynamo
+    def get_state() -> torch.Tensor:
+        on_saving(state := torch.default_generator.get_state())
+        return state
+
+    @hidden_from_dynamo
+    def set_state(state: torch.Tensor) -> None:
+        if private.backward_id() != -1 and not _is_about_to_recompute():
+            on_restoring(state)
+        torch.default_generator.set_state(state)
+
+    generator = types.SimpleNamespace(get_state=get_state, set_state=set_state)
+    for function in torch.random.get_rng_state, torch.random.set_rng_state:
+        redirect(_FEATURE, function, "default_generator", lambda _: generator)
+
+
+def _is_about_to_recompute() -> bool:
+    """Whether this is a checkpoint's backward, which `follow` will tell of in a moment."""
+    kind = getattr(private.current_node(), "_forward_cls", None)
+    return _thread.unpacking is not None or kind is torch.utils.checkpoint.CheckpointFunction
 
 
 @applies(Patch.CHECKPOINT_RECOMPUTATION)

@@ -22,6 +22,7 @@ class Description(NamedTuple):
     proof: str
 
 
+_FOLLOWING = "at the first Generator, enable, override, patch, per_sample or stock"
 _EVERYTHING = "at the first enable(drop_in=False), override, patch, per_sample or stock"
 _A_MODE = "at the first override, patch, per_sample or stock"
 _ENABLED = "from enable until disable"
@@ -51,9 +52,14 @@ class Patch(Description, enum.Enum):
         "The settings must be found to be a dict.",
     )
     CHECKPOINT_RECOMPUTATION = (
-        "at the first Generator, enable, override, patch, per_sample or stock",
+        _FOLLOWING,
         "Autograd Functions and saved-tensor hooks recompute with forward's blocks and draws.",
         "A tiny checkpoint of each kind must be seen to recompute inside our wrapper.",
+    )
+    SAVED_RNG_STATES = (
+        _FOLLOWING,
+        "get_rng_state and set_rng_state show a recomputation that is in no checkpoint, to refuse.",
+        _USES_NAME,
     )
     DIRICHLET_GRADIENT = (
         _EVERYTHING,

@@ -89,6 +89,12 @@ if isinstance(_Base, Missing):
     _Base = type("_Base", (), {"apply": _Base})
 
 
+def node_number() -> int:
+    """The sequence number of the node that backward is running, or -1."""
+    node = current_node()
+    return -1 if node is None else node._sequence_nr()
+
+
 class SingleLevelFunction(_Base):
     """An autograd Function for one level of torch.func, as a kernel at the Autograd key must be."""
 

@@ -66,14 +66,9 @@ class Step(NamedTuple):
                 raise bad_value(FUNCTION, "a step", "be one number on the CPU", step)
             if type(step) is Tensor and not 0 <= step.item() < 2**53 - 1:
                 raise bad_value(FUNCTION, "a step", "be a count", step)
-            if (
-                type(step) is Tensor
-                and step.dtype is torch.float32
-                and step >= LONGEST_FLOAT32_COUNT
-            ):
-                raise CountIsFull(
-                    *bad_value(FUNCTION, "a step", "be float64 from 2**24", step).args
-                )
+            is_narrow = type(step) is Tensor and step.dtype is torch.float32
+            if is_narrow and step.item() >= LONGEST_FLOAT32_COUNT:
+                raise CountIsFull(f"torchrand.{FUNCTION}: from 2**24 on, a step must be float64")
 
 
 def _run(*groups: Step) -> None:

@@ -62,9 +62,8 @@ def _kernel(
     windows = lists.windows_of(_FUNCTION, tensors, window_shapes, window_starts)
     key = key.reshape(-1, 2)
     # A copy, since the scales may be elements of a tensor that is about to change.
-    scales = (
-        scales.detach().resolve_neg().to(torch.float64, copy=True).expand(len(key)).contiguous()
-    )
+    scales = scales.detach().resolve_neg().to(torch.float64, copy=True)
+    scales = scales.expand(len(key)).contiguous()
     every_key = fold_in(key, torch.arange(len(tensors), device=key.device)[:, None])
     calls: list[Any] = []
     written: list[Tensor] = []
@@ -118,11 +117,11 @@ def _as_scales(scale: Any, tensors: list[Tensor], device: torch.device) -> Tenso
     return filled[0] if is_single else torch.stack(filled)
 
 
-def _is_stochastic(rounding: str | None, tensors: list[Tensor], has_base: bool) -> bool:
+def _is_stochastic(rounding: str | None, tensors: list[Tensor], bases: list[Tensor]) -> bool:
     if rounding not in (None, "nearest", "stochastic"):
         raise bad_value(_FUNCTION, "rounding", 'be "nearest" or "stochastic"', repr(rounding))
-    is_open = rounding is None and not has_base
-    if is_open and any([getattr(x, "dtype", None) in _HALF for x in tensors]):
+    pairs = zip(tensors, bases, strict=True) if rounding is None else ()
+    if any([x is base and getattr(x, "dtype", None) in _HALF for x, base in pairs]):
         raise ValueError(
             f"torchrand.{_FUNCTION}: in half precision, rounding to nearest loses small updates. "
             'Pass rounding="stochastic" to keep them on average, or rounding="nearest", or a base'
@@ -165,12 +164,12 @@ def add_noise_(
     """
     key, tensors = as_key(_FUNCTION, "key", key), _as_list("tensors", tensors)
     scales = _as_scales(scale, tensors, key.device)
-    stochastic = _is_stochastic(rounding, tensors, base is not None)
     bases = tensors if base is None else _as_list("base", base)
     if len(bases) != len(tensors):
         raise bad_value(_FUNCTION, "base", f"have {len(tensors)} tensors too", len(bases))
     if len({id(x) for x in tensors}) != len(tensors):
         raise ValueError(f"torchrand.{_FUNCTION}: a tensor is listed twice")
+    stochastic = _is_stochastic(rounding, tensors, bases)
     if not torch.compiler.is_dynamo_compiling() and fsdp.has_gathered_copy(tensors):
         raise ValueError(
             f"torchrand.{_FUNCTION}: a tensor is a copy that FSDP has gathered for a forward, and "
