@@ -133,6 +133,17 @@ def test_compiled_code_refuses_views_that_overlap(backend, is_inside):
     assert (x == 1).all()
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_compiled_code_takes_views_that_interleave(dynamic):
+    def function(x):
+        x = x * 2
+        tr.add_noise_([x[:, :2], x[:, 2:]], 1.0, key=KEY)
+        return x
+
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True, dynamic=dynamic)
+    assert_same(compiled(torch.ones(3, 5)), function(torch.ones(3, 5)))
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_a_scale_that_is_an_element_of_the_tensor(dtype):
     x = torch.full((5000,), 0.5, dtype=dtype)

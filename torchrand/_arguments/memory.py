@@ -124,6 +124,23 @@ def check_disjoint(function: str, written: Sequence[Tensor], read: Sequence[Tens
             )
 
 
+def check_traced_disjoint(function: str, written: Sequence[Tensor]) -> None:
+    """As `check_disjoint`, for fake tensors. Inductor may give each view memory of its own."""
+    by_storage: dict[object, list[Tensor]] = {}
+    for x in written:
+        by_storage.setdefault(x.untyped_storage(), []).append(x)
+    for views in [views for views in by_storage.values() if len(views) > 1]:
+        with private.no_dispatch_modes():
+            check_disjoint(function, list(map(_on_meta, views)), [])
+
+
+def _on_meta(tensor: Tensor) -> Tensor:
+    """A tensor that is laid out alike, and whose address is its offset."""
+    shape, strides = ([int(n) for n in each] for each in (tensor.shape, tensor.stride()))
+    memory = torch.empty(2**56, dtype=tensor.dtype, device="meta")
+    return memory.as_strided(shape, strides, int(tensor.storage_offset()))
+
+
 def _axes(tensor: Tensor) -> list[tuple[int, int]]:
     """(stride in bytes, size) of each dimension longer than 1."""
     pairs = zip(tensor.stride(), tensor.shape, strict=True)

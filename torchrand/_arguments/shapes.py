@@ -19,7 +19,9 @@ Size = int | Sequence[int] | Tensor
 
 def as_index(function: str, name: str, size: object) -> Shape:
     """An int, a sequence or a 1-D integer tensor, as a tuple."""
-    if not isinstance(size, tuple | list):
+    if isinstance(size, int):
+        size = (size,)
+    elif not isinstance(size, tuple | list):
         if isinstance(size, Tensor):
             as_dtype(function, name, size.dtype, INTEGER)
             check_tensor(function, name, size)

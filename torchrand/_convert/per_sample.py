@@ -67,6 +67,7 @@ def per_sample(
     Seeding torch in a block, or drawing through TorchScript, C++ or `torch.ops.aten`, is a
     `RuntimeError`, or a warning if another thread may be the cause. torchrand notices these because
     they move torch's CPU generator. A draw on a GPU does not move it, and so goes unnoticed.
+    Once an autograd Function has run in the block, seeding is allowed, for reversible layers.
 
     Draws inside `torchrand.stock`, and fills of a Parameter itself, as a lazy layer makes, are no
     sample's and are not counted. They break a compiled graph. Keep `key` and `ids` on the CPU.

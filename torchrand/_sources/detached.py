@@ -43,12 +43,15 @@ def note_saving(state: Tensor) -> None:
     _thread.saved = weakref.ref(state) if overrides() else None
 
 
+def awaits_a_draw() -> bool:
+    return _thread.saved is not None
+
+
 def note_draw(is_in_autograd: bool) -> None:
     """Says that a block serves a draw. One that autograd has seen is not made again by a hook."""
-    if _thread.saved is not None:
-        state, _thread.saved = _thread.saved(), None
-        if state is not None and not is_in_autograd:
-            _before_blocks[state] = True
+    saved, _thread.saved = _thread.saved, None
+    if saved is not None and (state := saved()) is not None and not is_in_autograd:
+        _before_blocks[state] = True
 
 
 def note_restoring(state: Tensor) -> None:

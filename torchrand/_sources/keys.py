@@ -62,7 +62,7 @@ def _count_of(value: object) -> int:
     """How many integers a nested sequence holds, if its rows are all as long as the first."""
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
         return length_of(value) * _count_of(value[0]) if value else 1
-    return math.prod(getattr(value, "shape", ()))
+    return 1 if isinstance(value, int) else math.prod(getattr(value, "shape", ()))
 
 
 def _nested(function: str, name: str, value: object, wraps: bool) -> int | list[Integers]:

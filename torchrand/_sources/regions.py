@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .. import _settings
 from .._torch import private, tickets
-from .overrides import StockMode, marks, overrides
+from .overrides import Override, StockMode
 
 # A source, which is None for torch's generator, and the size of a draw or the name of a method.
 Use = tuple[Hashable, Hashable]
@@ -47,9 +47,9 @@ def _comparable(value: Any) -> Hashable:
 class Region:
     """A forward that is recomputed from its start, as by torch's checkpoints and by hooks."""
 
-    def __init__(self, is_torchs: bool) -> None:
+    def __init__(self, is_torchs: bool, modes: list[Override], reason: str | None) -> None:
         self.is_torchs, self.uses = is_torchs, 0
-        self.settings, self.modes, self.reason = _settings.current, overrides(), marks.reason
+        self.settings, self.modes, self.reason = _settings.current, modes, reason
         self.taken: dict[Use, dict[Hashable, Any]] = {}  # by turn, or for a Function by ticket
 
     def note(self, use: Use, ticket: Hashable, value: object) -> None:
@@ -65,8 +65,13 @@ class Region:
 class FunctionRegion(Region):
     """The forward of another library's autograd Function, which may recompute in any order."""
 
-    def __init__(self, wrap_backward: Callable[[FunctionRegion], None]) -> None:
-        super().__init__(False)
+    def __init__(
+        self,
+        wrap_backward: Callable[[FunctionRegion], None],
+        modes: list[Override],
+        reason: str | None,
+    ) -> None:
+        super().__init__(False, modes, reason)
         self.tickets: set[Hashable] = set()
         self._wrap_backward: Callable[[FunctionRegion], None] | None = wrap_backward
         if StockMode.was_compiled and any(isinstance(mode, StockMode) for mode in self.modes):

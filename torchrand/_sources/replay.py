@@ -12,8 +12,8 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import torch
 from torch.autograd.function import BackwardCFunction
@@ -23,10 +23,12 @@ from .._kernels.native import entry
 from .._torch import checkpoints, compiler, private, tickets
 from .._torch.dispatcher import hidden_from_dynamo
 from . import detached
-from .overrides import marking_stock, only
+from .overrides import marking_stock, marks, only, overrides
 from .regions import FunctionRegion, FunctionReplay, Region, Replay, refusal
 
 T = TypeVar("T")
+# An autograd Function's region; its node, until it needs one; or None if it records nothing.
+_Function: TypeAlias = "FunctionRegion | weakref.ref[Any] | None"
 
 # What puts an earlier `enable` or `disable` back in force for the length of a block.
 switchers: list[Callable[[_settings.Settings | None], checkpoints.Context]] = []
@@ -34,8 +36,8 @@ switchers: list[Callable[[_settings.Settings | None], checkpoints.Context]] = []
 
 class _Thread(threading.local):
     regions: tuple[Region, ...] = ()  # that are open, apart from those of Functions
-    # Of the Functions that began last: the outermost, and one inside it. None records nothing.
-    functions: tuple[FunctionRegion | None, ...] = ()
+    # The Functions that began last: the outermost, and one inside it.
+    functions: tuple[_Function, ...] = ()
     replay: Replay | None = None
     foreign_functions = 0  # how many have begun
 
@@ -54,7 +56,7 @@ os.register_at_fork(after_in_child=_forget_in_child)
 @contextlib.contextmanager
 def _entered(
     regions: tuple[Region, ...],
-    functions: tuple[FunctionRegion | None, ...],
+    functions: tuple[_Function, ...],
     replay: Replay | None,
 ) -> Iterator[None]:
     before = _thread.regions, _thread.functions, _thread.replay
@@ -84,6 +86,9 @@ def _replaying(replay: Replay) -> Iterator[None]:
 
 
 class _Checkpoint(Region):
+    def __init__(self, is_torchs: bool) -> None:
+        super().__init__(is_torchs, overrides(), marks.reason)
+
     def recording(self) -> checkpoints.Context:
         return _entered((*_thread.regions, self), _thread.functions, _thread.replay)
 
@@ -102,20 +107,34 @@ def _wrap_backward(node: weakref.ref[Any], region: FunctionRegion) -> None:
 
 
 def _begin_function(ctx: Any, is_foreign: bool) -> None:
-    """Nothing tells of its end, but forward-mode AD is off until then."""
-    ctx.torchrand_settings = _settings.current
-    outer = () if private.is_forward_grad_enabled() else _thread.functions[:1]
-    _thread.foreign_functions += is_foreign
+    """Nothing tells of its end, but forward-mode AD is off until then.
+
+    Most Functions never draw, so one that is in no block gets its region only when it does.
+    """
+    ctx.torchrand_settings, thread = _settings.current, _thread
+    outer = () if private.is_forward_grad_enabled() else thread.functions[:1]
+    thread.foreign_functions += is_foreign
     if torch.is_grad_enabled():
-        wrap = functools.partial(_wrap_backward, weakref.ref(ctx))
-        _thread.functions = (*outer, FunctionRegion(wrap) if is_foreign else None)
+        function: _Function = weakref.ref(ctx) if is_foreign else None
+        if function is not None and (private.in_function_mode() or marks.reason):
+            wrap = functools.partial(_wrap_backward, weakref.ref(ctx))
+            function = FunctionRegion(wrap, overrides(), marks.reason)
+        thread.functions = (*outer, function)
     elif not outer:
-        _thread.functions = ()
+        thread.functions = ()
 
 
-def _open_functions() -> tuple[FunctionRegion | None, ...]:
-    is_inside = not (private.is_forward_grad_enabled() or torch.is_inference_mode_enabled())
-    return _thread.functions if is_inside else ()
+def _region_of(function: _Function) -> FunctionRegion | None:
+    if isinstance(function, weakref.ref):
+        return FunctionRegion(functools.partial(_wrap_backward, function), [], None)
+    return function
+
+
+def _open_functions() -> Sequence[FunctionRegion | None]:
+    if private.is_forward_grad_enabled() or torch.is_inference_mode_enabled():
+        return ()
+    _thread.functions = regions = tuple(map(_region_of, _thread.functions))
+    return regions
 
 
 def _note_restoring(state: torch.Tensor) -> None:
@@ -185,9 +204,11 @@ def touch() -> None:
 
 
 def note_draw_in_block() -> None:
-    touch()
-    in_function = any(_open_functions())
-    detached.note_draw(bool(_thread.regions) or (_has_grad() and not in_function))
+    if entry.may_be_replayed():
+        touch()
+    if detached.awaits_a_draw():
+        in_function = any(_open_functions())
+        detached.note_draw(bool(_thread.regions) or (_has_grad() and not in_function))
 
 
 def is_replaying() -> bool:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .._arguments.memory import check_apart, check_disjoint
+from .._arguments.memory import check_apart, check_disjoint, check_traced_disjoint
 from .._arguments.tensors import PLAIN_TYPES
 from .._kernels.native import entry
 from .._operators.library import define_opaque, library
@@ -44,9 +44,12 @@ def define_update(
     def allocate(*args: Any) -> list[Tensor]:
         return [torch.empty_like(x) for i in written for x in args[i]]
 
+    def traced(*args: object) -> None:
+        check_traced_disjoint(function, targets(args))
+
     unaliased = re.sub(r"\(\w!\)", "", arguments)
     pure = define_opaque(f"_{name.rstrip('_')}({unaliased}) -> Tensor[]", on_copies, allocate)
-    overload = define_opaque(f"{name}({arguments}) -> ()", kernel, lambda *_: None)
+    overload = define_opaque(f"{name}({arguments}) -> ()", kernel, traced)
 
     def targets(args: Args) -> list[Tensor]:
         return [x for i in written for x in args[i]]
