@@ -65,7 +65,7 @@ def overrides() -> list[Override]:
     if not private.in_function_mode():
         return []
     found = [mode for mode in private.function_modes() if isinstance(mode, Override)]
-    if is_dynamo_compiling() or not marks.is_idle():
+    if is_dynamo_compiling() or not marks.replayed:
         return found
     return [mode for mode in found if not is_off(mode)]
 
