@@ -90,12 +90,12 @@ class Gpu:
         with on_gpu, updating, mock.patch.object(self, "has_every_tensor", True):
             yield
 
-    def _update(self, calls, is_checked, update=native.entry.update):
+    def _update(self, calls, written, is_checked, update=native.entry.update):
         """AdamW's counts of steps stay on the CPU."""
         for name, _, _, details in calls:
             for step in details[0] if name == "adamw" else ():
                 step.is_on_host = True
-        return update(calls, is_checked)
+        return update(calls, written, is_checked)
 
     def __call__(self, tensor):
         tensor = tensor.clone()
