@@ -8,7 +8,7 @@ from torch import Tensor
 from .._torch.compiler import is_known
 from .dtypes import INTEGER, as_dtype
 from .errors import bad_value
-from .limits import MOST_DIMENSIONS, check_count, length_of
+from .limits import MOST_DIMENSIONS, check_count, count_of
 from .numbers import as_count, as_integer
 from .tensors import check_tensor
 
@@ -19,18 +19,13 @@ Size = int | Sequence[int] | Tensor
 
 def as_index(function: str, name: str, size: object) -> Shape:
     """An int, a sequence or a 1-D integer tensor, as a tuple."""
-    if isinstance(size, int):
-        size = (size,)
-    elif not isinstance(size, tuple | list):
+    if not isinstance(size, tuple | list):
         if isinstance(size, Tensor):
             as_dtype(function, name, size.dtype, INTEGER)
             check_tensor(function, name, size)
             if size.dim() > 1:
                 raise bad_value(function, name, "have one dimension", f"shape {tuple(size.shape)}")
-        count = (
-            length_of(size) if isinstance(size, range) else math.prod(getattr(size, "shape", ()))
-        )
-        check_count(function, name, count, MOST_DIMENSIONS)
+        check_count(function, name, count_of(size), MOST_DIMENSIONS)
         size = size.tolist() if hasattr(size, "tolist") else size
         size = size if isinstance(size, Sequence) and not isinstance(size, str) else (size,)
     return tuple([as_count(function, name, extent) for extent in size])

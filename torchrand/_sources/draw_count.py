@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from .._arguments.warning import warn_once
-from .._kernels.native import entry
 from .._operators.library import define_side_effect
 from .._torch import compiler
 from . import replay
@@ -82,8 +81,6 @@ def _next(uses_ids: bool) -> int:
 
 def _count(uses_ids: bool) -> int:
     replay.note_draw_in_block()
-    if not entry.may_be_replayed():
-        return _next(uses_ids)
     return replay.recall(Count, None, lambda: _next(uses_ids))
 
 

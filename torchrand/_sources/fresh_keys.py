@@ -55,6 +55,12 @@ def _default_cpu_key(mapped: bool, positions: int | None) -> Tensor:
         return torch.tensor(recalled, device="cpu")
 
 
+def _default_gpu_key(device: torch.device) -> Tensor:
+    """A checkpoint restores the GPU's generator, so only its settings and blocks are replayed."""
+    replay.touch()
+    return random_key(None, device)
+
+
 def key_from_torch(
     generator: torch.Generator,
     device: Device = "cpu",
@@ -85,8 +91,7 @@ def _take_from_torch(
 def _take_default(_: None, positions: int, gpu: int, capturing: bool) -> Key:
     if gpu < 0:
         return recall_default_key(entry.default_cpu_key(), positions)
-    replay.touch()
-    return random_key(None, torch.device("cuda", gpu))
+    return _default_gpu_key(torch.device("cuda", gpu))
 
 
 key_takers[torch.Generator] = _take_from_torch
@@ -144,5 +149,4 @@ def default_key(device: torch.device, mapped: bool, positions: int) -> Tensor:
         return _default_cpu_key(mapped, positions)
     if compiler.is_compiling() or private.transforming():
         return saved_key(draw_gpu_key, mapped, device, on=device)
-    replay.touch()
-    return random_key(None, device)
+    return _default_gpu_key(device)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -11,7 +10,7 @@ from torch.compiler import is_dynamo_compiling
 
 from .._arguments.dtypes import INTEGER
 from .._arguments.errors import OutOfRange, bad_value
-from .._arguments.limits import MOST_INTEGERS, check_count, length_of
+from .._arguments.limits import MOST_INTEGERS, check_count, count_of
 from .._arguments.numbers import as_count, as_integer
 from .._arguments.shapes import broadcast
 from .._arguments.tensors import Device, as_device, check_tensor
@@ -58,17 +57,10 @@ def as_signed(function: str, name: str, value: object) -> int:
     return number - 2**64 if number >= 2**63 else number
 
 
-def _count_of(value: object) -> int:
-    """How many integers a nested sequence holds, if its rows are all as long as the first."""
-    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
-        return length_of(value) * _count_of(value[0]) if value else 1
-    return 1 if isinstance(value, int) else math.prod(getattr(value, "shape", ()))
-
-
 def _nested(function: str, name: str, value: object, wraps: bool) -> int | list[Integers]:
     if type(value) is int and -(2**63) <= value < 2**63:
         return value
-    check_count(function, name, _count_of(value), MOST_INTEGERS)
+    check_count(function, name, count_of(value), MOST_INTEGERS)
     if not isinstance(value, int | list | tuple) and hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):

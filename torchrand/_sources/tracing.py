@@ -86,7 +86,7 @@ def define_in_order(
 key_operators: list[Function] = []
 
 
-def empty_keys(anchor: Tensor, device: Device = "cpu", *_: object) -> Tensor:
+def _empty_keys(anchor: Tensor, device: Device = "cpu", *_: object) -> Tensor:
     return anchor.new_empty((*anchor.shape[:-1], 2), dtype=torch.int64, device=device)
 
 
@@ -103,7 +103,9 @@ def define_key_operator(
 ) -> private.OpOverload:
     """An operator that takes a key for each row of its anchor. Any device comes after that."""
     schema = f"{name}(Tensor anchor{more}) -> Tensor"
-    operator = define_in_order(schema, kernel, empty_keys, torch.Tag.nondeterministic_seeded, *tags)
+    operator = define_in_order(
+        schema, kernel, _empty_keys, torch.Tag.nondeterministic_seeded, *tags
+    )
 
     def for_rows(
         info: VmapInfo, dims: tuple[int, ...], probe: Tensor, *rest: object
@@ -119,7 +121,7 @@ def _draw_gpu_keys(anchor: Tensor, device: torch.device) -> Tensor:
     """Each key has a launch of its own, since on a GPU one longer draw would give other keys."""
     replay.touch()
     with private.no_function_modes(), unlisted():
-        keys = empty_keys(anchor, device)
+        keys = _empty_keys(anchor, device)
         for key in keys.view(-1, 2):
             key.random_(*KEY_RANGE)
         return keys.bitwise_and_(_MASK)
@@ -150,7 +152,7 @@ torch.library.register_vmap(_snapshot, lambda _, dims, key: (_snapshot(key), dim
 
 
 @private.at_trace_time
-def _drop_idle_snapshots() -> None:
+def _rewrite_before_lowering() -> None:
     graphs.rewrite_before_lowering()
 
 
@@ -158,7 +160,7 @@ def held(key: Tensor) -> Tensor:
     """A user's key, in a form that no later change in place can take into a compiled backward."""
     if not torch.compiler.is_dynamo_compiling() or private.exporting():
         return key
-    _drop_idle_snapshots()
+    _rewrite_before_lowering()
     return _snapshot(key)
 
 

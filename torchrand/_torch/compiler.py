@@ -87,7 +87,6 @@ def is_gpu(device: torch.device) -> bool:
     return device.type == GPU
 
 
-@private.at_trace_time
 def memory_budget() -> float:
     """Below 1, backward may recompute what forward computed, and at 0 it recomputes all of it."""
     return require(_COMPILING, "torch._functorch.config:activation_memory_budget")
