@@ -10,17 +10,18 @@ from collections.abc import Mapping
 
 from ._convert.override import Serving, serving
 from ._convert.patch import Patch, PatchedForward
-from ._convert.per_sample import _Block
+from ._per_sample.block import Block
+from ._sources.sample_keys import SampleKeys
 from ._sources.source import Generators
 
 # These names are still in their modules. One that moves needs a stand-in too:
-# _convert.per_sample._Block, _convert.stock._Block, _convert.stock._Mode, _sources.samples.Samples,
-# _record.positions.Positions and data._order.Order.
+# _convert.stock._Block, _convert.stock._Mode, _record.positions.Positions and data._order.Order.
 _GONE = (
     *("_categorical", "_checkpoint", "_continuous", "_discrete", "_dropout", "_factories"),
     *("_gamma", "_integers", "_keys", "_native", "_noise", "_override", "_patch", "_permute"),
     *("_rounding", "_source"),
     *("_serving", "_serving.override", "_serving.patch", "_serving.per_sample"),
+    *("_convert.per_sample", "_sources.samples"),
 )
 
 
@@ -33,7 +34,8 @@ def _stored_forward(generator: Generators | None, attention: bool) -> PatchedFor
 
 def keep_old_modules(public: Mapping[str, object]) -> None:
     """Makes the modules that are gone importable, with the public names and those of blocks."""
-    moved = {each.__name__: each for each in (Serving, Patch, _Block, _stored_forward)}
+    moved = {each.__name__: each for each in (Serving, Patch, _stored_forward)}
+    moved |= {"_Block": Block, "Samples": SampleKeys}
     for name in _GONE:
         module = sys.modules[f"torchrand.{name}"] = types.ModuleType(f"torchrand.{name}")
         vars(module).update(public, **moved)

@@ -36,6 +36,7 @@ LAYERS = [
     "nn",
     "init",
     "_convert",
+    "_per_sample",
     "data",
     "integrations",
     "_pickled_names",

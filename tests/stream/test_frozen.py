@@ -115,6 +115,22 @@ def test_what_0_3_0_pickled_opens_and_pickles_again(protocol):
         torch.testing.assert_close(behaviour(stored), expected, rtol=0, atol=0)
 
 
+def test_a_stored_block_keeps_its_rule():
+    old = pickle.loads((FIXTURES / "objects-0.3.0.pickle").read_bytes())["per_sample"]
+    new = tr.per_sample(tr.key(5), [1, 2], dim=1, layout="adjacent", shared=True)
+    flat = tr.per_sample(tr.key(5), [1, 2], lengths=[3, 4])
+
+    def draws(block, *shapes):
+        with block:
+            return torch.cat([torch.rand(shape).flatten() for shape in shapes])
+
+    copies = [pickle.loads(pickle.dumps(block)) for block in (old, new, flat)]
+    expected = draws(new, (3, 6), (3, 1))
+    for block in old, *copies[:2]:
+        assert_same(draws(block, (3, 6), (3, 1)), expected)
+    assert_same(draws(copies[2], (7, 2)), draws(flat, (7, 2)))
+
+
 def test_a_new_pickle_names_no_private_module():
     for name, value in objects().items():
         assert b"torchrand._" not in pickle.dumps(value), name

@@ -142,7 +142,7 @@ def filtered(x, key, **settings):
 
 
 def of_samples(x, key):
-    with tr.per_sample(key, [3, -1, 2**40]):
+    with tr.per_sample(key, [3, -1, 2**40], layout="adjacent", shared=True):
         ranks = [tr.rand((3,) * rank, dtype=x.dtype, device=x.device) for rank in range(9)]
         draws = tr.dropout(x), tr.dropout1d(x), tr.randn_like(x[:1]), tr.categorical(x).to(x)
         attended = attend(x) != 0

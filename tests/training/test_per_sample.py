@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import pickle
 import threading
 from functools import partial
 
@@ -16,7 +17,7 @@ from torch.utils.checkpoint import checkpoint
 
 import torchrand as tr
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(no draw in this block|names a generator)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*no draw in this block")
 IDS = [7, -3, 2**40, 11]
 
 
@@ -41,6 +42,9 @@ CALLS = {
     "bernoulli": lambda x: torch.bernoulli(x / 3),
     "a parameter for each sample": lambda x: tr.normal(x[:, :1, :1], 1.0, x.shape),
     "timesteps": lambda x: x * torch.randint(1000, (len(x),), device=x.device)[:, None, None],
+    "weighted timesteps": lambda x: (
+        x * torch.multinomial(torch.arange(999.0, device=x.device), len(x), True)[:, None, None]
+    ),
     "layer drop": lambda x: x * torch.rand([]),
     "gamma": lambda x: torch.distributions.Gamma(x, 1.0).rsample(),
     "multinomial": lambda x: x * torch.multinomial(x[:, 0, :3], 2)[:, :1, None],
@@ -54,11 +58,12 @@ CALLS = {
 @pytest.mark.parametrize("name", CALLS)
 def test_a_sample_ignores_its_batch_and_its_padding(name, device):
     x, call = tr.uniform(0.5, 2, (4, 5, 40), key=KEY), CALLS[name]
-    with tr.per_sample(KEY, IDS):
+    layout = "adjacent" if "flattened" in name else None
+    with tr.per_sample(KEY, IDS, layout=layout):
         first, second = call(x.to(device)), call(x.to(device))
     assert not torch.equal(first, second)
     for rows, length, width in ([2], 1, 40), ([3, 0], 4, 33):
-        with tr.per_sample(KEY, torch.tensor(IDS)[rows]):
+        with tr.per_sample(KEY, torch.tensor(IDS)[rows], layout=layout):
             part = x[rows, :length, :width]
             assert_same(call(part), first[rows, :length, :width])
             assert_same(call(part), second[rows, :length, :width])
@@ -75,31 +80,31 @@ def test_every_elementwise_draw_along_another_axis(draw):
 
 def test_samples_draws_and_steps_are_independent():
     def draws(key):
-        with tr.per_sample(key, [0, 1]):
+        with tr.per_sample(key, [0, 1], shared=True):
             return [*torch.randn(2, 300, 300), *torch.randn(2, 300, 300), *torch.randn(1, 300, 300)]
 
     for a, b in itertools.combinations([*draws(KEY), *draws(tr.fold_in(KEY, 0))], 2):
         assert_mean(a * b, 0, 1)
 
 
-def test_a_draw_of_size_one_is_shared():
-    with tr.per_sample(KEY, IDS):
+def test_a_draw_of_size_one_is_shared_if_asked():
+    with tr.per_sample(KEY, IDS, shared=True):
         shared, masked = torch.rand(1, 9), tr.dropout(torch.ones(4, 99), mask_shape=(99,))
-    with tr.per_sample(KEY, [0, 1]):
+    with tr.per_sample(KEY, [0, 1], shared=True):
         assert_same(torch.rand(1, 5), shared[:, :5])
         assert_same(tr.dropout(torch.ones(2, 99), mask_shape=(99,)), masked[:2])
     assert_same(masked[0], masked[3])
 
 
-def test_a_rate_of_zero_counts_as_a_draw_and_a_named_source_does_not():
+def test_a_rate_of_zero_counts_as_a_draw_and_a_key_or_stock_does_not():
     def last(p):
         with tr.per_sample(KEY, IDS):
             F.dropout(torch.ones(4), p)
             if p:
-                assert_same(
-                    tr.rand(3, key=KEY), tr.rand(3, generator=tr.Generator().set_state(KEY))
-                )
-                torch.rand(3, generator=torch.Generator())
+                expected = tr.rand(3, key=KEY)
+                with tr.stock():
+                    assert_same(tr.rand(3, generator=tr.Generator().set_state(KEY)), expected)
+                    torch.rand(3, generator=torch.Generator())
             return torch.rand(4)
 
     assert_same(last(0.0), last(0.5))
@@ -138,13 +143,58 @@ def test_torchs_generator_is_put_back_and_blocks_nest():
     assert_same(torch.get_rng_state(), state)
 
 
-def test_a_block_can_be_entered_again_and_torchs_default_generator_is_no_other_source():
-    block = tr.per_sample(KEY, IDS)
+def test_a_block_goes_on_counting_and_torchs_default_generator_is_no_other_source():
+    with tr.per_sample(KEY, IDS):
+        expected = [torch.rand(4) for _ in range(6)]
+    block, found = tr.per_sample(KEY, IDS), []
+    for rand in torch.rand, tr.rand:
+        with block:
+            found.append(rand(4, generator=torch.default_generator))
     with block:
-        expected = torch.rand(4), torch.rand(4)
-    with block:
-        for rand, values in zip((torch.rand, tr.rand), expected, strict=True):
-            assert_same(rand(4, generator=torch.default_generator), values)
+        found.append(torch.rand(4))
+        with block:
+            found.append(torch.rand(4))
+        found.append(torch.rand(4))
+    with pickle.loads(pickle.dumps(block)):
+        found.append(torch.rand(4))
+    assert_same(torch.stack(found), torch.stack(expected))
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_a_block_goes_on_counting_through_compiled_passes(backend):
+    def twice(block):
+        with block:
+            first = torch.rand(4)
+        with block:
+            return torch.stack([first, torch.rand(4)])
+
+    def begun():
+        block = tr.per_sample(KEY, IDS)
+        return twice(block), block
+
+    def run(compile):
+        first, block = compile(begun, fullgraph=True)()
+        return torch.cat([first, twice(block), compile(twice)(block), compile(twice)(block)])
+
+    torch.compiler.reset()
+    expected = run(lambda function, **_: function)
+    assert_same(run(partial(torch.compile, backend=backend)), expected)
+    assert len(expected.unique(dim=0)) == 8
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_block_that_is_entered_inside_a_checkpoint(reentrant):
+    def run(around):
+        block, x = tr.per_sample(KEY, IDS), torch.ones(4, 50, requires_grad=True)
+
+        def layer(x):
+            with block:
+                return F.dropout(x) * x
+
+        (around(layer, x) + 3 * around(layer, x)).sum().backward()
+        return torch.cat([x.grad, layer(x)])
+
+    assert_same(run(partial(checkpoint, use_reentrant=reentrant)), run(lambda f, x: f(x)))
 
 
 def test_a_list_of_ids_and_a_graph_break_in_compiled_code():
@@ -170,7 +220,7 @@ def test_gradients_and_no_stored_mask():
     def function(x):
         with tr.per_sample(KEY, [1, 2, 3], dim=1):
             x = F.dropout(F.dropout(x * 2, inplace=True)) + tr.normal(x, x[0].abs())
-        with tr.per_sample(KEY, [1, 2]):
+        with tr.per_sample(KEY, [1, 2], layout="adjacent"):
             return F.scaled_dot_product_attention(x, x, x, dropout_p=0.3)
 
     assert torch.autograd.gradcheck(function, x, check_forward_ad=True)
@@ -269,7 +319,7 @@ def hugging_face(name, **sizes):
         tokens = TOKENS[ids, : seen.shape[1]].to(seen.device)
         return model(tokens, attention_mask=seen.long()).last_hidden_state[seen].sin().sum()
 
-    return model, loss, 0
+    return model, loss, {"layout": "adjacent"} if name == "opt" else {}
 
 
 def sequence_first():
@@ -279,7 +329,7 @@ def sequence_first():
         return model[1](x, x, x, ~seen, need_weights=True)[0][seen.T].sin().sum()
 
     encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16), 2, None, False)
-    return nn.ModuleList([encoder, nn.MultiheadAttention(8, 2, 0.3)]), loss, 1
+    return nn.ModuleList([encoder, nn.MultiheadAttention(8, 2, 0.3)]), loss, {"dim": 1}
 
 
 def diffusion():
@@ -289,7 +339,7 @@ def diffusion():
         noisy = x.lerp(noise, time.view(-1, 1, 1).double() / 1000)
         return (noisy + model(noisy) - noise)[seen].square().sum()
 
-    return nn.Sequential(nn.Linear(8, 8), tr.nn.DropPath(0.3), nn.Linear(8, 8)), loss, 0
+    return nn.Sequential(nn.Linear(8, 8), tr.nn.DropPath(0.3), nn.Linear(8, 8)), loss, {}
 
 
 MODELS = {
@@ -302,11 +352,11 @@ MODELS = {
 }
 
 
-def gradients(model, loss, dim, batching=BATCHINGS[0], key=KEY, device="cpu"):
+def gradients(model, loss, options, batching=BATCHINGS[0], key=KEY, device="cpu"):
     model.double().to(device).train().zero_grad()
     for ids in map(torch.tensor, batching[0]):
         seen = torch.arange(LENGTHS[ids].max() + batching[1]) < LENGTHS[ids, None]
-        with tr.per_sample(key, ids, dim=dim):
+        with tr.per_sample(key, ids, **options):
             total = loss(model, ids, seen.to(device))
         total.backward()
     return torch.cat([p.grad.flatten().cpu() for p in model.parameters() if p.grad is not None])
@@ -328,31 +378,31 @@ def test_the_summed_gradients_ignore_the_batching(name, device):
 @pytest.mark.parametrize("name", ["gpt2", "sequence first"])
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_with_checkpoints_enable_and_patch(name, reentrant):
-    model, loss, dim = MODELS[name]()
-    expected = gradients(model, loss, dim)
+    model, loss, options = MODELS[name]()
+    expected = gradients(model, loss, options)
 
     def recomputed(*args):
         unit = torch.ones((), requires_grad=True)
         return checkpoint(lambda unit: loss(*args) * unit, unit, use_reentrant=reentrant)
 
-    assert_equal_to_rounding(gradients(model, recomputed, dim, BATCHINGS[1]), expected)
+    assert_equal_to_rounding(gradients(model, recomputed, options, BATCHINGS[1]), expected)
     with enabled():
-        assert_equal_to_rounding(gradients(model, recomputed, dim, BATCHINGS[1]), expected)
+        assert_equal_to_rounding(gradients(model, recomputed, options, BATCHINGS[1]), expected)
     tr.patch(model, tr.Generator(0))
     with tr.override():
-        assert_equal_to_rounding(gradients(model, loss, dim, BATCHINGS[1]), expected)
-    assert_equal_to_rounding(gradients(model, recomputed, dim, BATCHINGS[1]), expected)
+        assert_equal_to_rounding(gradients(model, loss, options, BATCHINGS[1]), expected)
+    assert_equal_to_rounding(gradients(model, recomputed, options, BATCHINGS[1]), expected)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["gpt2", "sequence first"])
 def test_a_compiled_model(name):
-    model, loss, dim = MODELS[name]()
-    expected = gradients(model, loss, dim)
+    model, loss, options = MODELS[name]()
+    expected = gradients(model, loss, options)
     torch.compiler.reset()
     compiled = partial(torch.compile, backend="aot_eager", fullgraph=True)
     model = nn.ModuleList(map(compiled, model)) if name == "sequence first" else compiled(model)
-    assert_equal_to_rounding(gradients(model, loss, dim, ([[4, 0, 1], [5, 3, 2]], 0)), expected)
+    assert_equal_to_rounding(gradients(model, loss, options, ([[4, 0, 1], [5, 3, 2]], 0)), expected)
 
 
 def layers(x):

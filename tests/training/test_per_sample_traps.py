@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import itertools
 import multiprocessing
 import random
+import sys
 import time
-import warnings
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -132,57 +134,121 @@ def test_a_block_whose_ids_change_nothing_is_warned_of():
         torch.rand(()), torch.rand(4)
 
 
-def test_a_draw_that_names_a_generator_is_warned_of_at_its_place():
-    with pytest.warns(UserWarning, match="names a generator") as seen, tr.per_sample(KEY, IDS):
-        torch.bernoulli(X / 2, generator=torch.Generator())
-    assert seen[0].filename == __file__
-    with tr.per_sample(KEY, IDS), tr.stock():
-        torch.bernoulli(X / 2, generator=torch.Generator())
+NAMED = [
+    lambda: torch.bernoulli(X / 2, generator=torch.Generator()),
+    lambda: torch.poisson(X, torch.Generator()),
+    lambda: tr.nn.Dropout(generator=tr.Generator(0))(X),
+    lambda: tr.rand(4, generator=torch.Generator()),
+    lambda: tr.rand(4, generator=tr.Generator(0).split(4)),
+    lambda: tr.shuffle(X, generator=tr.Generator(0)),
+    lambda: tr.draw_key(tr.Generator(0)),
+]
+GLOBAL = [
+    lambda: random.random(),
+    lambda: random.seed(),
+    lambda: np.random.beta(0.8, 0.8),
+    lambda: np.random.seed(),
+]
 
 
-# check_per_sample.
-
-TEXTS, LENGTHS = tr.randn(4, 4, 8, key=KEY), torch.tensor([1, 3, 2, 2])
-LAYER = nn.TransformerEncoderLayer(8, 2, 16)
-
-
-def sequence_first(ids):
-    return LAYER(TEXTS[ids].transpose(0, 1))
-
-
-def test_sound_draws_pass_and_the_record_shows_the_shared():
-    def function(ids):
-        sequence_first(ids), torch.rand(())
-        tr.rand(len(ids), 3, key=tr.fold_in(KEY, ids))
-        with tr.stock():
-            torch.rand(len(ids) + 1), tr.rand(len(ids) + 1)
-
-    for ids in [0, 1, 2, 3], torch.arange(4), [2, 1], range(1):
-        found = tr.check_per_sample(function, ids, dim=1)
-        assert len(found) == 8 and found[4].key.shape == (2,) and not found[6].served
+@pytest.mark.parametrize("conversion", [contextlib.nullcontext, everything])
+@pytest.mark.parametrize("call", NAMED + GLOBAL)
+def test_a_draw_from_another_generator_is_refused_unless_it_is_stocks(call, conversion):
+    error, words = (ValueError, r"traps\.py:\d+") if call in NAMED else (RuntimeError, "drew from")
+    words += r".*torchrand\.stock\(\)"
+    with conversion():
+        with pytest.raises(error, match=words), tr.per_sample(KEY, IDS):
+            call()
+        with pytest.raises(error, match=words), tr.per_sample(KEY, IDS):
+            call()
+            with tr.stock():
+                pass
+        with tr.per_sample(KEY, IDS), tr.stock():
+            call()
 
 
-@pytest.mark.parametrize(
-    ("function", "words"),
-    [
-        (sequence_first, r"traps\.py:\d+ .*dropout.* \(4, 3, 8\)"),
-        (lambda ids: F.dropout(torch.ones(12, len(ids))), r"dropout at .*\(12, 4\).*\(12, 3\)"),
-        (lambda ids: F.dropout(torch.ones(12 * LENGTHS[ids].sum(), 8)), r"\(96, 8\).*\(84, 8\)"),
-        (lambda ids: [torch.rand(len(ids)) for i in ids if i == 0], "how many draws"),
-        (lambda ids: (torch.rand if 0 in ids else torch.randn)(len(ids)), "which draws"),
-        (lambda ids: tr.rand(len(ids), key=KEY), r"rand at .*traps\.py"),
-        (lambda ids: torch.rand(len(ids), generator=torch.Generator()), "no generator"),
-        (lambda ids: random.random(), "Python's random"),
-        (lambda ids: np.random.rand(), "NumPy's"),
-    ],
-)
-def test_a_draw_that_fits_by_chance_is_named(function, words):
-    with pytest.raises(ValueError, match=words), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        tr.check_per_sample(function, [0, 1, 2, 3])
+def test_a_generator_that_draws_nothing_or_fills_a_parameter_is_allowed():
+    weight, g = nn.Parameter(torch.empty(3, 5)), tr.Generator(0)
+    with tr.per_sample(KEY, IDS):
+        tr.nn.Dropout(0.0, generator=g)(X), tr.nn.Dropout(generator=g).eval()(X)
+        tr.normal_(weight, generator=tr.Generator(1))
+    assert_same(weight.detach(), tr.randn(3, 5, key=tr.key(1)))
 
 
-@pytest.mark.parametrize(("function", "ids"), [(None, IDS), (len, []), (len, 3), (len, [0.5])])
-def test_the_checks_bad_arguments(function, ids):
-    with pytest.raises((TypeError, ValueError), match="check_per_sample"):
-        tr.check_per_sample(function, ids)
+def test_numpy_with_another_bit_generator():
+    before = np.random.get_bit_generator()
+    np.random.set_bit_generator(np.random.PCG64(0))
+    try:
+        with tr.per_sample(KEY, IDS):
+            torch.rand(4)
+        with pytest.raises(RuntimeError, match="NumPy"), tr.per_sample(KEY, IDS):
+            np.random.rand()
+    finally:
+        np.random.set_bit_generator(before)
+
+
+def test_a_gpus_generator_is_watched(monkeypatch):
+    gpu = types.SimpleNamespace(get_offset=lambda: 0)
+    monkeypatch.setattr(torch.cuda, "default_generators", (gpu,))
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+    with pytest.raises(RuntimeError, match="flash-attn"), tr.per_sample(KEY, IDS):
+        gpu.get_offset = lambda: 4
+
+
+@pytest.mark.parametrize("in_backward", [False, True])
+def test_restoring_torch_to_repeat_a_block_is_refused(in_backward):
+    def gradcache(make_block):
+        state = torch.get_rng_state()
+        with torch.no_grad(), make_block():
+            first = F.dropout(X)
+
+        def again(_):
+            with torch.random.fork_rng(), torch.enable_grad():
+                torch.set_rng_state(state)
+                with make_block():
+                    assert_same(F.dropout(X), first)
+
+        loss = torch.ones((), requires_grad=True)
+        (loss.register_hook(again), loss.backward()) if in_backward else again(None)
+
+    gradcache(lambda: tr.per_sample(KEY, IDS))
+    block = tr.per_sample(KEY, IDS)
+    with pytest.raises(RuntimeError, match="new per_sample"):
+        gradcache(lambda: block)
+    with block:
+        with torch.random.fork_rng():
+            first = F.dropout(X)
+        assert not torch.equal(F.dropout(X), first)
+
+
+def test_an_interrupt_at_almost_any_call_leaves_no_block_open():
+    """Python raises one as a function starts, or after a call. The start of `__exit__` is unsafe."""
+
+    def interrupted(at):
+        chances, block = itertools.count(), tr.per_sample(KEY, IDS)
+        unsafe = interrupted.__code__, type(block).__exit__.__code__
+
+        def profile(frame, event, _):
+            is_chance = event == "c_return" or (event == "call" and frame.f_code not in unsafe)
+            if is_chance and frame.f_code is not unsafe[0] and next(chances) == at:
+                raise KeyboardInterrupt
+
+        try:
+            sys.setprofile(profile)
+            with block:
+                pass
+        except KeyboardInterrupt:
+            return True
+        finally:
+            sys.setprofile(None)
+
+    with tr.per_sample(KEY, IDS):
+        expected = torch.rand(4)
+    for at in itertools.takewhile(interrupted, itertools.count()):
+        assert torch.rand(3).shape == (3,), at
+        with tr.per_sample(KEY, IDS):
+            assert_same(torch.rand(4), expected)
+    assert at > 20
+    with pytest.raises(ValueError, match="Ctrl-C"), tr.per_sample(KEY, IDS):
+        torch.rand(3)

@@ -19,8 +19,8 @@ from .._elementwise.dtensor import is_dtensor
 from .._functions.dropout import dropout
 from .._operators.library import WINDOW, define_composite
 from .._record.listening import unlisted
+from .._sources.layouts import refusal
 from .._sources.placement import Placement
-from .._sources.samples import refusal
 from .._sources.source import Generators, Source, parse_source
 from .._torch import compiler, private
 from .copies import private_copies
@@ -169,9 +169,8 @@ def _placed(source: Source, shape: Shape, operands: _Operands) -> tuple[Placemen
         return source.place(shape, q.device), operands
     if len(shape) == 2:
         raise refusal(FUNCTION, f"its weights of shape {shape} have no batch axis")
-    placed = parse_source(FUNCTION, source.samples.along(0), None, source.window).place(
-        shape, q.device
-    )
+    samples = source.samples.along(0, heads=1)
+    placed = parse_source(FUNCTION, samples, None, source.window).place(shape, q.device)
     if k.shape[0] not in (1, shape[0]):  # the heads are the batch axis, and are grouped
         k, v = [x.repeat_interleave(shape[0] // x.shape[0], 0) for x in (k, v)]
     k, v = [x.expand(shape[0], *x.shape[1:]) for x in (k, v)]

@@ -15,8 +15,8 @@ from .._arguments.numbers import check_flag
 from .._sources import draw_count, replay
 from .._sources.fresh_keys import Generators, check_generator
 from .._sources.overrides import Override, active_override, in_stock_block, is_marked_stock, is_off
-from .._sources.samples import (
-    Samples,
+from .._sources.sample_keys import (
+    SampleKeys,
     is_parameter_fill,
     outside_blocks,
     refuse_samples,
@@ -72,7 +72,7 @@ def _fills_parameter(function: Function, args: Args, kwargs: Kwargs) -> bool:
 
 
 class Serving(Override):
-    def __init__(self, generator: Generators | Samples | None, attention: bool) -> None:
+    def __init__(self, generator: Generators | SampleKeys | None, attention: bool) -> None:
         super().__init__()
         self.generator, self.attention = generator, attention
 
@@ -93,7 +93,8 @@ class Serving(Override):
             if is_plain:
                 # Attention's weights are batch first, whatever the rest of the model is.
                 samples = self._samples()
-                with self if samples is None else Serving(samples.along(0), True):
+                heads = args[4] if len(args) > 4 else kwargs["num_heads"]
+                with self if samples is None else Serving(samples.along(0, heads), True):
                     return _OPENED[func](*args, **kwargs)
         if is_dynamo_compiling() and compiler.is_traced_region(func):
             with self:  # Dynamo lets a region change the modes only if that was done outside too
@@ -109,7 +110,7 @@ class Serving(Override):
         if func in HIDDEN and HIDDEN[func](*args, **kwargs):
             return self._leave_hidden(func, args, kwargs)
         if not (
-            is_eager_aten_call(func) and isinstance(self.generator, Samples) and self._samples()
+            is_eager_aten_call(func) and isinstance(self.generator, SampleKeys) and self._samples()
         ):
             return func(*args, **kwargs)
         draw_count.check_generator()
@@ -117,9 +118,9 @@ class Serving(Override):
         draw_count.check_generator(f"torch.ops.{func}")
         return result
 
-    def _samples(self) -> Samples | None:
+    def _samples(self) -> SampleKeys | None:
         """A per_sample block further out outranks this mode's generator."""
-        is_own = isinstance(self.generator, Samples) and not is_marked_stock()
+        is_own = isinstance(self.generator, SampleKeys) and not is_marked_stock()
         return samples_of(self.generator if is_own else None)
 
     def _leave_hidden(self, func: Function, args: Args, kwargs: Kwargs) -> object:
@@ -133,7 +134,7 @@ class Serving(Override):
         name, samples = func.__name__, self._samples()
         if samples is not None and _fills_parameter(func, args, kwargs):
             with outside_blocks():
-                is_own = isinstance(self.generator, Samples)
+                is_own = isinstance(self.generator, SampleKeys)
                 return func(*args, **kwargs) if is_own else self._serve(func, args, kwargs)
         if samples is not None:
             return serve(SERVED[func], name, func, args, kwargs, samples)

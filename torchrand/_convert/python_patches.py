@@ -17,7 +17,7 @@ from torch.compiler import is_dynamo_compiling
 from .. import _settings
 from .._arguments.tensors import PLAIN_TYPES
 from .._sources.overrides import Override, active_override, in_stock_block, marks
-from .._sources.samples import samples_of
+from .._sources.sample_keys import samples_of
 from .._torch import private
 from .._torch.dispatcher import hidden_from_dynamo
 from .._torch.patches import Patch, applies

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from torch.compiler import is_dynamo_compiling
 
 from .._sources.overrides import StockMode, marking_stock
-from .._sources.samples import begin_exception, end_exception, samples_of
+from .._sources.sample_keys import begin_exception, end_exception, samples_of
 from .._types import Args, Function, Kwargs
 from . import compiled_stock
 from .fallback import IN_STOCK

@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .. import init
-from .._arguments.warning import warn_once
 from .._functions import continuous, discrete, structured_dropout
 from .._functions.dropout import alpha_dropout, dropout
 from .._functions.factories import rand, rand_like, randn, randn_like
@@ -17,7 +16,7 @@ from .._functions.integers import randint, randint_like
 from .._record.listening import listed_as
 from .._sources.named_generators import as_in_forward
 from .._sources.overrides import in_stock_block
-from .._sources.samples import Samples, refuse_samples
+from .._sources.sample_keys import SampleKeys, named_generator_error, refuse_samples
 from .._sources.source import AnyGenerator
 from .._torch import dispatcher
 from .._types import Args, Function, Kwargs
@@ -167,15 +166,11 @@ def serve(
     call: Call, name: str, stock: Function, args: Args, kwargs: Kwargs, generator: AnyGenerator
 ) -> Any:
     """Makes a stock call for a mode with this generator, unless it names a torch.Generator."""
-    named, in_samples = named_generator(call, args, kwargs), isinstance(generator, Samples)
+    named, in_samples = named_generator(call, args, kwargs), isinstance(generator, SampleKeys)
     if named is torch.default_generator and in_samples:
         named = None
     if named is not None and in_samples:
-        message = (
-            f"torchrand.per_sample: {name} names a generator, so its values depend on the batch. "
-            "Leave that out, or if this is meant, make the call inside torchrand.stock()"
-        )
-        warn_once(f"{name} in per_sample", message)
+        raise named_generator_error(name)
     is_stocks = not in_samples and in_stock_block()
     if is_stocks or isinstance(named, torch.Generator):
         draw = partial(call_stock, IN_STOCK, stock) if is_stocks else stock

@@ -23,7 +23,9 @@ def _keywords_of_parts(source: Source, shape: Shape, device: torch.device) -> Ke
     if samples is not None and not shape:
         generator, key = None, source.place(shape, device).key
     elif samples is not None:
-        generator = samples.along(samples.batch_axis(source.function, shape))
+        samples.layout.fit(source.function, shape)  # so that an error has the caller's shape
+        dim, rank = samples.layout.dim, len(shape)
+        generator = samples.along(dim % rank if -rank <= dim < rank else rank + 1)
     if source.whole is not None and source.start is not None:
         window = Window((*source.whole, 2), (*source.start, 0))
     return generator, key, window

@@ -37,7 +37,7 @@ from .._arguments.tensors import (
 )
 from .._arguments.window import Window, unpack_window
 from .._kernels.native import entry
-from .._sources.samples import is_parameter_fill, outside_blocks
+from .._sources.sample_keys import is_parameter_fill, outside_blocks, samples_of
 from .._sources.source import AnyGenerator, Keywords, Source, parse_source
 from .._torch import private
 from . import dtensor
@@ -116,9 +116,10 @@ class Distribution(FillOperators):
         if not is_jagged(tensor):
             check_tensor(function, "tensor", tensor, self._result_dtypes)
         source = parse_source(function, generator, key, window)
-        if source.samples is not None and is_parameter_fill(tensor):
+        if key is None and (source.samples or samples_of()) and is_parameter_fill(tensor):
+            named = generator if source.samples is None else None
             with outside_blocks():
-                return self.fill(params, tensor, None, None, window, function)
+                return self.fill(params, tensor, named, None, window, function)
         return self._draw_checked(source, params, tensor.shape, tensor.dtype, tensor.device, tensor)
 
     def draw_like(

@@ -40,11 +40,11 @@ def choose_by_logits(
     function: str,
     logits: Tensor,
     temperatures: Tensor,
-    samples: int,
+    samples: int | None,
     generator: AnyGenerator,
     key: Tensor | None,
 ) -> Tensor:
-    """Classes of shape (*rows, samples), for logits whose values alone are not yet checked."""
+    """Classes of shape (*rows, samples) or `rows`, for logits whose values are not yet checked."""
     chosen = choose_directly(LOGITS, (logits, temperatures), samples, generator, key, None)
     if chosen is not None:
         return chosen
@@ -87,12 +87,9 @@ def categorical(
     function, settings = "categorical", (temperature, top_k, top_p, min_p)
     refuse_blocks(function, window)
     check_rows(function, "logits", logits, FLOATING)
-    samples = 1 if num_samples is None else as_count(function, "num_samples", num_samples)
+    samples = None if num_samples is None else as_count(function, "num_samples", num_samples)
     kept, temperatures = kept_logits(function, logits, *settings)
-    if num_samples is not None:
-        return choose_by_logits(function, kept, temperatures, samples, generator, key)
-    with listed_as(shape=logits.shape[:-1]):
-        return choose_by_logits(function, kept, temperatures, 1, generator, key).squeeze(-1)
+    return choose_by_logits(function, kept, temperatures, samples, generator, key)
 
 
 @documented(ON_ROWS)

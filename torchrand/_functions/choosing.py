@@ -14,7 +14,8 @@ from .._kernels.native import Sampler, entry
 from .._operators.launch import Key, Refused, launch
 from .._operators.operator import Operator
 from .._record.listening import listed
-from .._sources.samples import Samples, refusal
+from .._sources.layouts import refusal
+from .._sources.sample_keys import SampleKeys
 from .._sources.source import AnyGenerator, parse_source
 from .._torch.compiler import is_known
 from . import gpu_rows
@@ -80,30 +81,37 @@ def choose(
     mode: int,
     input: Tensor,
     temperature: Tensor | None,
-    samples: int,
+    samples: int | None,
     generator: AnyGenerator,
     key: Tensor | None,
 ) -> Tensor:
-    """Takes the key and calls the operator, for arguments that have been checked."""
-    rows, positions = input.shape[:-1], _positions(input, samples, mode)
-    check_allocates((*rows, samples), torch.int64, input.device)
+    """Takes the key and calls the operator, for arguments that have been checked.
+
+    With `samples` of None it chooses once, and the result has no axis for that.
+    """
+    count, rows = 1 if samples is None else samples, input.shape[:-1]
+    check_allocates((*rows, count), torch.int64, input.device)
     if temperature is None:
         temperature = torch.ones((), dtype=torch.float64, device="cpu")
     source = parse_source(function, generator, key)
-    if source.samples is None:
+    positions, batch = _positions(input, count, mode), source.samples
+    if batch is None:
         key = source.take_key(rows, positions, input.device)
+    elif not rows and (samples is None or (samples == 1 and batch.layout.shared)):
+        key = batch.place(function, (), input.device).key
+    elif not rows and (mode != WITHOUT_REPLACEMENT or samples == 1):
+        # The choices are the batch axis, as for a diffusion model's timesteps.
+        return choose(function, mode, input.expand(count, -1), temperature, None, batch, None)
     else:
-        key = _keys_of_rows(function, source.samples, input, samples)
-    chosen = _choose(input.detach(), key, temperature, samples, mode)
-    return listed(function, chosen, key, positions)
+        key = _keys_of_rows(function, batch, input)
+    chosen = _choose(input.detach(), key, temperature, count, mode)
+    return listed(function, chosen.squeeze(-1) if samples is None else chosen, key, positions)
 
 
-def _keys_of_rows(function: str, batch: Samples, input: Tensor, samples: int) -> Tensor:
+def _keys_of_rows(function: str, batch: SampleKeys, input: Tensor) -> Tensor:
     """Inside `per_sample`, a row's key is itself a draw of its sample's."""
     rows = input.shape[:-1]
-    if not rows and samples == 1:
-        return batch.place(function, (), input.device).key
-    if not rows or batch.dim in (-1, len(rows)):
+    if not rows or batch.layout.dim in (-1, len(rows)):
         raise refusal(function, f"the shape {tuple(input.shape)} has no rows along the batch axis")
     placed = batch.place(function, (*rows, 1), input.device)
     size, bounds = (*placed.shape[:-1], 2), (-(2**63), -(2**63))  # all of int64

@@ -32,7 +32,7 @@ from .._operators.library import define_composite
 from .._operators.operator import Operator
 from .._record.listening import listed, listed_as
 from .._sources.overrides import generator_without_rows
-from .._sources.samples import samples_of
+from .._sources.sample_keys import samples_of
 from .._sources.source import AnyGenerator, Generators, Source, parse_source
 from .._torch.compiler import is_known
 from . import gpu_rows

@@ -33,7 +33,7 @@ class Log:
     draws: list[Draw] = field(default_factory=list)
     lacks_stock: bool = False  # as a record of format 1 does that was made without `enable`
     in_forward: set[object] = field(default_factory=set)  # see `_occasion`
-    is_wanted: Callable[[], bool] | None = None  # asked at each draw, if not all are
+    on_draw: Callable[[Draw, Tensor], None] | None = None  # which is shown each, with its result
 
 
 # The open records, each with its thread. The quickest paths test only whether there are any.
@@ -151,12 +151,14 @@ def add(function: str, result: Tensor, key: Tensor | None, **fields: Any) -> Non
     fields["shape"] = torch.Size(fields["shape"])
     draw = Draw(key=key if key is None else _copy_of(key), **fields)
     occasion = _occasion(draw)
-    for log in [log for log in _own_records() if log.is_wanted is None or log.is_wanted()]:
+    for log in _own_records():
         if not draw._in_backward:
             log.in_forward.add(occasion)
         elif occasion in log.in_forward:
             continue  # another library's checkpoint is recomputing it
         log.draws.append(draw)
+        if log.on_draw is not None:
+            log.on_draw(draw, result)
 
 
 def listed(

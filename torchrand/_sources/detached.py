@@ -2,11 +2,13 @@
 
 GradCache runs a forward without gradients, and again from a gradient hook. A pipeline may run it in
 one autograd Function, and again in another. Both restore torch's generator during backward with no
-replay running, which is how they are known.
+replay running, which is how they are known. A program may also restore that generator by hand, and
+expect a `per_sample` block to repeat its draws, though a block goes on counting.
 """
 
 from __future__ import annotations
 
+import collections
 import threading
 import weakref
 
@@ -24,11 +26,17 @@ _CURE = (
 )
 # The saved states of torch's generator that were followed by a draw which a block served.
 _before_blocks = WeakTensorKeyDictionary()
+# The tally of the `per_sample` block that drew next, for each saved state.
+_next_tallies = WeakTensorKeyDictionary()
 
 
 class _Thread(threading.local):
     saved: weakref.ref[Tensor] | None = None  # the state that was last saved, until the next draw
     restored_at: object = None
+    rewound: tuple[object, object] | None = None  # such a state's tally, and when it was restored
+
+    def __init__(self) -> None:
+        self.before_counting: collections.deque[weakref.ref[Tensor]] = collections.deque(maxlen=4)
 
 
 _thread = _Thread()
@@ -41,6 +49,30 @@ def moment() -> object:
 
 def note_saving(state: Tensor) -> None:
     _thread.saved = weakref.ref(state) if overrides() else None
+    _thread.before_counting.append(weakref.ref(state))
+
+
+def note_rewinding(state: Tensor) -> None:
+    """Says that code outside torch has restored a state, and that no replay is running."""
+    tally = _next_tallies.get(state) if isinstance(state, Tensor) else None
+    _thread.rewound = None if tally is None else (tally, moment())
+
+
+def note_counting(tally: object) -> None:
+    """Says that the `per_sample` block with this tally makes a new draw."""
+    thread = _thread
+    while thread.before_counting:
+        if (state := thread.before_counting.pop()()) is not None:
+            _next_tallies[state] = tally
+    if thread.rewound is not None:
+        rewound, thread.rewound = thread.rewound, None
+        if rewound == (tally, moment()):
+            raise RuntimeError(
+                "torchrand.per_sample: torch's generator was put back so as to repeat a forward, "
+                "as GradCache does, but a block goes on counting and would give other masks. Run "
+                "each pass in a new per_sample(key, ids), which repeats them. To shield other "
+                "draws and repeat nothing, use torch.random.fork_rng"
+            )
 
 
 def awaits_a_draw() -> bool:

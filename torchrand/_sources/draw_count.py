@@ -15,18 +15,25 @@ from torch import Tensor
 from .._arguments.warning import warn_once
 from .._operators.library import define_side_effect
 from .._torch import compiler
-from . import replay
+from . import detached, replay
 from .regions import not_restored
 from .stray_draws import Watch
 from .tracing import anchor, define_in_order, in_order, pin, saved_key
 
 
+class Tally:
+    """How many draws a block has made in all its passes. Compiled code leaves a tensor here."""
+
+    def __init__(self, drawn: int | Tensor = 0) -> None:
+        self.drawn = drawn
+
+
 class Count:
     """One pass through a block."""
 
-    def __init__(self) -> None:
-        self.drawn, self.watch, self.used_ids = 0, Watch(), False
-        self.outer = _of_task.get()
+    def __init__(self, tally: Tally) -> None:
+        self.tally, self.watch, self.outer = tally, Watch(), _of_task.get()
+        self.has_drawn = self.used_ids = False
 
 
 class _Thread(threading.local):
@@ -62,8 +69,8 @@ def _pop() -> Count:
     return count
 
 
-def _begin(_: object = None) -> Tensor:
-    count = Count()
+def _begin(tally: Tally) -> Tensor:
+    count = Count(tally)
     _thread.counts.append(count)
     _of_task.set(count)
     return count.watch.state
@@ -74,9 +81,12 @@ def _next(uses_ids: bool) -> int:
     if count is None or _thread.counts[-1:] != [count]:
         raise not_restored() if replay.is_replaying() else interleaved()
     count.watch.check_seed()
+    detached.note_counting(count.tally)
+    count.has_drawn = True
     count.used_ids |= uses_ids
-    count.drawn += 1
-    return count.drawn - 1
+    number = int(count.tally.drawn)
+    count.tally.drawn = number + 1
+    return number
 
 
 def _count(uses_ids: bool) -> int:
@@ -89,7 +99,7 @@ def _end(_: object = None) -> None:
     count.watch.check()
     if replay.foreign_functions_begun() != count.watch.functions:
         replay.erase_tickets()
-    if count.drawn and not count.used_ids:
+    if count.has_drawn and not count.used_ids:
         message = (
             "torchrand.per_sample: no draw in this block had a batch axis, so its ids changed "
             "nothing. To augment one item at a time, use torchrand.data.seeded, with a key for "
@@ -102,7 +112,7 @@ _STATE_BYTES = len(torch.default_generator.get_state())
 # Exported programs name these three, so they keep their schemas. Nothing reads the state.
 _begin_counting = define_in_order(
     "_begin_counting(Tensor anchor) -> Tensor",
-    lambda anchor: _begin().clone(),
+    lambda anchor: _begin(Tally()).clone(),
     lambda anchor: anchor.new_empty(_STATE_BYTES, dtype=torch.uint8),
 )
 _count_draw = define_in_order(
@@ -115,11 +125,26 @@ _end_counting = define_side_effect("_end_counting(Tensor state)", _end)
 in_order.append(_end_counting)
 
 
-def begin() -> None:
-    if compiler.is_compiling():
-        pin(_begin_counting(anchor()))
-    else:
-        _begin()
+def _resume(drawn: Tensor) -> None:
+    _thread.counts[-1].tally.drawn = int(drawn)
+
+
+# These two carry a block's tally into a compiled pass, and out of it.
+_resume_counting = define_side_effect("_resume_counting(Tensor drawn)", _resume)
+in_order.append(_resume_counting)
+_draws_so_far = define_in_order(
+    "_draws_so_far(Tensor anchor) -> Tensor",
+    lambda anchor: anchor.new_full((), int(_thread.counts[-1].tally.drawn), dtype=torch.int64),
+    lambda anchor: anchor.new_empty((), dtype=torch.int64),
+)
+
+
+def begin(tally: Tally) -> None:
+    if not compiler.is_compiling():
+        _begin(tally)
+        return
+    pin(_begin_counting(anchor()))
+    _resume_counting(torch.zeros((), dtype=torch.int64, device="cpu") + tally.drawn)
 
 
 def next_number(uses_ids: bool = True) -> int | Tensor:
@@ -127,19 +152,21 @@ def next_number(uses_ids: bool = True) -> int | Tensor:
     return saved_key(_count_draw, False) if compiler.is_compiling() else _count(uses_ids)
 
 
-def end() -> None:
+def end(tally: Tally, is_checked: bool) -> None:
+    """A block that has raised needs no other error, and so is not checked."""
     if compiler.is_compiling():
-        _end_counting(anchor())
-    else:
+        tally.drawn = _draws_so_far(anchor())
+        _end_counting(tally.drawn)  # whose argument keeps inductor from counting later
+    elif is_checked:
         _end()
-
-
-def abandon() -> None:
-    """Ends a block that has raised, and so needs no other error."""
-    if compiler.is_compiling():
-        _end_counting(anchor())
     else:
         _pop()
+
+
+def forget(tally: Tally) -> None:
+    """Ends any pass that an interrupt has left half begun or half ended."""
+    while _thread.counts and _thread.counts[-1].tally is tally:
+        _of_task.set(_thread.counts.pop().outer)
 
 
 def check_generator(culprit: str = "something") -> None:

@@ -20,7 +20,7 @@ from .generator import FIRST_GENERATOR, Generator
 from .keys import split
 from .named_generators import as_in_forward, is_default
 from .overrides import generator_without_rows
-from .samples import Samples, refuse_samples
+from .sample_keys import SampleKeys, named_generator_error, refuse_samples, samples_of
 from .tracing import draw_default_key, draw_gpu_key, random_key, recall_default_key, saved_key
 
 Generators = Generator | torch.Generator | Sequence[Generator | torch.Generator]
@@ -100,7 +100,7 @@ key_takers[type(None)] = _take_default
 
 def check_generator(function: str, generator: object) -> None:
     for each in generator if isinstance(generator, (list, tuple)) else [generator]:
-        if not isinstance(each, Generator | torch.Generator | Samples):
+        if not isinstance(each, Generator | torch.Generator | SampleKeys):
             needs = "a torchrand.Generator, a torch.Generator or a list of them"
             raise bad_type(function, "generator", needs, each)
     if generator is not torch.default_generator:
@@ -136,6 +136,8 @@ def draw_key(generator: Generators | None = None) -> Tensor:
             return random_key(None, "cuda")
         return _default_cpu_key(True, None)
     check_generator("draw_key", generator)
+    if samples_of() is not None:
+        raise named_generator_error("draw_key")
     if isinstance(generator, Generator):
         return split(generator.reserve(8), 1)[0]
     if isinstance(generator, torch.Generator):

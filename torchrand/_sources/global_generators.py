@@ -1,11 +1,13 @@
 """The generators that other libraries draw from: torch's on the CPU, Python's and NumPy's."""
 
 import contextlib
+import ctypes
 import os
-import pickle
 import random
+import re
 import sys
 import threading
+import time
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -14,6 +16,8 @@ from torch import Tensor
 from .keys import split
 
 _numpy = sys.modules.get("numpy")  # which torch has imported, if it is installed
+_WORDS = 624  # of a Mersenne Twister, which all three are
+_NEVER_DRAW = re.compile("QueueFeederThread|_pin_memory_loop|tqdm_monitor")  # threads, by name
 
 
 def seeds_of(keys: Tensor) -> list[list[int]]:
@@ -51,7 +55,32 @@ def restoring() -> Iterator[None]:
         yield
 
 
+def _numpys_words() -> int | None:
+    """The address of the 624 words and the position of NumPy's Twister, if that is its generator.
+
+    Its own `get_state` and `set_state` take 80 microseconds each.
+    """
+    bits = _numpy and _numpy.random.get_bit_generator()
+    is_twister = _numpy is not None and isinstance(bits, _numpy.random.MT19937)
+    return bits.ctypes.state_address if is_twister else None
+
+
 def foreign_states() -> dict[str, object]:
     """The states of the two that are not torch's, in a form that can be compared."""
-    numpys = _numpy and pickle.dumps(_numpy.random.get_state())
+    if (address := _numpys_words()) is not None:
+        numpys: object = ctypes.string_at(address, 4 * (_WORDS + 1))
+    else:
+        numpys = _numpy and repr(_numpy.random.get_state(legacy=False))
     return {"Python's random": random.getstate(), "NumPy's global generator": numpys}
+
+
+def other_threads() -> dict[int, int]:
+    """The CPU time that each has used, leaving out those that are known never to draw."""
+    times = {}
+    for thread in threading.enumerate():
+        is_other = thread is not threading.current_thread() and not _NEVER_DRAW.search(thread.name)
+        if is_other and thread.native_id is not None:
+            # Linux's clock for a thread. pthread_getcpuclockid may crash if that has just ended.
+            with contextlib.suppress(OSError):
+                times[thread.native_id] = time.clock_gettime_ns(~thread.native_id << 3 | 6)
+    return times

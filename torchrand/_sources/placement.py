@@ -6,10 +6,8 @@ import contextlib
 from collections.abc import Sequence
 from typing import TypeVar
 
-import torch
 from torch import Tensor
 
-from .._arguments.memory import as_initialiser
 from .._arguments.shapes import Sizes
 from .._record.listening import listed
 
@@ -43,27 +41,3 @@ class Placement:
     def listed(self, result: Tensor) -> Tensor:
         """Tells any record of the draw, and returns its result."""
         return listed(self.function, result, self.key, self.shape, *self.geometry)
-
-
-class SamplePlacement(Placement):
-    """Inside `per_sample`, a draw whose batch axis `dim` of `length` becomes `(samples, run)`."""
-
-    def split_axis(self, dim: int, length: int) -> SamplePlacement:
-        self.dim, self.length = dim, length
-        return self
-
-    def view(self, x: T) -> T:
-        if not isinstance(x, Tensor) or x.dim() == 0:
-            return x
-        missing = len(self.shape) - 1 - x.dim()
-        own = x[(None,) * missing] if missing > 0 else x
-        own = own.movedim(self.dim, 0) if self.dim else own
-        sizes = self.shape[:2] if own.shape[0] == self.length else (1, 1)
-        return torch.unflatten(own, 0, sizes)  # type: ignore[return-value]
-
-    def restore(self, x: Tensor) -> Tensor:
-        x = x.flatten(0, 1)
-        return x.movedim(0, self.dim) if self.dim else x
-
-    def filling(self, target: Tensor) -> contextlib.AbstractContextManager[object]:
-        return as_initialiser(target)

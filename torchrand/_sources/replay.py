@@ -137,8 +137,10 @@ def _open_functions() -> Sequence[FunctionRegion | None]:
     return regions
 
 
-def _note_restoring(state: torch.Tensor) -> None:
-    if _thread.replay is None:
+def _note_restoring(state: torch.Tensor, is_users: bool) -> None:
+    if _thread.replay is None and is_users:
+        detached.note_rewinding(state)
+    if _thread.replay is None and private.backward_id() != -1:
         detached.note_restoring(state)
 
 

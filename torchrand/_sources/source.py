@@ -22,21 +22,22 @@ from .fresh_keys import Generators, check_generator, default_key, key_from_torch
 from .generator import Generator
 from .keys import as_key, check_key_batch
 from .overrides import overriding_generator
+from .layouts import refusal
 from .placement import Placement
-from .samples import Samples, refusal, samples_of
+from .sample_keys import SampleKeys, named_generator_error, samples_of
 from .tracing import held
 
 __all__ = ["AnyGenerator", "Generators", "Source", "parse_source"]
 
 # Inside torchrand, the samples of a `per_sample` block travel as a draw's `generator`.
-AnyGenerator = Generators | Samples | None
+AnyGenerator = Generators | SampleKeys | None
 Keywords = tuple[AnyGenerator, Tensor | None, Window | None]
 
 
 class Source:
     """The default source, and what all kinds share. `function` is the name that errors carry."""
 
-    samples: Samples | None = None
+    samples: SampleKeys | None = None
     whole: Sizes | None
     start: Sizes | None
 
@@ -119,7 +120,14 @@ def _reserve(
     return key_from_torch(generator, device, mapped, math.prod(shape))
 
 
-class _FromGenerator(Source):
+class _FromNamed(Source):
+    def take_key(self, rows: Sizes, whole: Sizes, device: torch.device) -> Tensor:
+        if samples_of() is not None:
+            raise named_generator_error(self.function)
+        return super().take_key(rows, whole, device)
+
+
+class _FromGenerator(_FromNamed):
     generator: Generator | torch.Generator
 
     def _next_key(self, whole: Sizes, device: torch.device, mapped: bool) -> Tensor:
@@ -127,7 +135,7 @@ class _FromGenerator(Source):
         return _reserve(self.generator, whole, device, mapped)
 
 
-class _FromList(Source):
+class _FromList(_FromNamed):
     generator: Sequence[Generator | torch.Generator]
 
     def batch(self) -> tuple[int, ...]:
@@ -145,9 +153,9 @@ class _FromList(Source):
 
 
 class _FromSamples(Source):
-    samples: Samples
+    samples: SampleKeys
 
-    def __init__(self, function: str, samples: Samples, window: Window | None) -> None:
+    def __init__(self, function: str, samples: SampleKeys, window: Window | None) -> None:
         super().__init__(function, samples, None, window)
         self.samples = samples
 

@@ -184,9 +184,12 @@ def _follow_functions(begin: Callable[[Any, bool], None]) -> None:
 
 @applies(Patch.SAVED_RNG_STATES)
 def follow_states(
-    on_saving: Callable[[torch.Tensor], None], on_restoring: Callable[[torch.Tensor], None]
+    on_saving: Callable[[torch.Tensor], None], on_restoring: Callable[[torch.Tensor, bool], None]
 ) -> None:
-    """From now on, shows the states that torch.get_rng_state gives and set_rng_state is given."""
+    """From now on, shows the states that torch.get_rng_state gives and set_rng_state is given.
+
+    With the latter comes whether code outside torch is restoring it.
+    """
 
     @hidden_from_dynamo
     def get_state() -> torch.Tensor:
@@ -195,8 +198,12 @@ def follow_states(
 
     @hidden_from_dynamo
     def set_state(state: torch.Tensor) -> None:
-        if private.backward_id() != -1 and not _is_about_to_recompute():
-            on_restoring(state)
+        if private.backward_id() == -1 or not _is_about_to_recompute():
+            callers = (
+                frame for frame in frames.outwards() if frame.f_code.co_name == "set_rng_state"
+            )
+            caller = next(callers).f_back
+            on_restoring(state, caller is not None and frames.is_users(caller))
         torch.default_generator.set_state(state)
 
     generator = types.SimpleNamespace(get_state=get_state, set_state=set_state)

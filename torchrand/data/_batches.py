@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import Dataset, default_collate, get_worker_info
 
 from .._arguments.warning import warn_once
-from .._convert.per_sample import per_sample
+from .._per_sample.block import per_sample
 from .._sources.global_generators import foreign_states, restoring, seed_all, seeds_of
 from .._sources.keys import fold_in
 from .._sources.overrides import set_aside

@@ -8,7 +8,7 @@ import functools
 import torch
 from torch import Tensor
 
-from .._convert.per_sample import per_sample
+from .._per_sample.block import per_sample
 
 
 class Samples:
