@@ -27,7 +27,7 @@ test-slow: build
 
 # The same binary serves every torch, so only the tests that lean on its internals run again.
 ON_OLDEST := tests/conversion tests/{training/test_compile,project/test_private}.py \
-	tests/{gpu/test_generated_code,data/test_loader}.py
+	tests/{gpu/test_generated_code,data/test_loader,data/test_items,data/test_loops}.py
 test-oldest: build $(OLDEST)/ready
 	$(OLDEST)/bin/python $(PYTEST) -m "not slow" --compile-once $(ON_OLDEST) $(ARGS)
 	TRITON_INTERPRET=1 OMP_NUM_THREADS=1 $(OLDEST)/bin/python $(PYTEST) $(ARGS) \

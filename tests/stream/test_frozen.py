@@ -71,7 +71,9 @@ def test_the_blocks_that_0_2_0_pickled_open():
 
 def objects():
     """What fixtures/objects-0.3.0.pickle holds: one of everything that can be pickled."""
-    model, loader = torch.nn.Dropout(0.25), tr.data.DataLoader(range(8), 2, seed=0)
+    model, loader = torch.nn.Dropout(0.25), tr.data.DataLoader(range(8), 2, seed=0, drop_last=True)
+    samples = next(iter(loader))[1]
+    loader.seek(1)
     with tr.record() as draws:
         tr.rand(2, 9, key=tr.key(1), window=tr.Window((4, 9), (2, 0)))
     return {
@@ -82,7 +84,7 @@ def objects():
         "handle": tr.patch(model, tr.Generator(4)),
         "record": draws,
         "draw": draws[0],
-        "samples": next(iter(loader))[1],
+        "samples": samples,
         "loader": loader,
         "optimiser": tr.optim.AdamW([torch.nn.Parameter(torch.ones(2))]),
         "sampler": tr.TokenSampler(tr.key(1)),

@@ -47,7 +47,7 @@ class Block:
             draw_count.begin(self._tally)
             self._mode.__enter__()
         except KeyboardInterrupt:
-            self._forget()
+            self.forget()
             raise
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
@@ -62,10 +62,11 @@ class Block:
                 if kind is None:
                     raise draw_count.interleaved()
         except KeyboardInterrupt:
-            self._forget()
+            self.forget()
             raise
 
-    def _forget(self) -> None:
+    def forget(self) -> None:
+        """Closes a block that Ctrl-C has left half open."""
         remove_overrides(lambda mode: mode is self._mode)
         draw_count.forget(self._tally)
 

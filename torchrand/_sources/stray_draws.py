@@ -7,14 +7,13 @@ draw was not made the sample's own, or another thread drew.
 import torch
 
 from .._arguments.warning import warn_once
-from .._torch.tickets import without_ticket
-from .global_generators import foreign_states, other_threads
+from .global_generators import TORCHS, other_threads, states
 from .replay import foreign_functions_begun
 
-_TORCH, _GPUS = "torch's generator", "a GPU's generator"
+_GPUS = "a GPU's generator"
 _CURE = "If this is meant, make the call inside torchrand.stock()"
 _FINDINGS = {
-    _TORCH: f"seeded {_TORCH}, or made a draw from it that is not the sample's own. TorchScript, "
+    TORCHS: f"seeded {TORCHS}, or made a draw from it that is not the sample's own. TorchScript, "
     "C++ and other threads can do that",
     _GPUS: f"drew from {_GPUS}, so its values depend on the batch. Another library's kernel can do "
     "that, such as flash-attn's with dropout: use torch's attention in its place",
@@ -26,7 +25,7 @@ class StrayDraw(RuntimeError):
 
 
 def _states() -> dict[str, object]:
-    found = {_TORCH: without_ticket(torch.default_generator.get_state()), **foreign_states()}
+    found = states()
     if torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing():
         found[_GPUS] = tuple([each.get_offset() for each in torch.cuda.default_generators])
     return found

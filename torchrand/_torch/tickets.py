@@ -16,11 +16,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from . import private
+from . import private, twister
 from .lookup import unsupported
 
-# Offsets in a state. It starts with the seed and the position, and then has a word in each 8 bytes.
-_FIRST_WORD, _SECOND_WORD = 24, 32
+_FIRST_WORD, _SECOND_WORD = 8 * twister.FIRST_WORD, 8 * (twister.FIRST_WORD + 1)  # in bytes
 _Head = ctypes.c_uint32 * 12  # as far as the third word
 _FREE_BITS = 2**31 - 1
 _FAR = 0x2545F491  # an odd step, to a count that no forward reaches

@@ -1,68 +1,22 @@
-"""Which samples each rank gets, and when. docs/stream.md defines the order and the keys.
-
-A run is one long sequence of samples, the same for any batch size and ranks. A position in it is
-the number of samples that all the ranks have had so far.
-"""
+"""A loader's `sampler`, which holds its settings and its position in the run."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any
 
-import torch
 import torch.distributed as dist
-from torch import Tensor
 from torch.utils.data import DistributedSampler
 
 from .._arguments.errors import bad_value
-from .._functions.permute import permute
-from .._kernels.native import entry
-from .._record.listening import unlisted
+from .._arguments.numbers import as_count
+from ._schedule import Schedule
 
 FUNCTION = "data.DataLoader"
-ORDER, ITEMS, COLLATION, STEPS = range(4)  # what a key is for
-
-
-class Schedule(NamedTuple):
-    """All that decides one rank's batches."""
-
-    seed: int
-    length: int
-    global_batch_size: int
-    shuffle: bool
-    batch_size: int
-    num_replicas: int
-    rank: int
-
-    @property
-    def stride(self) -> int:
-        """How far one batch on every rank moves the position."""
-        return self.batch_size * self.num_replicas
-
-    @property
-    def epoch_size(self) -> int:
-        return self.length - self.length % self.global_batch_size
-
-    def key(self, purpose: int, number: int) -> Tensor:
-        """The key of an epoch, for the first two purposes, or else of a step."""
-        derived = entry.fold_in(self.seed % 2**64, (4 * number + purpose) % 2**64)
-        return torch.tensor(derived, device="cpu")
-
-    def rest_of_epoch(self, position: int) -> range:
-        return range(position, position - position % self.epoch_size + self.epoch_size, self.stride)
-
-    def indices(self, position: int) -> list[int]:
-        """This rank's batch."""
-        epoch, first = divmod(position + self.rank * self.batch_size, self.epoch_size)
-        places = torch.arange(first, first + self.batch_size, device="cpu")
-        if self.shuffle:
-            with unlisted():
-                places = permute(places, self.length, key=self.key(ORDER, epoch))
-        return places.tolist()
 
 
 class Order(DistributedSampler[int]):
-    """A loader's `sampler`, and its position. Trainers do not shard a DistributedSampler again.
+    """It is a DistributedSampler so that trainers do not shard it again.
 
     The ranks are looked up when they are needed, since a trainer may start them after this is made.
     """
@@ -73,17 +27,30 @@ class Order(DistributedSampler[int]):
         length: int,
         global_batch_size: int | None,
         shuffle: bool,
+        drop_last: bool | None,
         batch_size: int,
         num_replicas: int | None,
         rank: int | None,
     ) -> None:
         self.seed, self.length, self.shuffle, self.batch_size = seed, length, shuffle, batch_size
-        self.global_batch_size, self._ranks = global_batch_size, (num_replicas, rank)
-        self.position = 0
+        self.drop_last = drop_last  # type: ignore[assignment]
+        self.global_batch_size, self.ranks = global_batch_size, (num_replicas, rank)
+        self.position = 0  # of the next batch
+        self.is_sought = False  # whether a seek put it there, and no loop has read since
+        self.mover = object()  # stands for the loop or the seek that last moved it
+        # For each open loop that has handed out only its first batch, the position after that.
+        self.offered: dict[object, int] = {}
+        self.epochs_before = 0  # those that `set_epoch`'s caller has not counted
 
-    def schedule(self) -> Schedule:
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        vars(self).update(stored, offered={})
+        if "_ranks" in stored:  # as in 0.3.0, whose loops went on from the position
+            self.ranks, self.drop_last, self.epochs_before = vars(self).pop("_ranks"), True, 0
+            self.is_sought, self.mover = True, object()
+
+    def _find_ranks(self) -> tuple[int, int]:
         has_group = dist.is_available() and dist.is_initialized()
-        replicas, rank = self._ranks
+        replicas, rank = self.ranks
         if replicas is None:
             replicas = dist.get_world_size() if has_group else 1
         if rank is None and replicas > 1 and not has_group:
@@ -92,40 +59,86 @@ class Order(DistributedSampler[int]):
             rank = dist.get_rank() if replicas > 1 else 0
         if not 0 <= rank < replicas:
             raise bad_value(FUNCTION, "rank", f"be below num_replicas, which is {replicas}", rank)
+        return replicas, rank
+
+    def schedule(self) -> Schedule:
+        """Checks the sizes, for the ranks that there now are."""
+        replicas, rank = self._find_ranks()
         stride = self.batch_size * replicas
         size = stride if self.global_batch_size is None else self.global_batch_size
         if size % stride:
             needs = f"be a multiple of batch_size * num_replicas, {self.batch_size} * {replicas}"
             raise bad_value(FUNCTION, "global_batch_size", needs, size)
-        if size > self.length:
-            needs = f"be at most the data set's length, {self.length}"
+        if self.drop_last and size > self.length:
+            needs = f"be at most the data set's length, {self.length}, if drop_last is True"
             raise bad_value(FUNCTION, "global_batch_size", needs, size)
-        return Schedule(self.seed, self.length, size, self.shuffle, self.batch_size, replicas, rank)
-
-    def move_to(self, position: int, schedule: Schedule) -> None:
-        """A position has a meaning only for one global batch size, so this fixes that."""
-        if position % schedule.stride:
+        if self.drop_last is None and not self.shuffle and self.length % size:
             raise ValueError(
-                f"torchrand.{FUNCTION}: the state is {position % schedule.global_batch_size} "
-                "samples into a step, which is no multiple of batch_size * num_replicas, "
-                f"{schedule.stride}. Save it at the end of a step"
+                f"torchrand.{FUNCTION}: {self.length} samples make no whole number of steps of "
+                f"{size}. To validate on each sample once, use torchrand.data.EvalLoader. To train, "
+                "pass drop_last=False to fill the last step from the start, or True to skip it"
             )
-        self.position, self.global_batch_size = position, schedule.global_batch_size
+        fixed = self.seed, self.length, size, self.shuffle, bool(self.drop_last)
+        return Schedule(*fixed, self.batch_size, replicas, rank)
+
+    def start_of_next_loop(self, schedule: Schedule) -> int:
+        return self.position + (0 if self.is_sought else -self.position % schedule.epoch_size)
+
+    def move_to(self, position: int, schedule: Schedule, mover: object) -> None:
+        """A position has a meaning only for one global batch size, so this fixes that."""
+        self.mover, self.global_batch_size = mover, schedule.global_batch_size
+        self.position, self.is_sought, self.offered = position, False, {}
+
+    def seek(self, position: int, schedule: Schedule) -> None:
+        check_position(position, schedule)
+        self.move_to(position, schedule, object())
+        self.is_sought, self.epochs_before = True, 0
 
     def set_epoch(self, epoch: int) -> None:
-        """Starts a new loader at this epoch, as a trainer does that resumes without its state.
+        """Chooses the next loop's epoch, unless a seek or a state has chosen that one or a later.
 
-        One that has moved counts its own epochs.
+        A caller whose count of epochs is then behind, as Fabric's is after a resume, stays behind.
         """
-        if self.position == 0 and epoch > 0:
-            schedule = self.schedule()
-            self.move_to(epoch * schedule.epoch_size, schedule)
+        schedule, epoch = self.schedule(), as_count(f"{FUNCTION}.sampler.set_epoch", "epoch", epoch)
+        if self.is_sought:
+            self.epochs_before = max(self.epoch - epoch, 0)
+        if not (self.is_sought and self.epoch >= epoch):
+            self.move_to((epoch + self.epochs_before) * schedule.epoch_size, schedule, self.mover)
+
+    @property
+    def epoch(self) -> int:  # type: ignore[override]
+        return self.schedule().epoch(self.position)
+
+    @epoch.setter
+    def epoch(self, epoch: int) -> None:
+        self.set_epoch(epoch)
+
+    @property
+    def num_replicas(self) -> int:  # type: ignore[override]
+        return self._find_ranks()[0]
+
+    @property
+    def rank(self) -> int:  # type: ignore[override]
+        return self._find_ranks()[1]
+
+    @property
+    def total_size(self) -> int:  # type: ignore[override]
+        return self.schedule().epoch_size
+
+    @property
+    def num_samples(self) -> int:  # type: ignore[override]
+        return self.total_size // self.num_replicas
 
     def __iter__(self) -> Iterator[int]:
         schedule = self.schedule()
-        for position in schedule.rest_of_epoch(self.position):
-            yield from schedule.indices(position)
+        for position in schedule.rest_of_epoch(self.start_of_next_loop(schedule)):
+            yield from schedule.samples(position)[0]
 
-    def __len__(self) -> int:
-        schedule = self.schedule()
-        return schedule.epoch_size // schedule.num_replicas
+
+def check_position(position: int, schedule: Schedule) -> None:
+    if position % schedule.stride:
+        raise ValueError(
+            f"torchrand.{FUNCTION}: the state is {position % schedule.global_batch_size} samples "
+            "into a step, which is no multiple of batch_size * num_replicas, "
+            f"{schedule.stride}. Save it at the end of a step"
+        )

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from .._sources.global_generators import restoring, seed_all, seeds_of
 from .._sources.keys import as_one_key
 from .._sources.overrides import set_aside
+from ._seeding import restoring, seed_in_turn
 
 
 @contextlib.contextmanager
-def _seeded(seeds: list[int]) -> Iterator[None]:
+def _seeded(key: Tensor) -> Iterator[None]:
     with set_aside(lambda mode: mode.generator is not None), restoring():
-        seed_all(seeds)
+        next(seed_in_turn(key[None]))
         yield
 
 
@@ -25,8 +25,6 @@ def seeded(key: Tensor) -> contextlib.AbstractContextManager[None]:
     Whatever draws from those, as any library's transforms do, then depends on the key alone. It
     suspends a `per_sample` around it, and an `override` that has a generator. The three generators
     belong to the process, so using it in two threads at once is an error.
-
-    torch and NumPy take 32 bits of a seed, so two of a large run's items may get the same draws.
 
     Args:
         key: One key, such as `fold_in(key, index)` for an item.
@@ -42,4 +40,4 @@ def seeded(key: Tensor) -> contextlib.AbstractContextManager[None]:
         >>> item(5) == item(5) != item(6)
         True
     """
-    return _seeded(seeds_of(as_one_key("data.seeded", key)[None])[0])
+    return _seeded(as_one_key("data.seeded", key).to("cpu", copy=True))

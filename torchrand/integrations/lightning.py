@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -18,13 +19,15 @@ _NAME = "InvariantCallback"
 class InvariantCallback(Callback):
     """Keeps Lightning's steps in line with those of a `torchrand.data.DataLoader`.
 
-    It sets `accumulate_grad_batches` from the loader's global batch size, and moves the loader to
-    the first step that has not been trained. So any checkpoint resumes, with any batch size and
-    ranks. `training_step` gets `(batch, samples)`, and runs the model inside `with samples:`.
+    It sets `accumulate_grad_batches` from the loader's global batch size, as soon as Lightning has
+    the loader, so `estimated_stepping_batches` is right. It moves the loader to the first step that
+    has not been trained, so any checkpoint resumes, with any batch size and ranks. `training_step`
+    gets `(batch, samples)`, and runs the model inside `with samples:`.
     """
 
     def __init__(self) -> None:
         self._state: dict[str, int] = {}  # the loader's, as it was after the last whole step
+        self._accumulation = 1  # what this callback last gave the Trainer
 
     def state_dict(self) -> dict[str, Any]:
         return dict(self._state)
@@ -41,20 +44,48 @@ class InvariantCallback(Callback):
             if "offset" in state:
                 state["offset"], self._state = 0, state  # unless this callback saved its own
 
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        if stage != "fit":
+            return
+        if trainer.overfit_batches:
+            needs = "be 0, since it replaces the loader's order. Use a smaller data set"
+            raise bad_value(_NAME, "overfit_batches", needs, trainer.overfit_batches)
+        if trainer.global_step == 0:
+            self._state = {}
+        # No hook comes between Lightning's making a loader and its counting that loader's steps.
+        trainer.strategy.process_dataloader = functools.partial(self._process, trainer)  # type: ignore[method-assign]
+
+    def _process(self, trainer: Trainer, loader: object) -> object:
+        if trainer.training and isinstance(loader, DataLoader):
+            self._adopt(trainer, loader)
+        return type(trainer.strategy).process_dataloader(trainer.strategy, loader)
+
+    def _adopt(self, trainer: Trainer, loader: DataLoader) -> None:
+        """Settles the loader's ranks, its length, and the batches in a step."""
+        if (ranks := trainer.distributed_sampler_kwargs) and loader.sampler.ranks == (None, None):
+            loader.sampler.ranks = ranks["num_replicas"], ranks["rank"]
+        if self._state:
+            loader.load_state_dict(self._state)
+        count, given = loader.batches_per_step, trainer.accumulate_grad_batches
+        if trainer.strategy.handles_gradient_accumulation and given != count:
+            needs = f"be the loader's {count}, since {type(trainer.strategy).__name__} has read it"
+            raise bad_value(_NAME, "accumulate_grad_batches", needs, given)
+        if given not in (1, count, self._accumulation):
+            needs = f"be left out, or be the loader's {count}"
+            raise bad_value(_NAME, "accumulate_grad_batches", needs, given)
+        if trainer.lightning_module.automatic_optimization:
+            trainer.accumulate_grad_batches = self._accumulation = count
+
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         loader = trainer.train_dataloader
         if not isinstance(loader, DataLoader):
             raise bad_type(_NAME, "the training loader", "one torchrand.data.DataLoader", loader)
-        count, given = loader.batches_per_step, trainer.accumulate_grad_batches
-        if given not in (1, count):
-            needs = f"be left out, or be the loader's {count}"
-            raise bad_value(_NAME, "accumulate_grad_batches", needs, given)
-        if (batches := trainer.num_training_batches) % count:
-            needs = f"leave whole steps, of {count} batches each"
-            raise bad_value(_NAME, "limit_train_batches", needs, f"{batches} batches")
-        if module.automatic_optimization:
-            trainer.accumulate_grad_batches = count
-        if not self._state or trainer.global_step == 0:
+        counted = len(loader)
+        self._adopt(trainer, loader)
+        if len(loader) != counted:  # as when a strategy loads its checkpoint after the optimisers
+            needs = "be True, as it was in the checkpoint's run"
+            raise bad_value(_NAME, "the loader's drop_last", needs, None)
+        if not self._state:
             loader.seek(0)
             self._state = loader.state_dict()
         _set_progress(trainer, loader, self._state["step"])
@@ -62,6 +93,10 @@ class InvariantCallback(Callback):
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
         loader: Any = trainer.train_dataloader
+        count, batches = loader.batches_per_step, trainer.num_training_batches
+        if batches % count and not trainer.fast_dev_run:  # type: ignore[attr-defined]
+            needs = f"leave whole steps, of {count} batches each"
+            raise bad_value(_NAME, "limit_train_batches", needs, f"{batches} batches")
         first = trainer.current_epoch * loader.steps_per_epoch  # a limit skips the rest of an epoch
         self._state["step"] = max(self._state["step"], first)
         loader.load_state_dict(self._state)
@@ -70,7 +105,10 @@ class InvariantCallback(Callback):
         self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int
     ) -> None:
         loader: Any = trainer.train_dataloader
-        expected = self._state["step"], (batch_idx + 1) % loader.batches_per_step == 0
+        count, given = loader.batches_per_step, trainer.accumulate_grad_batches
+        if given != count and module.automatic_optimization:
+            raise bad_value(_NAME, "accumulate_grad_batches", f"stay the loader's {count}", given)
+        expected = self._state["step"], (batch_idx + 1) % count == 0
         if (batch[1].step, batch[1].ends_step) != expected:
             raise RuntimeError(f"torchrand.{_NAME}: something else has read from the loader")
 

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import functools
+import os
+from collections.abc import Iterator
 from typing import Any
 
 import transformers
 from torch import Tensor, nn
+from transformers.trainer import TRAINER_STATE_NAME
+from transformers.trainer_utils import get_last_checkpoint
 
-from .._arguments.errors import bad_type, bad_value
-from ..data import DataLoader
+from .._arguments.errors import SourceMismatch, bad_value
+from ..data import DataLoader, Samples
+from ._layouts import LENGTHS, NAME, Measuring, is_paired
 
 __all__ = ["InvariantTrainer"]
 
-_NAME = "InvariantTrainer"
 _SAMPLES = "torchrand_samples"  # the key under which they travel with their batch
 
 
@@ -24,20 +28,15 @@ class _Loader(DataLoader):
     skipped = 0  # batches of the next epoch
 
     def set_epoch(self, epoch: int) -> None:
-        # Trainer saves this dict in each checkpoint, and has just loaded any that it resumes from.
-        stored: Any = self.trainer.state.stateful_callbacks
+        stored: Any = self.trainer.state.stateful_callbacks  # which goes into each checkpoint
         self.seek(0)
-        self.load_state_dict(stored.setdefault(_NAME, self.state_dict()))
+        stored[NAME] = self.state_dict()
         self.seek(epoch * self.steps_per_epoch + self.skipped // self.batches_per_step)
         self.skipped = 0
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         for batch, samples in super().__iter__():
-            if not isinstance(batch, Mapping):
-                raise bad_type(_NAME, "the collator's batch", "a dict", batch)
-            position = self.sampler.position
             yield {**batch, _SAMPLES: samples}
-            self.sampler.position = position  # a callback may have looked at a batch meanwhile
 
 
 class InvariantTrainer(transformers.Trainer):
@@ -48,24 +47,64 @@ class InvariantTrainer(transformers.Trainer):
     `args.seed`. As the first base of a class it serves Trainer's subclasses too:
     `class Mine(InvariantTrainer, SFTTrainer)`.
 
+    It finds the layout of flattened and packed batches, and of the pairs of trl's DPO and reward
+    trainers. A base that orders the data itself, as GRPO's does, is refused.
+
     Attributes:
         per_sample_collate: As for the loader. Set it to False for a collator that mixes samples.
+        samples: Those of the batch that is being trained on, or None before the first.
     """
 
-    per_sample_collate = True
+    per_sample_collate: bool | dict[str, Any] = True
+    samples: Samples | None = None
+    _resumed: dict[str, int] | None = None  # the loader's state in the checkpoint of this `train`
+
+    @functools.cached_property
+    def per_sample_options(self) -> dict[str, Any]:
+        """Options of `per_sample` for the model, such as `{"shared": True}`. They outrank any found."""
+        return {}
+
+    def _check_bases(self) -> None:
+        kinds = type(self).__mro__
+        for kind in [
+            each for each in kinds if each not in (InvariantTrainer, transformers.Trainer)
+        ]:
+            is_hidden = kinds.index(kind) > kinds.index(InvariantTrainer)
+            for name in ["_get_train_sampler", *["get_train_dataloader"] * is_hidden]:
+                if name in vars(kind):
+                    raise TypeError(
+                        f"torchrand.{NAME} cannot serve {kind.__name__}, which orders the data "
+                        f"itself in {name}. Here the seed must decide the order. Train with "
+                        f"{kind.__name__} alone, under torchrand.enable()"
+                    )
 
     def _check_arguments(self) -> None:
+        self._check_bases()
         args = self.args
         if self.train_dataset is None:
-            raise bad_value(_NAME, "train_dataset", "be given for training", None)
+            raise bad_value(NAME, "train_dataset", "be given for training", None)
         if args.train_sampling_strategy not in ("random", "sequential"):
             needs = 'be "random" or "sequential", since the seed decides the order'
-            raise bad_value(_NAME, "train_sampling_strategy", needs, args.train_sampling_strategy)
+            raise bad_value(NAME, "train_sampling_strategy", needs, args.train_sampling_strategy)
         if args.n_gpu > 1:
             needs = "be at most 1, since nn.DataParallel's threads are outside per_sample"
-            raise bad_value(_NAME, "the GPUs of one process", needs, args.n_gpu)
+            raise bad_value(NAME, "the GPUs of one process", needs, args.n_gpu)
         if (ranks := self.get_tp_size() * self.get_cp_size() * self.get_sp_size()) > 1:
-            raise bad_value(_NAME, "the ranks that share one batch", "be 1", ranks)
+            raise bad_value(NAME, "the ranks that share one batch", "be 1", ranks)
+
+    def train(
+        self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Reads the loader's state first, since that decides how many steps an epoch has."""
+        self._check_arguments()
+        folder: Any = resume_from_checkpoint
+        if folder is True:
+            folder = get_last_checkpoint(self.args.output_dir)
+        self._resumed = None
+        if folder and os.path.isfile(path := os.path.join(folder, TRAINER_STATE_NAME)):
+            stored: Any = transformers.TrainerState.load_from_json(path).stateful_callbacks
+            self._resumed = stored.get(NAME)
+        return super().train(resume_from_checkpoint, *args, **kwargs)
 
     def get_train_dataloader(self) -> DataLoader:
         self._check_arguments()
@@ -81,10 +120,11 @@ class InvariantTrainer(transformers.Trainer):
             seed=args.seed if args.data_seed is None else args.data_seed,
             global_batch_size=self.get_total_train_batch_size(args),
             shuffle=args.train_sampling_strategy == "random",
+            drop_last=args.dataloader_drop_last,
             rank=args.process_index,
             num_replicas=args.world_size,
             per_sample_collate=self.per_sample_collate,
-            collate_fn=collate,
+            collate_fn=Measuring(collate),
             num_workers=args.dataloader_num_workers,
             pin_memory=args.dataloader_pin_memory,
             persistent_workers=args.dataloader_persistent_workers,
@@ -92,6 +132,8 @@ class InvariantTrainer(transformers.Trainer):
             multiprocessing_context=args.dataloader_multiprocessing_context,
         )
         loader.trainer = self
+        if self._resumed is not None:
+            loader.load_state_dict(self._resumed)
         return loader
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> DataLoader:
@@ -103,7 +145,14 @@ class InvariantTrainer(transformers.Trainer):
     ) -> Tensor:
         if _SAMPLES not in inputs:
             needs = "come from this class's get_train_dataloader"
-            raise bad_value(_NAME, "a training batch", needs, f"one with {list(inputs)}")
-        with inputs[_SAMPLES]:
-            own = {name: value for name, value in inputs.items() if name != _SAMPLES}
-            return super().training_step(model, own, *args, **kwargs)
+            raise bad_value(NAME, "a training batch", needs, f"one with {list(inputs)}")
+        own = dict(inputs)
+        samples = self.samples = own.pop(_SAMPLES)
+        layout = "stacked" if is_paired(self, self.data_collator) else None
+        options = {"layout": layout, "lengths": own.pop(LENGTHS, None), **self.per_sample_options}
+        try:
+            with samples.block(**options):
+                return super().training_step(model, own, *args, **kwargs)
+        except SourceMismatch as error:
+            cure = f"torchrand.{NAME} takes these options in the dict trainer.per_sample_options"
+            raise SourceMismatch(f"{error}\n{cure}") from error

@@ -1,0 +1,90 @@
+"""Reads a batch's items, so that whatever each draws depends on its own key."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Container, Iterator
+from typing import Any
+
+from torch.utils.data import Subset
+
+from .._sources.global_generators import NUMPYS, PYTHONS, TORCHS, other_threads, states
+from ._order import FUNCTION
+
+Seeding = Callable[[Container[str]], Iterator[None]]  # `seed_in_turn`, with the items' keys
+
+
+def _reads_batches(dataset: object) -> bool:
+    """A Subset has `__getitems__` whether or not the data set inside it does."""
+    while getattr(type(dataset), "__getitems__", None) is Subset.__getitems__:
+        dataset = dataset.dataset  # type: ignore[attr-defined]
+    return bool(getattr(dataset, "__getitems__", None))
+
+
+class Items:
+    """Seeding is slow, so a generator is not seeded for each item until an item has drawn from it.
+
+    If a later item than the first shows that, its batch is read again. torch's is always seeded, unless the data set
+    reads whole batches, since some transforms take their own seed from `torch.initial_seed`.
+    """
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset, self.reads_batches = dataset, _reads_batches(dataset)
+        self.unused = {PYTHONS, NUMPYS, TORCHS} if self.reads_batches else {PYTHONS, NUMPYS}
+        self.is_new = True
+
+    def read(self, indices: list[int], seeding: Seeding) -> Any:
+        if threading.current_thread() is threading.main_thread():
+            return self._read(indices, seeding, lambda: None)
+        # The generators belong to the process. If another thread ran, read again to see if it drew.
+        ends: list[object] = []
+        threads = other_threads()
+        items = self._read(indices, seeding, lambda: ends.append(states()))
+        if other_threads() != threads:
+            again: list[object] = []
+            self._read(indices, seeding, lambda: again.append(states()))
+            if ends[-len(again) :] != again:
+                raise RuntimeError(
+                    f"torchrand.{FUNCTION}: another thread drew from torch, random or NumPy while "
+                    "this one read a batch, which changes the draws of both. Give a loader that is "
+                    "read from a second thread num_workers of 1 or more"
+                )
+        return items
+
+    def _read(self, indices: list[int], seeding: Seeding, after_each: Callable[[], None]) -> Any:
+        turns = seeding(self.unused)
+        next(turns)
+        before = states()
+        if TORCHS in self.unused:
+            items = self.dataset.__getitems__(list(indices))
+            after_each()
+        else:
+            items = [self._item(indices[0])]
+            after_each()
+            if self.is_new:  # this item had all its seeds, and need not be read again
+                self.is_new = False
+                self._note_draws(before)
+            for index, _ in zip(indices[1:], turns, strict=False):
+                items.append(self._item(index))
+                after_each()
+        return self._read(indices, seeding, after_each) if self._note_draws(before) else items
+
+    def _note_draws(self, before: dict[str, object]) -> bool:
+        """Whether a generator that was thought unused has moved."""
+        now = states() if self.unused else before
+        moved = {name for name in self.unused if now[name] != before[name]}
+        if moved:
+            self.unused -= {TORCHS, *moved}
+        return bool(moved)
+
+    def _item(self, index: int) -> object:
+        if not self.reads_batches:
+            return self.dataset[index]
+        found = self.dataset.__getitems__([index])
+        if not (isinstance(found, list | tuple) and len(found) == 1):
+            raise TypeError(
+                f"torchrand.{FUNCTION}: the data set's __getitems__ draws, so it is called for one "
+                f"index at a time, and must give a list of one item. It gave a "
+                f"{type(found).__name__}. Put the batch together in collate_fn"
+            )
+        return found[0]

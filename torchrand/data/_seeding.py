@@ -1,0 +1,99 @@
+"""Seeds torch's CPU generator, Python's and NumPy's from keys. docs/stream.md defines how."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import random
+import threading
+from collections.abc import Container, Iterator
+
+import torch
+from torch import Tensor
+
+from .._functions.discrete import bits
+from .._record.listening import unlisted
+from .._sources.global_generators import NUMPYS, PYTHONS, numpy, numpys_words
+from .._sources.keys import split
+from .._torch import private, twister
+
+_KEYS_AT_ONCE = 128  # whose states take a megabyte
+
+
+def seed_in_turn(
+    keys: Tensor, unused: Container[str] = (), sets_words: bool = True
+) -> Iterator[None]:
+    """Seeds the three generators from the next of a row of keys, each time that it is advanced.
+
+    Python's and NumPy's are seeded only from the first key while they are named in `unused`.
+
+    torch and NumPy take only 32 bits of a seed, so that some of a million keys would give the same
+    draws. With `sets_words`, their whole states come from the key. A run of format 1 is without it.
+    """
+    for first in range(0, len(keys), _KEYS_AT_ONCE):
+        with private.no_function_modes(), unlisted():
+            # Each library has its own key, since equal states would give equal streams.
+            own = split(keys[first : first + _KEYS_AT_ONCE], 3)
+            seeds = own[..., 0].T.contiguous().view(torch.uint64).tolist()
+            if sets_words:
+                words = bits((2, len(seeds), twister.WORDS), key=own[::2], device="cpu")
+                state, widened = twister.State(), words[0].view(torch.uint32).long()
+                torchs, numpys = widened.data_ptr(), words[1].data_ptr()
+        for i, (for_torch, for_python, for_numpy) in enumerate(seeds):
+            if sets_words:
+                state.seed_default_generator(for_torch, torchs + 8 * twister.WORDS * i)
+            else:
+                torch.default_generator.manual_seed(for_torch)
+            if first + i == 0 or PYTHONS not in unused:
+                random.seed(for_python)
+            if first + i == 0 or NUMPYS not in unused:
+                _seed_numpy(for_numpy, numpys + 4 * twister.WORDS * i if sets_words else None)
+            yield
+
+
+def _seed_numpy(seed: int, words: int | None) -> None:
+    """`words` is the address of those that its Twister is then given."""
+    if numpy is None:
+        return
+    target = None if words is None else numpys_words()
+    is_other_kind = words is not None and target is None  # which takes a seed of any width
+    numpy.random.seed(seed if is_other_kind else seed % 2**32)
+    if words is not None and target is not None:
+        ctypes.memmove(target, words, 4 * twister.WORDS)
+
+
+_users: list[int] = []  # the thread that has seeded them, once for each of its blocks
+os.register_at_fork(after_in_child=_users.clear)
+
+
+@contextlib.contextmanager
+def restoring() -> Iterator[None]:
+    """Puts the three generators back afterwards."""
+    thread = threading.get_ident()
+    try:
+        _users.append(thread)
+        if _users[0] != thread:
+            raise RuntimeError(
+                "torchrand.data: two threads cannot seed the global generators at once. Give a "
+                "loader that another thread reads num_workers of 1 or more"
+            )
+        torchs, pythons, numpys = torch.default_generator.get_state(), random.getstate(), _numpys()
+        try:
+            yield
+        finally:
+            torch.default_generator.set_state(torchs)
+            random.setstate(pythons)
+            if numpy is not None:
+                numpy.random.set_state(numpys)
+    finally:
+        if thread in _users:  # or else the process was forked inside
+            _users.remove(thread)
+
+
+def _numpys() -> object:
+    """The state of NumPy's generator. It sets a Twister's words ten times as fast from a list."""
+    state = numpy and numpy.random.get_state(legacy=False)
+    if state and state["bit_generator"] == "MT19937":
+        state["state"]["key"] = state["state"]["key"].tolist()
+    return state

@@ -1,0 +1,60 @@
+"""Finds the options of `per_sample` that suit the batches of Hugging Face's and trl's collators."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._arguments.errors import bad_type
+
+NAME = "InvariantTrainer"
+LENGTHS = "torchrand_lengths"  # the key under which they travel with a flattened batch
+# trl's trainers and collators that put all the chosen texts first, and then all the rejected.
+_PAIRED = "DPOTrainer", "RewardTrainer", "DataCollatorForPreference"
+
+
+def is_paired(*objects: object) -> bool:
+    kinds = [kind for each in objects for kind in type(each).__mro__]
+    return any(kind.__module__.startswith("trl.") and kind.__name__ in _PAIRED for kind in kinds)
+
+
+class Measuring:
+    """A collator that adds its items' lengths to any batch that it has flattened.
+
+    The batch alone cannot tell them, since its positions restart at each document of a packed item.
+    """
+
+    def __init__(self, collate: Callable[[Any], Any]) -> None:
+        self.collate = collate
+
+    def __call__(self, items: Any) -> Mapping[str, Any]:
+        tokens = _tokens_of(items)  # before the collator can change the items
+        batch = self.collate(items)
+        if not isinstance(batch, Mapping):
+            raise bad_type(NAME, "the collator's batch", "a dict", batch)
+        if len(tokens) > 1 and _is_flattened(batch, tokens):
+            return {**batch, LENGTHS: [len(each) for each in tokens]}
+        return batch
+
+
+def _tokens_of(items: object) -> list[Any]:
+    if not isinstance(items, Sequence):
+        return []
+    tokens = [item.get("input_ids") if isinstance(item, Mapping) else None for item in items]
+    return tokens if all(hasattr(each, "__len__") for each in tokens) else []
+
+
+def _is_flattened(batch: Mapping[str, Any], tokens: list[Any]) -> bool:
+    """Whether the batch is one row in which each item starts where its length says."""
+    row, positions = batch.get("input_ids"), batch.get("position_ids")
+    *starts, total = itertools.accumulate(map(len, tokens), initial=0)
+    if not (isinstance(row, Tensor) and row.shape[:-1] == (1,) and total <= row.shape[1]):
+        return False
+    if isinstance(positions, Tensor) and positions.shape == row.shape:  # some tokens may be masked
+        return bool((positions[0, [at for at in starts if at < total]] == positions[0, 0]).all())
+    joined = torch.cat([torch.as_tensor(each, dtype=row.dtype, device="cpu") for each in tokens])
+    return torch.equal(row[0, :total].cpu(), joined)
