@@ -9,6 +9,7 @@ from helpers import python
     ("command", "says"),
     [
         ("train.py", "identical"),
+        ("flattened_batches.py", "same adapter"),
         ("vae.py", "bound rose"),
         ("token_sampling.py", "same text"),
         ("batch_invariance.py {folder}/plot.png", "gave one run"),

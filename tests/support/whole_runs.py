@@ -19,10 +19,13 @@ import torchrand as tr
 from torchrand.integrations.lightning import InvariantCallback
 from torchrand.integrations.transformers import InvariantTrainer
 
-GLOBAL_BATCH, EPOCHS, KILLED_AT = 8, 3, 4  # an epoch has three steps
+GLOBAL_BATCH, EPOCHS, KILLED_AT = 8, 3, 4  # an epoch has three steps, and 3 texts come twice
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefghijklmno"]
-TEXTS = [{"input_ids": tr.randint(5, 20, (6 + i % 7,), key=tr.key(i)).tolist()} for i in range(30)]
+TEXTS = [{"input_ids": tr.randint(5, 20, (6 + i % 7,), key=tr.key(i)).tolist()} for i in range(21)]
 RANKS = int(os.environ.get("WORLD_SIZE", 1))
+QUIET = dict.fromkeys(
+    ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False
+)
 
 
 class Killed(Exception):
@@ -153,14 +156,13 @@ def in_lightning(folder, batch_size, what, stop=(KILLED_AT, True), **options):
             next(iter(loader))  # as a tuner of the learning rate would
             return loader
 
-    quiet = "logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"
     fitter = lightning.Trainer(
         accelerator="cpu",
         devices=RANKS,
         max_epochs=EPOCHS,
         precision="64-true",
         callbacks=[InvariantCallback()],
-        **dict.fromkeys(quiet, False),
+        **QUIET,
         **options,
     )
     fitter.fit(Module(), ckpt_path=path if what == "resumed" else None)

@@ -65,7 +65,7 @@ def check_lightning(loader: Any, position: int) -> None:
         position % schedule.global_batch_size
         or position % schedule.epoch_size != (loop.batch_idx + 1) * schedule.stride
     ):
-        fault = "Lightning is resuming inside a step, or with another batch size or ranks"
+        fault = "Lightning is resuming inside a step, or at another batch than the loader is"
     else:
         return
     raise RuntimeError(f"torchrand.{FUNCTION}: {fault}. {_CALLBACK}")
