@@ -65,8 +65,27 @@ def in_per_sample(step: Callable[..., object], peer: str) -> float:
     return best["peer"] / best["ours"]
 
 
+def flattened_dropout() -> float:
+    """The padded batch has the same tokens in 16 rows, and wastes none."""
+    x = torch.rand(1, 8192, 768, requires_grad=True)
+    ids, lengths = torch.arange(16), [312, 712] * 8
+
+    def both_ways(x: torch.Tensor, **options: Any) -> None:
+        with tr.per_sample(tr.key(0), ids, **options):
+            y = torch.nn.functional.dropout(x, 0.1)
+        torch.autograd.grad(y, x, y.detach())
+
+    jobs = {
+        "padded": partial(both_ways, x.view(16, 512, 768)),
+        "flattened": partial(both_ways, x, lengths=lengths),
+    }
+    best = best_times(jobs, 30)
+    return best["padded"] / best["flattened"]
+
+
 RATIOS: dict[str, tuple[float, Callable[[], float]]] = {
     "augmenting 32 x 32 images, against torch's loader": (0.85, loading),
+    "dropout both ways on a flattened (1, 8192, 768), against padded": (0.77, flattened_dropout),
     "a step of the GPT-2 of width 128 in per_sample, against enable": (
         0.95,
         lambda: in_per_sample(training_step(SMALL_GPT2)[1], "enable"),

@@ -44,8 +44,9 @@ def parts(kind: Any = transformers.LlamaForCausalLM, **lora: Any) -> dict[str, A
     )
     sizes: dict[str, Any] = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2}
     config = transformers.LlamaConfig(
-        vocab_size=len(WORDS), num_attention_heads=2, attention_dropout=0.2, num_labels=1, **sizes
+        vocab_size=len(WORDS), num_attention_heads=2, attention_dropout=0.2, **sizes
     )
+    config.num_labels = 1  # for a model that gives scores
     torch.manual_seed(0)
     adapters = peft.LoraConfig(r=4, lora_dropout=0.2, target_modules="all-linear", **lora)
     return {"model": peft.get_peft_model(kind(config), adapters), "processing_class": tokenizer}

@@ -4,11 +4,9 @@ from . import data, init, nn, optim
 from ._arguments.window import Window
 from ._attention.function import scaled_dot_product_attention
 from ._compiled import rewrite as _rewrite  # noqa: F401
-from ._per_sample.check import check_per_sample
 from ._convert.enable import disable, enable, is_enabled
 from ._convert.override import override
 from ._convert.patch import patch
-from ._per_sample.block import per_sample
 from ._convert.stock import stock
 from ._functions.categorical import categorical, multinomial
 from ._functions.continuous import (
@@ -61,6 +59,8 @@ from ._functions.structured_dropout import (
 )
 from ._functions.token_sampler import TokenSampler
 from ._kernels.info import info
+from ._per_sample.block import per_sample
+from ._per_sample.check import check_per_sample
 from ._pickled_names import keep_old_modules
 from ._record.record import record
 from ._sources.checkpoint import checkpoint

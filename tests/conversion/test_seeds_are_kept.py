@@ -4,7 +4,6 @@ The operators are found by asking torch, so the tests owe nothing to torchrand's
 """
 
 import re
-import warnings
 from functools import partial
 
 import pytest
@@ -181,15 +180,14 @@ class Splitting(nn.Module):
 
 
 @pytest.mark.parametrize("around", [torch.enable_grad, enabled])
-def test_a_named_generator_stays_stocks_in_a_patch_and_in_per_sample(around):
+def test_a_named_generator_stays_stocks_in_a_patch_and_where_per_sample_allows_it(around):
     def run():
         return model(torch.Generator().manual_seed(42))
 
     model = Splitting()
     expected = run()
-    warnings.filterwarnings("ignore", "torchrand.per_sample.* names a generator")
     with around():
-        with tr.per_sample(tr.key(0), [1, 2]):
+        with tr.per_sample(tr.key(0), [1, 2]), tr.stock():
             torch.testing.assert_close(run(), expected, rtol=0, atol=0)
         tr.patch(model, tr.Generator(0))
         torch.testing.assert_close(run(), expected, rtol=0, atol=0)

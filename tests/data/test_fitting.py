@@ -1,4 +1,4 @@
-"""Lightning's and Accelerate's steps follow the loader, or there is an error that names the cause."""
+"""Lightning's and Accelerate's steps follow the loader, or an error names the cause."""
 
 import json
 
@@ -7,9 +7,9 @@ import lightning
 import pytest
 import stored_runs
 import torch
+from fitting import Module, fit
 from frozen_cases import FIXTURES
 from helpers import assert_same, torchrun
-from fitting import Module, fit
 from loaders import RUN, loader, rows
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("lightning")]
@@ -48,7 +48,7 @@ def test_overfit_batches_is_named(has_callback):
 
 
 def test_without_the_callback(tmp_path):
-    with pytest.raises(RuntimeError, match="a step has 4 batches.*InvariantCallback"):
+    with pytest.raises(RuntimeError, match=r"a step has 4 batches.*InvariantCallback"):
         fit(Module(2), False)
     assert fit(Module(2, global_batch_size=None), False, accumulate_grad_batches=5)[0] == 6
 

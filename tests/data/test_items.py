@@ -121,7 +121,8 @@ def test_keys_whose_seeds_share_32_bits_give_other_draws():
     keys = tr.fold_in(KEY, torch.arange(300_000))
     for library, seeds in (1, tr.split(keys, 3)[0, :, 0]), (3, tr.split(keys, 3)[2, :, 0]):
         low, order = (seeds % 2**32).sort()
-        assert len(twins := (low.diff() == 0).nonzero()) > 3
+        twins = (low.diff() == 0).nonzero()
+        assert len(twins) > 3
         for at in twins:
             drawn = []
             for key in keys[order[at : at + 2]]:
@@ -189,7 +190,7 @@ def test_a_data_set_that_reads_whole_batches():
     found = [batch for batch, _ in loader(dataset=dataset, **options)]
     assert dataset.calls == [4] * 8
     torch.testing.assert_close(found, list(torch.utils.data.DataLoader(dataset, **options)))
-    with pytest.raises(TypeError, match="__getitems__ draws.* gave a dict"):
+    with pytest.raises(TypeError, match=r"__getitems__ draws.* gave a dict"):
         list(loader(dataset=Padding(Noisy())))
 
 

@@ -104,7 +104,7 @@ def test_a_seek_redirects_a_running_loop(taken, options):
 
 def test_set_epoch_chooses_an_epoch_and_loses_no_resumed_place():
     def starts(*epochs):
-        return [each.sampler.set_epoch(e) or list(each)[0][1].step for e in epochs]
+        return [each.sampler.set_epoch(e) or min(s.step for _, s in each) for e in epochs]
 
     each = loader()
     each.sampler.set_epoch(5)

@@ -39,7 +39,7 @@ DROPOUTS = {
     "default": (contextlib.nullcontext, tr.dropout),
     "Generator": (partial(tr.override, tr.Generator(0)), tr.dropout),
     "enable": (enabled, F.dropout),
-    "per_sample": (partial(tr.per_sample, KEY, [1, 2]), F.dropout),
+    "per_sample": (partial(tr.per_sample, KEY, [1, 2], shared=True), F.dropout),
 }
 
 

@@ -23,17 +23,23 @@ X = tr.uniform(0.5, 1.5, (4, 6, 8), key=KEY, dtype=torch.float64)
 block = partial(tr.per_sample, KEY, [3, 1, 4, 15])
 
 
+def allowing(generator):
+    """Inside `per_sample`, a generator may be named only in `stock`."""
+    return contextlib.nullcontext() if generator is None else tr.stock()
+
+
 class Layer(nn.Module):
     """It has draws of one size, of stock's and of torchrand's, and any from a generator."""
 
-    def __init__(self, generator=None):
+    def __init__(self, generator=None, around=contextlib.nullcontext):
         super().__init__()
-        self.generator = generator
+        self.generator, self.around = generator, around
 
     def forward(self, x):
         x = F.dropout(x, 0.2) * x + torch.rand_like(x)
         x = F.scaled_dot_product_attention(x, x, x, dropout_p=0.2)
-        return tr.dropout(x, 0.2, generator=self.generator).sin() * x.tanh()
+        with self.around(self.generator):
+            return tr.dropout(x, 0.2, generator=self.generator).sin() * x.tanh()
 
 
 def patched():
@@ -49,7 +55,7 @@ SETTINGS = {
     "a torch.Generator": lambda: (tr.override(), Layer(torch.Generator().manual_seed(1))),
     "a list": lambda: (nothing(), Layer(tr.Generator(1).split(4))),
     "per_sample": lambda: (block(), Layer()),
-    "per_sample and a Generator": lambda: (block(), Layer(tr.Generator(1))),
+    "per_sample and a Generator": lambda: (block(), Layer(tr.Generator(1), allowing)),
     "override": lambda: (tr.override(), Layer()),
     "override with a Generator": lambda: (tr.override(tr.Generator(1)), Layer()),
     "patch": lambda: (nothing(), patched()),
@@ -329,7 +335,8 @@ class Noisy(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x, shape, generator):
         ctx.shape, ctx.generator = shape, generator
-        return x + tr.rand_like(x, generator=generator)
+        with allowing(generator):
+            return x + tr.rand_like(x, generator=generator)
 
     @staticmethod
     def backward(ctx, grad):
@@ -387,7 +394,7 @@ def test_nothing_outlives_the_graph(name):
     try:
         generator, x = tr.Generator(1), X.clone().requires_grad_()
         with block():
-            y = SMALL[name](Layer(generator), x * 1)
+            y = SMALL[name](Layer(generator, allowing), x * 1)
         node = weakref.ref(y.grad_fn if name in ("function", "reentrant") else generator)
         del generator, y
         assert node() is None

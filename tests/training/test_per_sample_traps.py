@@ -223,7 +223,7 @@ def test_restoring_torch_to_repeat_a_block_is_refused(in_backward):
 
 
 def test_an_interrupt_at_almost_any_call_leaves_no_block_open():
-    """Python raises one as a function starts, or after a call. The start of `__exit__` is unsafe."""
+    """Python raises one at a function's start or after a call. That of `__exit__` is unsafe."""
 
     def interrupted(at):
         chances, block = itertools.count(), tr.per_sample(KEY, IDS)

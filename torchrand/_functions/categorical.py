@@ -13,7 +13,6 @@ from .._arguments.tensors import check_out, check_rows, store
 from .._arguments.window import Window
 from .._elementwise.dtensor import refuse_blocks
 from .._operators.library import define_composite
-from .._record.listening import listed_as
 from .._sources.source import AnyGenerator, Generators
 from .choosing import check_logits, check_weights, choose, choose_directly
 from .filtering import Setting, filtered, for_rows

@@ -7,6 +7,7 @@ import re
 import sys
 import threading
 import time
+from typing import Any
 
 import torch
 
@@ -23,7 +24,7 @@ def numpys_words() -> int | None:
 
     Its own `get_state` and `set_state` take 80 microseconds each.
     """
-    bits = numpy and numpy.random.get_bit_generator()
+    bits: Any = numpy and numpy.random.get_bit_generator()
     is_twister = numpy is not None and isinstance(bits, numpy.random.MT19937)
     return bits.ctypes.state_address if is_twister else None
 

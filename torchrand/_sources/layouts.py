@@ -192,7 +192,7 @@ def as_layout(
     if rows != count and not (layout is not None and rows and count and rows % count == 0):
         needs = f"have one number for each of the {count} ids, or with a layout for each row"
         raise bad_value(function, "lengths", needs, f"shape {tuple(checked.shape)}")
-    numbers = [int(n) for n in lengths] if isinstance(lengths, list) else checked.tolist()  # type: ignore[arg-type]
+    numbers = [int(n) for n in lengths] if isinstance(lengths, list) else checked.tolist()
     if min([0, *numbers]) < 0:
         raise bad_value(function, "lengths", "not be negative", min(numbers))
     check_count(function, "lengths' sum", sum(numbers), MOST_INTEGERS)

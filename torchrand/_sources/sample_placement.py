@@ -1,7 +1,7 @@
 """Where each element of a draw lies in its sample's stream. docs/stream.md defines it.
 
-A sample's part of a padded draw is `(run, *rest)`, at the origin of a whole whose sizes depend on no
-batch. Adjacent runs are a window of that whole. In any other layout each row gets a key of its own:
+A sample's part of a padded draw is `(run, *rest)`, at the origin of a whole whose sizes depend on
+no batch. Adjacent runs are a window of that whole. In any other layout each row gets its own key:
 its sample's, with the offset moved on to where the row would begin in the padded draw.
 """
 
@@ -81,6 +81,7 @@ def place(
     shown = None if mask is None else batch_first(mask, fit.dim)
     spans = whole if shown is None else _spans(whole, (1, *shown) if is_bare else shown)
     keys = take_keys()
+    batch: Shape
     if fit.holds in (RUNS, SHARED):
         count = layout.count if fit.holds == RUNS else 1
         batch, sizes = (count,), (count, sizes[0] // max(count, 1), *sizes[1:])

@@ -21,8 +21,8 @@ from .cuda_graphs import beside_draw
 from .fresh_keys import Generators, check_generator, default_key, key_from_torch, stack_keys
 from .generator import Generator
 from .keys import as_key, check_key_batch
-from .overrides import overriding_generator
 from .layouts import refusal
+from .overrides import overriding_generator
 from .placement import Placement
 from .sample_keys import SampleKeys, named_generator_error, samples_of
 from .tracing import held

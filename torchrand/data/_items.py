@@ -24,8 +24,8 @@ def _reads_batches(dataset: object) -> bool:
 class Items:
     """Seeding is slow, so a generator is not seeded for each item until an item has drawn from it.
 
-    If a later item than the first shows that, its batch is read again. torch's is always seeded, unless the data set
-    reads whole batches, since some transforms take their own seed from `torch.initial_seed`.
+    If that item is not the first, its batch is read again. torch's generator is always seeded,
+    unless the data set reads whole batches, since some transforms read `torch.initial_seed`.
     """
 
     def __init__(self, dataset: Any) -> None:

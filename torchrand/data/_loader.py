@@ -43,8 +43,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
     """A loader that gives the same steps for any batch size, workers and ranks.
 
     A loop gives `(batch, samples)` for a whole epoch, or after `seek` or `load_state_dict` for the
-    rest of one. The next loop has the next epoch. A peek, which takes one batch and never enters its
-    `samples`, changes nothing. Two loops at once are an error.
+    rest of one. The next loop has the next epoch. A peek, which takes one batch and never enters
+    its `samples`, changes nothing. Two loops at once are an error.
 
     Which samples are in a step depends only on the seed, the data set's length and the global batch
     size. Each item is read inside `seeded`, with a key from the seed, the epoch and its id. A data

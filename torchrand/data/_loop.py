@@ -32,7 +32,7 @@ class Loop:
             self.order.offered.pop(self.own_mover, None)
 
     def _batches(self) -> Generator[tuple[Any, Samples], None, bool]:
-        """Yields the rest of the epoch. It returns True if what workers have fetched is outdated."""
+        """Yields the rest of the epoch. It returns True if the loop must open another stream."""
         order, schedule = self.order, self.schedule
         check_position(self.position, schedule)
         positions = schedule.rest_of_epoch(self.position)

@@ -75,8 +75,8 @@ class Order(DistributedSampler[int]):
         if self.drop_last is None and not self.shuffle and self.length % size:
             raise ValueError(
                 f"torchrand.{FUNCTION}: {self.length} samples make no whole number of steps of "
-                f"{size}. To validate on each sample once, use torchrand.data.EvalLoader. To train, "
-                "pass drop_last=False to fill the last step from the start, or True to skip it"
+                f"{size}. To validate on each sample once, use torchrand.data.EvalLoader. To "
+                "train, pass drop_last=False to fill the last step, or True to skip it"
             )
         fixed = self.seed, self.length, size, self.shuffle, bool(self.drop_last)
         return Schedule(*fixed, self.batch_size, replicas, rank)
@@ -106,7 +106,7 @@ class Order(DistributedSampler[int]):
             self.move_to((epoch + self.epochs_before) * schedule.epoch_size, schedule, self.mover)
 
     @property
-    def epoch(self) -> int:  # type: ignore[override]
+    def epoch(self) -> int:
         return self.schedule().epoch(self.position)
 
     @epoch.setter

@@ -46,7 +46,7 @@ def _start_worker(users: Callable[[int], object] | None, worker: int) -> None:
 
 
 class Reader:
-    """It takes its options from the user's loader as each loop starts, since trainers change them."""
+    """It takes the loader's options as each loop starts, since trainers change them."""
 
     def __init__(self, loader: Any) -> None:
         self.loader = weakref.ref(loader)  # so that persistent workers end with it
@@ -75,7 +75,7 @@ class Reader:
         return not self.persistent or id(stream) == self.newest
 
 
-def _inner(loader: Any, schedule: Schedule) -> DataLoader[Batch]:
+def _inner(loader: Any, schedule: Schedule) -> Any:
     return DataLoader(
         Batches(loader.dataset, schedule, loader.collate_fn, loader.per_sample_collate),
         batch_size=None,

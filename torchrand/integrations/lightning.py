@@ -47,9 +47,9 @@ class InvariantCallback(Callback):
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         if stage != "fit":
             return
-        if trainer.overfit_batches:
+        if batches := trainer.overfit_batches:  # type: ignore[attr-defined]
             needs = "be 0, since it replaces the loader's order. Use a smaller data set"
-            raise bad_value(_NAME, "overfit_batches", needs, trainer.overfit_batches)
+            raise bad_value(_NAME, "overfit_batches", needs, batches)
         if trainer.global_step == 0:
             self._state = {}
         # No hook comes between Lightning's making a loader and its counting that loader's steps.
