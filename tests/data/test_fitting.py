@@ -11,6 +11,7 @@ from fitting import Module, fit
 from frozen_cases import FIXTURES
 from helpers import assert_same, torchrun
 from loaders import RUN, loader, rows
+from whole_runs import QUIET
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("lightning")]
 
@@ -67,6 +68,17 @@ def test_a_resume_without_the_callback_is_right_or_an_error(batches, size, estim
             fit(module, False, path, **options)
 
 
+def test_a_state_that_lightning_leaves_unloaded_is_not_lost(tmp_path):
+    saving = lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, "saved")
+    options = {"max_epochs": 1, "accelerator": "cpu", **QUIET, "enable_checkpointing": True}
+    lightning.Trainer(callbacks=[saving], **options).fit(Module(8, drop_last=True))
+    with pytest.raises(RuntimeError, match="of another run"):
+        fit(Module(8), False, tmp_path / "saved.ckpt")
+    for has_callback, options in (True, {}), (False, {"drop_last": True}):
+        found = fit(Module(8, **options), has_callback, tmp_path / "saved.ckpt")
+        assert_run(found, 6, rows(loader(drop_last=True))[24:])
+
+
 def test_a_schedule_of_accumulation_is_refused():
     class Scheduled(Module):
         def configure_callbacks(self):
@@ -121,6 +133,25 @@ def test_accelerate_prepares_saves_and_places(accelerator, tmp_path):
     accelerator.dataloader_config.split_batches = True
     with pytest.raises(ValueError, match="split_batches"):
         accelerator.prepare(loader())
+
+
+def test_accelerates_accumulation_follows_the_loader(accelerator, tmp_path):
+    def syncs(batch_size, accumulation):
+        accelerator.free_memory()
+        accelerator.gradient_accumulation_steps = accumulation
+        each, found = accelerator.prepare(loader(batch_size)), []
+        if batch_size == 2:
+            accelerator.load_state(tmp_path)
+        for _, samples in each:
+            with accelerator.accumulate():
+                found.append(accelerator.sync_gradients == samples.ends_step)
+            if batch_size == 4 and len(found) == 2:
+                accelerator.save_state(tmp_path)
+        return found
+
+    assert syncs(4, 2) == [True] * 8 and syncs(2, 4) == [True] * 12
+    with pytest.raises(ValueError, match="gradient_accumulation_steps must be the loader's"):
+        syncs(1, 1)
 
 
 def test_on_two_ranks():

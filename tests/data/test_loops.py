@@ -1,5 +1,6 @@
 """Loops over the loader behave as those over torch's do, and lose no sample."""
 
+import contextlib
 import copy
 import itertools
 
@@ -32,6 +33,8 @@ def test_a_peek_changes_nothing(options):
             with samples if len(found) > 1 else torch.no_grad():  # as for a picture at each step
                 state = each.state_dict()
             next(iter(each))
+            if len(found) > 1:
+                next(kept := iter(each))
             assert each.state_dict() == state and state["step"] == len(found) // 2
     assert_same(torch.cat(found), BATCHES)
     each.seek(1)
@@ -43,7 +46,8 @@ def test_a_peek_changes_nothing(options):
 def test_a_batch_whose_samples_are_entered_is_no_peek(block):
     each = loader()
     for epoch in range(3):
-        _, samples = next(iter(each))
+        with pytest.warns(match="dry run") if epoch == 1 else contextlib.nullcontext():
+            _, samples = next(iter(each))
         with block(samples):
             assert (samples.epoch, each.state_dict()["offset"]) == (epoch, 4)
 

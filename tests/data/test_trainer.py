@@ -2,6 +2,7 @@
 
 import datasets
 import paired_runs
+import peft
 import pytest
 import torch
 import transformers
@@ -9,9 +10,12 @@ import trl
 from helpers import torchrun
 from paired_runs import example
 
+import torchrand as tr
+from torchrand.integrations._layouts import options_for
 from torchrand.integrations.transformers import InvariantTrainer
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("trainer")]
+parts = example.parts
 TEXTS = [{"input_ids": text, "labels": text} for text in example.TEXTS]
 
 
@@ -67,6 +71,51 @@ def test_pairs(name, tmp_path):
     assert runs[0].per_sample_options == {}
     again = example.adapter_after(paired_runs.trainer(name, tmp_path, 1))
     assert example.gap(example.adapter_after(wrong), again) > 0.01
+
+
+def opt():
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "word_embed_proj_dim": 8, "ffn_dim": 8, "num_hidden_layers": 1}
+    config = transformers.OPTConfig(vocab_size=20, num_attention_heads=2, pad_token_id=0, **sizes)
+    model = peft.get_peft_model(transformers.OPTForCausalLM(config), peft.LoraConfig(r=2))
+    return {"model": model, "processing_class": parts()["processing_class"]}
+
+
+def test_a_model_that_puts_its_rows_end_to_end(tmp_path, monkeypatch):
+    monkeypatch.setattr(example, "parts", opt)
+    runs = [paired_runs.trainer("DPO", tmp_path, size) for size in (4, 2, 1)]
+    adapters = [*map(example.adapter_after, runs)]
+    assert_one_run(*[100 * each for each in adapters])
+    assert_one_run(*[example.fine_tune(tmp_path, size, False) for size in (4, 2, 1)])
+
+
+def test_padding_on_the_left(tmp_path):
+    def run(batch_size, model=None, **options):
+        tokenizer = parts()["processing_class"]
+        tokenizer.padding_side = "left"
+        collator = transformers.DataCollatorForSeq2Seq(tokenizer, **options)
+        return example.adapter_after(plain(tmp_path, batch_size, collator, model=model))
+
+    fixed = {"padding": "max_length", "max_length": 12}
+    assert_one_run(run(4, **fixed), run(1, **fixed))
+    with pytest.raises(ValueError, match="padded on the left"):
+        run(2)
+    rates = dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), 0.0)
+    config = transformers.GPT2Config(vocab_size=20, n_embd=8, n_layer=1, n_head=2, **rates)
+    assert run(2, transformers.GPT2LMHeadModel(config)).norm() > 0
+
+
+def test_pairs_have_exactly_two_copies():
+    def table(**given):
+        options = options_for({"input_ids": torch.ones(4, 8)}, 2, True, given)
+        with tr.per_sample(tr.key(0), [5, 6], **options):
+            return torch.rand(4), torch.rand(16, 3), torch.rand(32, 3)
+
+    with pytest.raises(ValueError, match="shared=True"):
+        table()
+    with tr.per_sample(tr.key(0), [7, 8, 9], shared=True):
+        expected = torch.rand(3), torch.rand(16, 3), torch.rand(32, 3)
+    torch.testing.assert_close(table(shared=True)[1:], expected[1:], rtol=0, atol=0)
 
 
 def test_dpo_on_two_ranks_and_resumed_on_one(tmp_path):

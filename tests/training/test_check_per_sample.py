@@ -1,5 +1,6 @@
 """check_per_sample names the draw or the result that depends on the batch, and passes the rest."""
 
+import dataclasses
 import random
 
 import numpy as np
@@ -16,6 +17,7 @@ IDS, LENGTHS = [0, 1, 2, 3], [1, 3, 2, 4]
 TEXTS, OTHERS = tr.randn(2, 4, 4, 8, key=KEY)
 LAYER = nn.TransformerEncoderLayer(8, 2, 16)
 ADJACENT, STACKED, FLAT = {"layout": "adjacent"}, {"layout": "stacked"}, {"lengths": LENGTHS}
+Result = dataclasses.make_dataclass("Result", ["scores"])
 
 
 def sequence_first(ids):
@@ -74,6 +76,7 @@ def test_sound_draws_pass_and_the_record_shows_the_shared():
             {},
         ),
         (lambda ids: sequence_first(ids).bfloat16().mean(0), {"dim": 1}),
+        (lambda ids: Result(F.dropout(TEXTS[ids]).numpy()), {}),
         (lambda ids: tr.categorical(TEXTS[ids]), {}),
         (lambda ids: torch.randn(len(ids), 3, dtype=torch.cfloat), {}),
         (torch.compile(lambda ids: F.dropout(TEXTS[ids]), backend="eager"), {}),
@@ -99,6 +102,7 @@ def test_the_right_options_pass(function, options):
         (lambda ids: F.batch_norm(F.dropout(TEXTS[ids]), None, None, training=True), {}, "result"),
         (lambda ids: {"a": [TEXTS[ids], TEXTS[ids].roll(1, 0)]}, {}, r"result\['a'\]\[1\]"),
         (lambda ids: [x * len(ids) for x in TEXTS[ids]], {}, r"result\[3\]"),
+        (lambda ids: Result(TEXTS[ids].roll(1, 0).numpy()), {}, r"result\.scores"),
         (lambda ids: TEXTS[ids].cumsum(0).sum(), {}, "result"),
         (lambda ids: torch.rand(2 * len(ids)).chunk(2), ADJACENT, "another layout"),
         (lambda ids: [torch.rand(len(ids)) for i in ids if i == 0], {}, "how many draws"),
@@ -121,3 +125,8 @@ def test_what_depends_on_the_batch_is_named(function, options, words):
 def test_bad_arguments(function, ids, options):
     with pytest.raises((TypeError, ValueError), match="check_per_sample"):
         tr.check_per_sample(function, ids, **options)
+
+
+def test_a_result_that_cannot_be_compared_does_not_pass():
+    with pytest.raises(TypeError, match="result must be None, a tensor"):
+        tr.check_per_sample(lambda ids: torch.distributions.Normal(TEXTS[ids], 1), IDS)

@@ -18,7 +18,7 @@ from .._sources.overrides import in_stock_block
 from .._sources.stray_draws import StrayDraw
 from .._torch import private
 from .block import new_block
-from .comparison import Batch, differences, parts_agree
+from .comparison import Batch, can_compare, differences, parts_agree
 
 Ids = TypeVar("Ids", Tensor, Sequence[int])
 _FUNCTION = "check_per_sample"
@@ -148,7 +148,8 @@ def check_per_sample(
     Args:
         function: What runs the model, in training mode, on a batch of these ids. Unless it flattens
             the batch, it must pad every batch to the same length. Have it return each sample's
-            output, since a total such as a loss can be compared only for another order.
+            output, since a total such as a loss can be compared only for another order. Objects
+            other than tensors, arrays and numbers inside the result are not compared.
         ids: A list or tensor of integers, for samples that differ as real ones do.
         dim: As for `per_sample`.
         layout: As for `per_sample`.
@@ -184,6 +185,9 @@ def check_per_sample(
         trials[-1].run(function)
         _compare_draws(trials[0], trials[-1])
     results, batches = [each.result for each in trials], [each.batch for each in trials]
+    if not (results[0] is None or can_compare(results[0])):
+        needs = "None, a tensor, an array, or a collection or dataclass of those"
+        raise bad_type(_FUNCTION, "the function's result", needs, results[0])
     for name in differences(results, batches, "result"):
         raise _failure(
             f"the function's {name} depends on the batch. Does it mix its samples, as batch "

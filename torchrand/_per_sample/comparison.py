@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -76,6 +77,15 @@ def _agree_as_totals(tensors: Sequence[Tensor], batches: Sequence[Batch]) -> boo
     )
 
 
+def _is_numbers(x: Any) -> bool:
+    is_array = hasattr(x, "__array_interface__") and getattr(x, "dtype", None) is not None
+    return isinstance(x, Tensor | float | int) or (is_array and x.dtype.kind in "biufc")
+
+
+def can_compare(x: object) -> bool:
+    return isinstance(x, Mapping | list | tuple) or dataclasses.is_dataclass(x) or _is_numbers(x)
+
+
 def differences(results: Sequence[Any], batches: Sequence[Batch], name: str) -> Iterator[str]:
     """Names the tensors and numbers in the batches' results that depend on the batch."""
     first = results[0]
@@ -84,6 +94,10 @@ def differences(results: Sequence[Any], batches: Sequence[Batch], name: str) -> 
     elif isinstance(first, Mapping):
         for key in first:
             yield from differences([each.get(key) for each in results], batches, f"{name}[{key!r}]")
+    elif dataclasses.is_dataclass(first):
+        for field in dataclasses.fields(first):
+            values = [getattr(each, field.name) for each in results]
+            yield from differences(values, batches, f"{name}.{field.name}")
     elif isinstance(first, list | tuple) and all(len(each) == len(first) for each in results):
         for i, elements in enumerate(zip(*results, strict=True)):
             yield from differences(elements, batches, f"{name}[{i}]")
@@ -96,7 +110,7 @@ def differences(results: Sequence[Any], batches: Sequence[Batch], name: str) -> 
         for each, batch in zip(results, batches, strict=True):
             for element, place in zip(each, batch.places, strict=True):
                 yield from differences([first[place], element], [_ALONE] * 2, f"{name}[{place}]")
-    elif isinstance(first, Tensor | float | int):
+    elif _is_numbers(first):
         tensors = [torch.as_tensor(each).detach() for each in results]
         if not (_agree_by_sample(tensors, batches) or _agree_as_totals(tensors, batches)):
             yield name

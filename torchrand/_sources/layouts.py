@@ -39,17 +39,26 @@ def batch_first(sizes: Sizes, dim: int) -> Shape:
     return sizes[dim], *sizes[:dim], *sizes[dim + 1 :]
 
 
+class ExactLengths(list[int]):
+    """`lengths` from a trainer, which has seen the batch: it has these rows, and no more tokens."""
+
+
 class Segments:
     """Where each row of a padded batch lies once its tokens are put end to end.
 
     Compiled code reads only the tensors, so that other lengths need no other graph.
     """
 
-    def __init__(self, lengths: list[int]) -> None:
+    def __init__(self, lengths: list[int], is_exact: bool) -> None:
+        self.is_exact = is_exact
         self.lengths, self.longest = lengths, max([0, *lengths])
         sizes = torch.tensor(lengths, dtype=torch.int64, device="cpu")
         self.starts = sizes.cumsum(0) - sizes
         self.row_of_token = torch.repeat_interleave(sizes, output_size=sum(lengths))
+
+    def fit(self, tokens: int) -> bool:
+        total = self.row_of_token.shape[0]
+        return tokens == total if self.is_exact else tokens >= total
 
 
 class Fit(NamedTuple):
@@ -105,7 +114,9 @@ class Layout:
         if count and self.order == ADJACENT and size % count == 0:
             return Fit(RUNS, dim)
         if count and self.order == STACKED and size % (count * heads) == 0:
-            return Fit(COPIES, dim, heads)
+            known = self.segments
+            if known is None or not known.is_exact or size == known.starts.shape[0] * heads:
+                return Fit(COPIES, dim, heads)
         if self.shared:
             return Fit(SHARED, dim)
         found = f"{'has' if mask is None else 'has a mask of'} size {size} along dimension {dim}"
@@ -115,16 +126,16 @@ class Layout:
         self, function: str, segments: Segments, sizes: Shape, heads: int
     ) -> str | None:
         """How the draw holds a flattened batch, or None if it should be read by rows."""
-        rows, total = segments.starts.shape[0], segments.row_of_token.shape[0]
+        rows = segments.starts.shape[0]
         if rows == 0 or (rows == 1 and sizes[0] == heads):  # one row is the padded batch already
             return None
         if sizes[0] == heads and len(sizes) > 1:
             may_be_weights = len(sizes) == 4 or self.heads is not None
-            if may_be_weights and sizes[-1] == sizes[-2] and sizes[-1] >= total:
+            if may_be_weights and sizes[-1] == sizes[-2] and segments.fit(sizes[-1]):
                 return WEIGHTS
-            if self.heads is None and sizes[1] >= total:
+            if self.heads is None and segments.fit(sizes[1]):
                 return ROW_OF_TOKENS
-        if self.heads is not None or sizes[0] < total:
+        if self.heads is not None or not segments.fit(sizes[0]):
             return None
         if sizes[0] != rows:
             return TOKENS
@@ -142,7 +153,7 @@ class Layout:
         if rows > self.count > 0 and rows % self.count == 0:
             cures += [f'layout="{ADJACENT}" if it holds {RUNS}']
             cures += [f'layout="{STACKED}" if it holds {COPIES}']
-        if self.segments is None:
+        if self.segments is None or self.segments.is_exact:
             cures += [f"lengths if it holds {TOKENS}"]
         else:
             total = self.segments.row_of_token.shape[0]
@@ -196,4 +207,4 @@ def as_layout(
     if min([0, *numbers]) < 0:
         raise bad_value(function, "lengths", "not be negative", min(numbers))
     check_count(function, "lengths' sum", sum(numbers), MOST_INTEGERS)
-    return Layout(count, dim, layout, Segments(numbers), shared)
+    return Layout(count, dim, layout, Segments(numbers, isinstance(lengths, ExactLengths)), shared)

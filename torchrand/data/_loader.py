@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sized
+from collections.abc import Iterator, Mapping, Sized
 from typing import Any
 
 import torch.utils.data
@@ -19,7 +19,7 @@ from ._loop import Loop
 from ._order import FUNCTION, Order
 from ._reader import Reader
 from ._samples import Samples
-from ._trainers import accelerates_placement, check_lightning
+from ._trainers import Accelerated, check_lightning, preparing_accelerator
 
 # A state's format says which run it is in. They have the same keys, so that a distributed
 # checkpoint of either loads into any loader.
@@ -78,7 +78,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     sampler: Order
     use_stateful_dataloader = True  # which has Accelerate's save_state keep the loader's state
-    _to_device: Callable[[Any], Any] | None = None
+    _accelerated: Accelerated | None = None
 
     def __init__(
         self,
@@ -130,12 +130,13 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         return Reader(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_reader"}
+        of_process = "_reader", "_accelerated"
+        return {name: value for name, value in vars(self).items() if name not in of_process}
 
     @property
     def _is_accelerate_prepared(self) -> bool:
         """Keeps Accelerate's `prepare` from wrapping the loader, and sharding it again."""
-        self._to_device = accelerates_placement(self.sampler) or self._to_device
+        self._accelerated = preparing_accelerator(self.sampler) or self._accelerated
         return True
 
     @_is_accelerate_prepared.setter
@@ -160,8 +161,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         extend_reach()  # or a block that is first made inside a checkpoint would come too late
         loop = Loop(self.sampler, self._reader)
         check_lightning(self, loop.position)
-        for batch, samples in loop:
-            yield batch if self._to_device is None else self._to_device(batch), samples
+        yield from loop if self._accelerated is None else self._accelerated.follow(loop)
 
     def seek(self, step: int) -> None:
         """Makes the next batch the first of this step, counted from 0 over all epochs."""

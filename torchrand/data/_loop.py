@@ -25,10 +25,13 @@ class Loop:
         self.mover, self.own_mover = order.mover, object()
 
     def __iter__(self) -> Iterator[tuple[Any, Samples]]:
+        self._point_out_dry_run()
         try:
+            self.reader.running.add(self.own_mover)
             while (yield from self._batches()):
                 pass
         finally:
+            self.reader.running.discard(self.own_mover)
             self.order.offered.pop(self.own_mover, None)
 
     def _batches(self) -> Generator[tuple[Any, Samples], None, bool]:
@@ -40,7 +43,8 @@ class Loop:
         for position, (batch, indices, ids) in zip(positions, stream, strict=False):
             self.position = position + schedule.stride
             if is_first := self.mover is not self.own_mover:
-                order.offered[self.own_mover] = self.position
+                if order.mover not in self.reader.running:  # or else it is that loop's peek
+                    order.offered[self.own_mover] = self.position
                 self._count_peek()
             else:
                 self._commit()
@@ -57,12 +61,23 @@ class Loop:
 
     def _commit(self) -> None:
         self.order.move_to(self.position, self.schedule, self.own_mover)
-        self.mover, self.reader.peeks = self.own_mover, 0
+        self.mover, self.reader.peeks, self.reader.has_one_batch = self.own_mover, 0, False
 
     def _commit_first(self) -> None:
         """A peek that is used after the loader has moved on changes nothing."""
         if self.mover is not self.own_mover and self.order.mover is self.mover:
             self._commit()
+            self.reader.has_one_batch = True
+
+    def _point_out_dry_run(self) -> None:
+        is_over = self.order.mover not in self.reader.running
+        if self.reader.has_one_batch and is_over and self.position != self.order.position:
+            message = (
+                f"torchrand.{FUNCTION}: an earlier loop entered the samples of one batch and "
+                "stopped, so this loop starts the next epoch. If that was a dry run, take a "
+                "state_dict before it and load that afterwards"
+            )
+            warn_once("the loader's dry run", message)
 
     def _count_peek(self) -> None:
         self.reader.peeks += 1

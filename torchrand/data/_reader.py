@@ -53,6 +53,8 @@ class Reader:
         self.persistent: dict[Schedule, Any] = {}
         self.newest = 0  # the id of the stream that persistent workers are serving
         self.peeks = 0  # the loops that have begun since one moved the loader
+        self.running: set[object] = set()  # the `own_mover` of each loop that has not ended
+        self.has_one_batch = False  # whether the last loop to move the loader went no further
 
     def open(self, schedule: Schedule, positions: range) -> Iterator[Batch]:
         loader: Any = self.loader()

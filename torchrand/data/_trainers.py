@@ -5,20 +5,48 @@ They are known by their frames on the stack, so that nothing here imports them.
 
 from __future__ import annotations
 
-import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
 from .._arguments.errors import bad_value
 from .._torch import frames
+from ._loop import Loop
 from ._order import FUNCTION, Order
+from ._samples import Samples
 
 _CALLBACK = "Give the Trainer a torchrand.integrations.lightning.InvariantCallback"
 
 
-def accelerates_placement(order: Order) -> Callable[[Any], Any] | None:
-    """If an Accelerator is preparing the loader, what moves a batch to its device."""
+class Accelerated:
+    """What a loader does once an Accelerator has prepared it."""
+
+    def __init__(self, accelerator: Any, places: bool) -> None:
+        self.accelerator, self.places = accelerator, places
+
+    def placed(self, batch: Any) -> Any:
+        if not self.places:
+            return batch
+        send = sys.modules["accelerate.utils"].send_to_device
+        return send(batch, self.accelerator.device, self.accelerator.non_blocking)
+
+    def follow(self, loop: Loop) -> Iterator[tuple[Any, Samples]]:
+        """Keeps the count of batches that `accumulate` uses in line with the loop."""
+        accelerator, schedule = self.accelerator, loop.schedule
+        count = schedule.global_batch_size // schedule.stride
+        if loop.order.is_sought and count > 1:  # its stored count may be of another batch size
+            accelerator.step = loop.position // schedule.stride % count
+        for batch, samples in loop:
+            before = accelerator.step
+            yield self.placed(batch), samples
+            given = accelerator.gradient_accumulation_steps
+            if accelerator.step != before and count not in (1, given):
+                name = "the Accelerator's gradient_accumulation_steps"
+                raise bad_value(FUNCTION, name, f"be the loader's batches_per_step, {count}", given)
+
+
+def preparing_accelerator(order: Order) -> Accelerated | None:
+    """Checks the Accelerator that is preparing the loader, if one is."""
     callers = (each for each in frames.outwards() if each.f_code.co_name == "prepare_data_loader")
     frame = next(callers, None)
     if frame is None or frames.module_of(frame) != "accelerate.accelerator":
@@ -31,10 +59,7 @@ def accelerates_placement(order: Order) -> Callable[[Any], Any] | None:
     if sharing > 1 and order.ranks == (None, None):
         needs = f"be given, with rank, since {sharing} of the Accelerator's ranks share each batch"
         raise bad_value(FUNCTION, "num_replicas", needs, None)
-    if not (accelerator.device_placement if places is None else places):
-        return None
-    send = sys.modules["accelerate.utils"].send_to_device
-    return functools.partial(send, device=accelerator.device, non_blocking=accelerator.non_blocking)
+    return Accelerated(accelerator, accelerator.device_placement if places is None else places)
 
 
 def _lightnings_loop() -> Any:
@@ -48,6 +73,13 @@ def _lightnings_loop() -> Any:
                 return frame.f_locals["self"] if is_fetching and is_training else None
             is_fetching |= module.endswith(".fetchers")
     return None
+
+
+def _has_other_run(trainer: Any, own: dict[str, int]) -> bool:
+    """Lightning leaves a loader's state unloaded if the checkpoint is from an epoch's end."""
+    places = {"step": 0, "offset": 0}
+    states = getattr(trainer.fit_loop, "_combined_loader_states_to_load", [])
+    return any(state.keys() == own.keys() and state | places != own | places for state in states)
 
 
 def check_lightning(loader: Any, position: int) -> None:
@@ -66,6 +98,8 @@ def check_lightning(loader: Any, position: int) -> None:
         or position % schedule.epoch_size != (loop.batch_idx + 1) * schedule.stride
     ):
         fault = "Lightning is resuming inside a step, or at another batch than the loader is"
+    elif trainer.train_dataloader is loader and _has_other_run(trainer, loader.state_dict()):
+        fault = "Lightning has not loaded the checkpoint's state, which is of another run"
     else:
         return
     raise RuntimeError(f"torchrand.{FUNCTION}: {fault}. {_CALLBACK}")

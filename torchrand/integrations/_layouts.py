@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .._arguments.errors import bad_type
+from .._sources.layouts import STACKED, ExactLengths
 
 NAME = "InvariantTrainer"
 LENGTHS = "torchrand_lengths"  # the key under which they travel with a flattened batch
@@ -20,6 +21,40 @@ _PAIRED = "DPOTrainer", "RewardTrainer", "DataCollatorForPreference"
 def is_paired(*objects: object) -> bool:
     kinds = [kind for each in objects for kind in type(each).__mro__]
     return any(kind.__module__.startswith("trl.") and kind.__name__ in _PAIRED for kind in kinds)
+
+
+def options_for(
+    batch: dict[str, Any], count: int, paired: bool, given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The options for a batch of `count` samples, from which this takes any LENGTHS away.
+
+    A padded batch gets lengths too, for models that put its rows end to end, as OPT does.
+    """
+    lengths, tokens = batch.pop(LENGTHS, None), batch.get("input_ids")
+    options = {"layout": STACKED if paired else None, **given}
+    if not (isinstance(tokens, Tensor) and tokens.dim() == 2 and options.get("dim", 0) == 0):
+        return {"lengths": lengths, **options}
+    rows, width = tokens.shape
+    if lengths is not None:  # padding continues the last sample
+        lengths = ExactLengths([*lengths[:-1], width - sum(lengths[:-1])])
+    elif rows == count * (1 + (paired and options["layout"] is not None)):
+        # A shared draw may have as many rows as the batch has tokens, and must not pass for those.
+        lengths = ExactLengths([0 if options.get("shared") else width] * rows)
+    return {"lengths": lengths, **options}
+
+
+def is_padded_on_the_left(batch: Mapping[str, Any]) -> bool:
+    mask = batch.get("attention_mask")
+    return isinstance(mask, Tensor) and mask.dim() == 2 and bool((mask[:, :1] == 0).any())
+
+
+def has_dropout(model: Any) -> bool:
+    """Whether any rate is above 0. A block counts a dropout as a draw even if none is."""
+    return any(
+        isinstance(value, float) and value > 0 and (name == "p" or "drop" in name)
+        for module in model.modules()
+        for name, value in vars(module).items()
+    )
 
 
 class Measuring:

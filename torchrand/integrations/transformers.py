@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from transformers.trainer_utils import get_last_checkpoint
 
 from .._arguments.errors import SourceMismatch, bad_value
 from ..data import DataLoader, Samples
-from ._layouts import LENGTHS, NAME, Measuring, is_paired
+from ._layouts import NAME, Measuring, has_dropout, is_padded_on_the_left, is_paired, options_for
 
 __all__ = ["InvariantTrainer"]
 
@@ -58,6 +59,7 @@ class InvariantTrainer(transformers.Trainer):
     per_sample_collate: bool | dict[str, Any] = True
     samples: Samples | None = None
     _resumed: dict[str, int] | None = None  # the loader's state in the checkpoint of this `train`
+    _width = 0  # of the batches that were padded on the left
 
     @functools.cached_property
     def per_sample_options(self) -> dict[str, Any]:
@@ -147,12 +149,31 @@ class InvariantTrainer(transformers.Trainer):
             needs = "come from this class's get_train_dataloader"
             raise bad_value(NAME, "a training batch", needs, f"one with {list(inputs)}")
         own = dict(inputs)
-        samples = self.samples = own.pop(_SAMPLES)
-        layout = "stacked" if is_paired(self, self.data_collator) else None
-        options = {"layout": layout, "lengths": own.pop(LENGTHS, None), **self.per_sample_options}
+        samples = own.pop(_SAMPLES)
+        is_shifted = is_padded_on_the_left(own)  # which is read before the batch goes to a GPU
+        with self._block(samples, own):
+            loss = super().training_step(model, own, *args, **kwargs)
+        if is_shifted and samples._tally.drawn:
+            self._check_width(inputs["attention_mask"].shape[1])
+        return loss
+
+    @contextlib.contextmanager
+    def _block(self, samples: Samples, batch: dict[str, Any]) -> Iterator[None]:
+        self.samples, paired = samples, is_paired(self, self.data_collator)
+        options = options_for(batch, len(samples.ids), paired, self.per_sample_options)
         try:
             with samples.block(**options):
-                return super().training_step(model, own, *args, **kwargs)
+                yield
         except SourceMismatch as error:
             cure = f"torchrand.{NAME} takes these options in the dict trainer.per_sample_options"
             raise SourceMismatch(f"{error}\n{cure}") from error
+
+    def _check_width(self, width: int) -> None:
+        """Padding on the left moves a text's masks, unless the width is fixed."""
+        self._width = self._width or width
+        if width != self._width and has_dropout(self.model):
+            raise ValueError(
+                f"torchrand.{NAME}: the batches are padded on the left, to {self._width} and to "
+                f"{width} tokens, so the model's draws depend on the batch. Set the tokenizer's "
+                'padding_side to "right", or pad every batch to one length'
+            )
