@@ -189,8 +189,8 @@ def secure_generator(tmp_path_factory):
 @pytest.mark.slow
 @each_way
 def test_a_generator_with_kernels_of_its_own_is_left_to_them(secure_generator, converted):
-    warnings.filterwarnings("ignore", "torchrand.per_sample.* names a generator")
-    with converted():
+    allowing = tr.stock if converted is CONVERSIONS["per_sample"] else contextlib.nullcontext
+    with converted(), allowing():
         noise = torch.normal(0.0, 1.0, (3, 2000), generator=secure_generator)
         weight = nn.init.normal_(torch.empty(3, 2000), generator=secure_generator)
     assert (noise == 42).all() and (weight == 42).all()

@@ -63,7 +63,7 @@ class InvariantTrainer(transformers.Trainer):
 
     @functools.cached_property
     def per_sample_options(self) -> dict[str, Any]:
-        """Options of `per_sample`, such as `{"shared": True}`. They replace any that are found."""
+        """A dict of options of `per_sample`, such as `shared`. They replace any that are found."""
         return {}
 
     def _check_bases(self) -> None:
