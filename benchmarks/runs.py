@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import subprocess
 import sys
 from collections.abc import Callable
@@ -9,29 +10,44 @@ from functools import partial
 from typing import Any
 
 import torch
+import torchsde
 import transformers
-from harness.results import Table
+from harness.results import Table, for_this_path
 from harness.timing import best_times
 from models import SMALL_GPT2, augment, best_in_turns, training_step
 
 import torchrand as tr
 
 # In a new interpreter, since the first call is the one that is measured.
-FIRST_BATCH = """
-import re, time, torchrand as tr
+STARTING = """
+import re, time, torch, torchrand as tr
 def peak():
     return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
-def measured(function):
+torch.set_num_threads(1)
+dataset, options = {}, dict({})
+for step in 0, 10**12:
+    open("/proc/self/clear_refs", "w").write("5")  # which resets the peak
     before, start = peak(), time.perf_counter()
-    function()
-    print((time.perf_counter() - start) * 1e3, peak() - before)
-def first(step):
-    loader = tr.data.DataLoader(range(10**10), 256, seed=0)
+    if step == 0:
+        loader = tr.data.DataLoader(dataset, 256, seed=0, **options)
     loader.seek(step)
     next(iter(loader))
-measured(lambda: first(0))
-measured(lambda: first(10**12))
+    print((time.perf_counter() - start) * 1e3, peak() - before)
 """
+MIXTURE = "tr.data.Mixture([range(10**10), range(10**7), range(999)], [7, 2, 1], length=10**10)"
+ITEM_MB = 10**7 / 2**20  # a byte for each item
+# The data set, the loader's options, and the most ms and MB for its first batch.
+STARTS: dict[str, tuple[str, str, float, float]] = {
+    "10^10 samples": ("range(10**10)", "", 50, 20),
+    "a mixture of 10^10 samples": (MIXTURE, "", 50, 20),
+    "10^7 items with weights": ("range(10**7)", "weights=torch.rand(10**7)", 2000, 16 * ITEM_MB),
+    "10^7 items with a list of lengths": (
+        "range(10**7)",
+        "lengths=[5 + i % 196 for i in range(10**7)]",
+        2000,
+        16 * ITEM_MB,
+    ),
+}
 
 
 class Images(torch.utils.data.Dataset[torch.Tensor]):
@@ -83,9 +99,39 @@ def flattened_dropout() -> float:
     return best["padded"] / best["flattened"]
 
 
+def brownian_increments() -> float:
+    """The tree has diffusers' settings, and each query is one of a sampler's 30 steps."""
+    size, times = (4, 128, 128), torch.linspace(14.6, 0.03, 31).tolist()
+
+    def sample(motion: Callable[[float, float], object]) -> None:
+        for later, earlier in itertools.pairwise(times):
+            motion(earlier, later)
+
+    options = {"entropy": 0, "tol": 1e-6, "pool_size": 24, "halfway_tree": True}
+    jobs = {
+        "tree": lambda: sample(
+            torchsde.BrownianInterval(0.0, 15.0, size, torch.float32, **options)
+        ),
+        "ours": lambda: sample(tr.BrownianMotion(0, 15, size, key=tr.key(0))),
+    }
+    best = best_times(jobs)
+    return best["tree"] / best["ours"]
+
+
+def padding(is_grouped: bool) -> float:
+    """The percentage of an epoch's tokens that are padding."""
+    lengths = tr.randint(5, 201, (40_000,), key=tr.key(0))
+    loader = tr.data.DataLoader(lengths, 8, seed=0, lengths=lengths if is_grouped else None)
+    return 100 - 100 * int(lengths.sum()) / sum(8 * int(batch.max()) for batch, _ in loader)
+
+
 RATIOS: dict[str, tuple[float, Callable[[], float]]] = {
     "augmenting 32 x 32 images, against torch's loader": (0.85, loading),
     "dropout both ways on a flattened (1, 8192, 768), against padded": (0.77, flattened_dropout),
+    "a Brownian increment of (4, 128, 128), against torchsde's tree": (
+        for_this_path(8) or 1,
+        brownian_increments,
+    ),
     "a step of the GPT-2 of width 128 in per_sample, against enable": (
         0.95,
         lambda: in_per_sample(training_step(SMALL_GPT2)[1], "enable"),
@@ -101,10 +147,17 @@ def main() -> None:
     torch.set_num_threads(1)
     transformers.logging.set_verbosity_error()
     table = Table("Starting a loader", "work", "ms", "MB")
-    lines = subprocess.check_output([sys.executable, "-c", FIRST_BATCH], text=True).splitlines()
-    for name, line in zip(("the first batch of 10^10 samples", "a seek"), lines, strict=True):
-        time, memory = map(float, line.split())
-        table.add(name, time, memory, target=50, is_met=time < 50 and memory < 20)
+    for name, (dataset, options, *limits) in STARTS.items():
+        program = STARTING.format(dataset, options)
+        lines = subprocess.check_output([sys.executable, "-c", program], text=True).splitlines()
+        rows: dict[str, Any] = {f"the first batch of {name}": limits, f"a seek in {name}": [50, 20]}
+        for (row, (most_time, most_memory)), line in zip(rows.items(), lines, strict=True):
+            time, memory = map(float, line.split())
+            is_met = time < most_time and memory < most_memory
+            table.add(row, time, memory, target=most_time, is_met=is_met)
+    table = Table("Padding", "lengths from 5 to 200, in steps of 8", "% of the tokens")
+    table.add("shuffled", padding(False))
+    table.add("with lengths", share := padding(True), target=5, is_met=share < 5)
     table = Table("Runs", "work", "the peer's time over ours")
     for name, (target, measure) in RATIOS.items():
         table.add(name, ratio := measure(), target=target, is_met=ratio >= target)

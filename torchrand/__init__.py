@@ -3,6 +3,7 @@
 from . import data, init, nn, optim
 from ._arguments.window import Window
 from ._attention.function import scaled_dot_product_attention
+from ._brownian import BrownianMotion
 from ._compiled import rewrite as _rewrite  # noqa: F401
 from ._convert.enable import disable, enable, is_enabled
 from ._convert.override import override
@@ -71,6 +72,7 @@ from ._updates.noise import add_noise_
 from ._version import __version__
 
 __all__ = [
+    "BrownianMotion",
     "Generator",
     "TokenSampler",
     "Window",

@@ -190,7 +190,7 @@ def test_a_data_set_that_reads_whole_batches():
     found = [batch for batch, _ in loader(dataset=dataset, **options)]
     assert dataset.calls == [4] * 8
     torch.testing.assert_close(found, list(torch.utils.data.DataLoader(dataset, **options)))
-    with pytest.raises(TypeError, match=r"__getitems__ draws.* gave a dict"):
+    with pytest.raises(TypeError, match=r"__getitems__ draws.* It gave a dict"):
         list(loader(dataset=Padding(Noisy())))
 
 

@@ -107,7 +107,7 @@ def test_padding_on_the_left(tmp_path):
 
 def test_pairs_have_exactly_two_copies():
     def table(**given):
-        options = options_for({"input_ids": torch.ones(4, 8)}, 2, True, given)
+        options = options_for({"input_ids": torch.ones(4, 8)}, 2, None, True, given)
         with tr.per_sample(tr.key(0), [5, 6], **options):
             return torch.rand(4), torch.rand(16, 3), torch.rand(32, 3)
 

@@ -10,6 +10,7 @@ from helpers import python
     [
         ("train.py", "identical"),
         ("flattened_batches.py", "same adapter"),
+        ("diffusion.py {folder}/samples.png", "the same for any batching"),
         ("vae.py", "bound rose"),
         ("token_sampling.py", "same text"),
         ("batch_invariance.py {folder}/plot.png", "gave one run"),

@@ -31,6 +31,7 @@ LAYERS = [
     "_functions",
     "_attention",
     "_updates",
+    "_brownian",
     "_compiled",
     "optim",
     "nn",

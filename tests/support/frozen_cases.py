@@ -101,6 +101,7 @@ def cases():
         for name, settings in FILTERS.items():
             yield f"{name} of {dtype}", on_ramp(partial(filtered, **settings), dtype, (20, 5000))
         yield f"per_sample of {dtype}", on_ramp(of_samples, dtype, (6, 5, 40))
+        yield f"Brownian motion of {dtype}", partial(increments, dtype)
     for name in (
         "filters on short rows",
         "filters on long rows",
@@ -147,6 +148,12 @@ def of_samples(x, key):
         draws = tr.dropout(x), tr.dropout1d(x), tr.randn_like(x[:1]), tr.categorical(x).to(x)
         attended = attend(x) != 0
     return torch.cat([each.flatten() for each in (*ranks, *draws, attended)])
+
+
+def increments(dtype, device):
+    keys = tr.split(KEY, 3)
+    motion = tr.BrownianMotion(-0.3, 14.6, (3, 500), key=keys, dtype=dtype, device=device)
+    return torch.cat([motion(14.6), motion(0.1, 7.3), motion(2.0, 2.00001), motion(9.0, 1.0)])
 
 
 def with_noise(x, key, rounding):

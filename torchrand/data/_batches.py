@@ -15,9 +15,9 @@ from .._per_sample.block import per_sample
 from .._sources.keys import fold_in
 from .._sources.overrides import set_aside
 from .._sources.stray_draws import StrayDraw
+from ._eval_schedule import AnySchedule
 from ._items import Items
-from ._order import FUNCTION
-from ._schedule import COLLATION, ITEMS, Schedule
+from ._keys import COLLATION, ITEMS
 from ._seeding import restoring, seed_in_turn
 
 Batch = tuple[Any, list[int], list[int]]  # and its samples' indices and ids
@@ -27,7 +27,7 @@ class Batches(Dataset[Batch]):
     def __init__(
         self,
         dataset: Dataset[Any],
-        schedule: Schedule,
+        schedule: AnySchedule,
         collate: Callable[[Any], object],
         per_sample_collate: bool | Mapping[str, Any],
     ) -> None:
@@ -60,7 +60,7 @@ class Batches(Dataset[Batch]):
                 return self.collate(items)
         except (SourceMismatch, StrayDraw) as error:
             raise type(error)(
-                f"{error}\ntorchrand.{FUNCTION}: this was in collate_fn. Draw in the data set, or "
+                f"{error}\ntorchrand.data: this was in collate_fn. Draw in the data set, or "
                 "pass per_sample's options as a dict in per_sample_collate. If the collator is "
                 "meant to depend on the batch, as MixUp does, pass per_sample_collate=False"
             ) from error

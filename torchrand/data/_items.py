@@ -6,19 +6,11 @@ import threading
 from collections.abc import Callable, Container, Iterator
 from typing import Any
 
-from torch.utils.data import Subset
-
 from .._sources.global_generators import NUMPYS, PYTHONS, TORCHS, other_threads, states
-from ._order import FUNCTION
+from ._datasets import read_item, reads_batches
+from ._mixture import Mixture
 
 Seeding = Callable[[Container[str]], Iterator[None]]  # `seed_in_turn`, with the items' keys
-
-
-def _reads_batches(dataset: object) -> bool:
-    """A Subset has `__getitems__` whether or not the data set inside it does."""
-    while getattr(type(dataset), "__getitems__", None) is Subset.__getitems__:
-        dataset = dataset.dataset  # type: ignore[attr-defined]
-    return bool(getattr(dataset, "__getitems__", None))
 
 
 class Items:
@@ -29,7 +21,8 @@ class Items:
     """
 
     def __init__(self, dataset: Any) -> None:
-        self.dataset, self.reads_batches = dataset, _reads_batches(dataset)
+        self.dataset = dataset
+        self.reads_batches = reads_batches(dataset) and not isinstance(dataset, Mixture)
         self.unused = {PYTHONS, NUMPYS, TORCHS} if self.reads_batches else {PYTHONS, NUMPYS}
         self.is_new = True
 
@@ -45,7 +38,7 @@ class Items:
             self._read(indices, seeding, lambda: again.append(states()))
             if ends[-len(again) :] != again:
                 raise RuntimeError(
-                    f"torchrand.{FUNCTION}: another thread drew from torch, random or NumPy while "
+                    "torchrand.data: another thread drew from torch, random or NumPy while "
                     "this one read a batch, which changes the draws of both. Give a loader that is "
                     "read from a second thread num_workers of 1 or more"
                 )
@@ -78,13 +71,4 @@ class Items:
         return bool(moved)
 
     def _item(self, index: int) -> object:
-        if not self.reads_batches:
-            return self.dataset[index]
-        found = self.dataset.__getitems__([index])
-        if not (isinstance(found, list | tuple) and len(found) == 1):
-            raise TypeError(
-                f"torchrand.{FUNCTION}: the data set's __getitems__ draws, so it is called for one "
-                f"index at a time, and must give a list of one item. It gave a "
-                f"{type(found).__name__}. Put the batch together in collate_fn"
-            )
-        return found[0]
+        return read_item(self.dataset, index) if self.reads_batches else self.dataset[index]

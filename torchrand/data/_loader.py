@@ -3,56 +3,62 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any
 
-import torch.utils.data
-from torch.utils.data import Dataset, IterableDataset
+from torch import Tensor
+from torch.utils.data import Dataset
 
 from .._arguments.errors import bad_type, bad_value
-from .._arguments.numbers import as_count, as_integer, check_flag
+from .._arguments.numbers import as_count, check_flag
 from .._convert.override import extend_reach
-from .._functions.permutations import LONGEST
 from .._sources.keys import as_signed
+from ._base import BaseLoader, refuse_samplers
+from ._datasets import as_positive, length_of
 from ._loop import Loop
+from ._mixture import Mixture
 from ._order import FUNCTION, Order
-from ._reader import Reader
 from ._samples import Samples
-from ._trainers import Accelerated, check_lightning, preparing_accelerator
+from ._tables import as_table, as_weights, running_sums
+from ._trainers import check_lightnings_training
 
 # A state's format says which run it is in. They have the same keys, so that a distributed
 # checkpoint of either loads into any loader.
 _DROPS_LAST, _FILLS_LAST = 1, 2
 _FIXED = "seed", "length", "global_batch_size", "shuffle"  # what a state must agree on
-# torch's options that would undo the order, each with the only value that it may have.
-_RULED_OUT = {"sampler": None, "batch_sampler": None, "generator": None, "in_order": True}
-_ORDER_IS_FIXED = (
-    "be left out, since the seed decides the order. Lightning's overfit_batches passes one, so use "
-    "a smaller data set in its place"
-)
 
 
-def _as_positive(name: str, value: object) -> int:
-    if (number := as_integer(FUNCTION, name, value)) < 1:
-        raise bad_value(FUNCTION, name, "be at least 1", number)
-    return number
+def _tables(dataset: Any, shuffle: bool, weights: Any, lengths: Any) -> dict[str, Any]:
+    """What decides the order beside the seed and the sizes."""
+    tables: dict[str, Any] = {}
+    count = len(dataset)
+    if isinstance(dataset, Mixture):
+        tables, count = {"sizes": dataset.sizes, "shares": dataset._shares()}, dataset.starts[-1]
+    if weights is not None and tables:
+        raise bad_value(FUNCTION, "weights", "be left out for a Mixture, which has its own", "some")
+    if weights is not None and not shuffle:
+        raise bad_value(FUNCTION, "shuffle", "be True with weights, which draw at random", shuffle)
+    if weights is not None:
+        tables["weights"] = running_sums(as_weights(FUNCTION, weights, count))
+    if lengths is not None:
+        tables["lengths"] = as_table(FUNCTION, "lengths", lengths, count)
+    return tables
 
 
-class DataLoader(torch.utils.data.DataLoader[Any]):
+class DataLoader(BaseLoader):
     """A loader that gives the same steps for any batch size, workers and ranks.
 
     A loop gives `(batch, samples)` for a whole epoch, or after `seek` or `load_state_dict` for the
     rest of one. The next loop has the next epoch. A peek, which takes one batch and never enters
     its `samples`, changes nothing. Two loops at once are an error.
 
-    Which samples are in a step depends only on the seed, the data set's length and the global batch
-    size. Each item is read inside `seeded`, with a key from the seed, the epoch and its id. A data
-    set's `__getitems__` reads the whole batch, or if it draws, one item at a time. Give the loader
-    workers if a second thread reads it.
+    Which samples are in a step depends only on the seed, the data set's length, the global batch
+    size, and any weights or lengths. Each item is read inside `seeded`, with a key from the seed,
+    the epoch and its id. A data set's `__getitems__` reads the whole batch, or if it draws, one
+    item at a time. Give the loader workers if a second thread reads it.
 
     Args:
-        dataset: A data set that has a length.
+        dataset: A data set that has a length, or a `Mixture`.
         batch_size: The samples in one batch on one rank.
         seed: An integer, which is the same on every rank.
         global_batch_size: The samples in one optimiser step. It is a multiple of
@@ -61,6 +67,10 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         drop_last: Whether to skip what is left of an epoch after its last whole step. By default
             that step is filled from the start of the epoch's order. With no shuffling, it must be
             given if anything is left. True also gives torch and NumPy only 32 bits of a seed.
+        weights: A number for each item. Each sample is then drawn in proportion to those, with
+            replacement, as by `WeightedRandomSampler`. An epoch is as long as without them.
+        lengths: A number for each item. Items of like length then share a step, which saves
+            padding. The order is sorted within each 50 steps, and those steps are shuffled.
         rank: This process's number among those that share the data. By default it is
             `torch.distributed`'s, or 0.
         num_replicas: How many do so. By default it is `torch.distributed`'s world size, or 1.
@@ -78,7 +88,6 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     sampler: Order
     use_stateful_dataloader = True  # which has Accelerate's save_state keep the loader's state
-    _accelerated: Accelerated | None = None
 
     def __init__(
         self,
@@ -89,59 +98,25 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         global_batch_size: int | None = None,
         shuffle: bool = True,
         drop_last: bool | None = None,
+        weights: Sequence[float] | Tensor | None = None,
+        lengths: Sequence[float] | Tensor | None = None,
         rank: int | None = None,
         num_replicas: int | None = None,
         per_sample_collate: bool | Mapping[str, Any] = True,
         **options: Any,
     ) -> None:
-        is_indexed = hasattr(dataset, "__getitem__") or hasattr(dataset, "__getitems__")
-        if not (is_indexed and isinstance(dataset, Sized)) or isinstance(dataset, IterableDataset):
-            needs = "indexed and have a length, which an iterable data set does not"
-            raise bad_type(FUNCTION, "dataset", needs, dataset)
-        if not 0 < len(dataset) <= LONGEST:
-            raise bad_value(FUNCTION, "dataset", f"have from 1 to {LONGEST} items", len(dataset))
-        for name, allowed in _RULED_OUT.items():
-            if (value := options.pop(name, allowed)) is not allowed:
-                raise bad_value(FUNCTION, name, _ORDER_IS_FIXED, value)
+        length = length_of(FUNCTION, "dataset", dataset)
+        refuse_samplers(FUNCTION, options)
         check_flag(FUNCTION, "shuffle", shuffle)
         if drop_last is not None:
             check_flag(FUNCTION, "drop_last", drop_last)
-        if not isinstance(per_sample_collate, bool | Mapping):
-            raise bad_type(FUNCTION, "per_sample_collate", "a bool or a dict", per_sample_collate)
         if global_batch_size is not None:
-            global_batch_size = _as_positive("global_batch_size", global_batch_size)
-        order = Order(
-            as_signed(FUNCTION, "seed", seed),
-            len(dataset),
-            global_batch_size,
-            shuffle,
-            drop_last,
-            _as_positive("batch_size", batch_size),
-            None if num_replicas is None else _as_positive("num_replicas", num_replicas),
-            None if rank is None else as_count(FUNCTION, "rank", rank),
-        )
+            global_batch_size = as_positive(FUNCTION, "global_batch_size", global_batch_size)
+        run = as_signed(FUNCTION, "seed", seed), length, global_batch_size, shuffle, drop_last
+        tables = _tables(dataset, shuffle, weights, lengths)
+        order = Order(*run, batch_size, num_replicas, rank, tables)
         order.schedule()  # which checks the sizes
-        options |= {"sampler": order, "drop_last": bool(drop_last)}
-        super().__init__(dataset, order.batch_size, **options)  # type: ignore[arg-type]
-        self.per_sample_collate = per_sample_collate
-
-    @functools.cached_property
-    def _reader(self) -> Reader:
-        return Reader(self)
-
-    def __getstate__(self) -> dict[str, Any]:
-        of_process = "_reader", "_accelerated"
-        return {name: value for name, value in vars(self).items() if name not in of_process}
-
-    @property
-    def _is_accelerate_prepared(self) -> bool:
-        """Keeps Accelerate's `prepare` from wrapping the loader, and sharding it again."""
-        self._accelerated = preparing_accelerator(self.sampler) or self._accelerated
-        return True
-
-    @_is_accelerate_prepared.setter
-    def _is_accelerate_prepared(self, _: bool) -> None:
-        pass
+        super().__init__(dataset, order, per_sample_collate, drop_last=bool(drop_last), **options)
 
     @property
     def global_batch_size(self) -> int:
@@ -160,7 +135,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
     def __iter__(self) -> Iterator[tuple[Any, Samples]]:  # type: ignore[override]
         extend_reach()  # or a block that is first made inside a checkpoint would come too late
         loop = Loop(self.sampler, self._reader)
-        check_lightning(self, loop.position)
+        check_lightnings_training(self, loop.position)
         yield from loop if self._accelerated is None else self._accelerated.follow(loop)
 
     def seek(self, step: int) -> None:
@@ -174,6 +149,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         position = [order.position, *order.offered.values()][-1]
         step, offset = divmod(position, schedule.global_batch_size)
         fixed = {name: int(getattr(schedule, name)) for name in _FIXED}
+        if schedule.digest:  # a new key would be ignored by a distributed checkpoint's load
+            fixed["shuffle"] += 2 * schedule.digest
         kind = _DROPS_LAST if schedule.drop_last else _FILLS_LAST
         return {"format": kind, **fixed, "step": step, "offset": offset}
 
@@ -193,6 +170,11 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         for name in _FIXED:
             if not hasattr(state[name], "__index__"):
                 raise bad_type(function, f"the state's {name}", "an integer", state[name])
+            if name == "shuffle" and state[name] // 2 != own[name] // 2:
+                raise ValueError(
+                    f"torchrand.{function}: the state is of a run with other weights, lengths or "
+                    "sources than this loader's"
+                )
             if state[name] != own[name]:
                 needs = f"be this loader's, {own[name]}"
                 raise bad_value(function, f"the state's {name}", needs, state[name])

@@ -5,21 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-import torch.distributed as dist
-from torch.utils.data import DistributedSampler
-
 from .._arguments.errors import bad_value
 from .._arguments.numbers import as_count
+from ._ranks import RankedSampler
 from ._schedule import Schedule
+from ._tables import digest_of
 
 FUNCTION = "data.DataLoader"
 
 
-class Order(DistributedSampler[int]):
-    """It is a DistributedSampler so that trainers do not shard it again.
-
-    The ranks are looked up when they are needed, since a trainer may start them after this is made.
-    """
+class Order(RankedSampler):
+    function = FUNCTION
 
     def __init__(
         self,
@@ -31,10 +27,13 @@ class Order(DistributedSampler[int]):
         batch_size: int,
         num_replicas: int | None,
         rank: int | None,
+        tables: dict[str, Any],
     ) -> None:
-        self.seed, self.length, self.shuffle, self.batch_size = seed, length, shuffle, batch_size
+        super().__init__(batch_size, num_replicas, rank)
+        self.seed, self.length, self.shuffle = seed, length, shuffle
+        self.tables, self.digest = tables, digest_of(tables)
         self.drop_last = drop_last  # type: ignore[assignment]
-        self.global_batch_size, self.ranks = global_batch_size, (num_replicas, rank)
+        self.global_batch_size = global_batch_size
         self.position = 0  # of the next batch
         self.is_sought = False  # whether a seek put it there, and no loop has read since
         self.mover = object()  # stands for the loop or the seek that last moved it
@@ -46,20 +45,7 @@ class Order(DistributedSampler[int]):
         vars(self).update(stored, offered={})
         if "_ranks" in stored:  # as in 0.3.0, whose loops went on from the position
             self.ranks, self.drop_last, self.epochs_before = vars(self).pop("_ranks"), True, 0
-            self.is_sought, self.mover = True, object()
-
-    def _find_ranks(self) -> tuple[int, int]:
-        has_group = dist.is_available() and dist.is_initialized()
-        replicas, rank = self.ranks
-        if replicas is None:
-            replicas = dist.get_world_size() if has_group else 1
-        if rank is None and replicas > 1 and not has_group:
-            raise bad_value(FUNCTION, "rank", "be given when there is no process group", None)
-        if rank is None:
-            rank = dist.get_rank() if replicas > 1 else 0
-        if not 0 <= rank < replicas:
-            raise bad_value(FUNCTION, "rank", f"be below num_replicas, which is {replicas}", rank)
-        return replicas, rank
+            self.is_sought, self.mover, self.tables, self.digest = True, object(), {}, 0
 
     def schedule(self) -> Schedule:
         """Checks the sizes, for the ranks that there now are."""
@@ -79,7 +65,7 @@ class Order(DistributedSampler[int]):
                 "train, pass drop_last=False to fill the last step, or True to skip it"
             )
         fixed = self.seed, self.length, size, self.shuffle, bool(self.drop_last)
-        return Schedule(*fixed, self.batch_size, replicas, rank)
+        return Schedule(*fixed, self.batch_size, replicas, rank, self.digest, self.tables)
 
     def start_of_next_loop(self, schedule: Schedule) -> int:
         return self.position + (0 if self.is_sought else -self.position % schedule.epoch_size)
@@ -112,14 +98,6 @@ class Order(DistributedSampler[int]):
     @epoch.setter
     def epoch(self, epoch: int) -> None:
         self.set_epoch(epoch)
-
-    @property
-    def num_replicas(self) -> int:  # type: ignore[override]
-        return self._find_ranks()[0]
-
-    @property
-    def rank(self) -> int:  # type: ignore[override]
-        return self._find_ranks()[1]
 
     @property
     def total_size(self) -> int:  # type: ignore[override]

@@ -15,8 +15,8 @@ from .._record.listening import unlisted
 from .._sources.keys import fold_in
 from .._sources.overrides import set_aside
 from ._batches import Batch, Batches
-from ._order import FUNCTION
-from ._schedule import COLLATION, Schedule
+from ._eval_schedule import AnySchedule
+from ._keys import COLLATION
 
 _FOR_WORKERS = (
     *("num_workers", "pin_memory", "timeout", "multiprocessing_context", "prefetch_factor"),
@@ -50,16 +50,18 @@ class Reader:
 
     def __init__(self, loader: Any) -> None:
         self.loader = weakref.ref(loader)  # so that persistent workers end with it
-        self.persistent: dict[Schedule, Any] = {}
+        self.persistent: dict[AnySchedule, Any] = {}
         self.newest = 0  # the id of the stream that persistent workers are serving
         self.peeks = 0  # the loops that have begun since one moved the loader
         self.running: set[object] = set()  # the `own_mover` of each loop that has not ended
         self.has_one_batch = False  # whether the last loop to move the loader went no further
 
-    def open(self, schedule: Schedule, positions: range) -> Iterator[Batch]:
+    def open(self, schedule: AnySchedule, positions: range) -> Iterator[Batch]:
         loader: Any = self.loader()
         if (length := len(loader.dataset)) != schedule.length:
-            raise bad_value(FUNCTION, "dataset", f"keep its length of {schedule.length}", length)
+            raise bad_value(
+                loader.sampler.function, "dataset", f"keep its length of {schedule.length}", length
+            )
         inner = (
             self.persistent[schedule] if schedule in self.persistent else _inner(loader, schedule)
         )
@@ -77,7 +79,7 @@ class Reader:
         return not self.persistent or id(stream) == self.newest
 
 
-def _inner(loader: Any, schedule: Schedule) -> Any:
+def _inner(loader: Any, schedule: AnySchedule) -> Any:
     return DataLoader(
         Batches(loader.dataset, schedule, loader.collate_fn, loader.per_sample_collate),
         batch_size=None,

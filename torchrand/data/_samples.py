@@ -12,7 +12,8 @@ from torch import Tensor
 
 from .._per_sample.block import Block, new_block
 from .._sources.draw_count import Tally
-from ._schedule import STEPS, Schedule
+from ._eval_schedule import AnySchedule
+from ._keys import STEPS
 
 
 class Samples:
@@ -28,7 +29,7 @@ class Samples:
         ends_step: Whether this is the step's last batch on this rank.
         key: The step's key.
         ids: What `per_sample` gets. They are the indices, except that an item that comes twice in
-            an epoch has two ids.
+            an epoch has two ids. With weights or a mixture, any sample's id may differ so.
 
     Example:
         >>> loader = tr.data.DataLoader(range(8), 2, seed=0, global_batch_size=4, shuffle=False)
@@ -84,14 +85,12 @@ class Samples:
 
 
 def samples_at(
-    schedule: Schedule,
+    schedule: AnySchedule,
     position: int,
     indices: list[int],
     ids: list[int],
     on_first_use: Callable[[], None] | None = None,
 ) -> Samples:
-    ends_step = (position + schedule.stride) % schedule.global_batch_size == 0
-    place = schedule.epoch(position), schedule.step(position), ends_step
-    samples = Samples(indices, *place, schedule.key(STEPS, position), ids)
+    samples = Samples(indices, *schedule.place(position), schedule.key(STEPS, position), ids)
     samples._on_first_use = on_first_use
     return samples

@@ -8,31 +8,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Mapping
+from typing import Any
 
-import torch
 from torch import Tensor
 
-from .._functions.permute import permute
-from .._kernels.native import entry
 from .._record.listening import unlisted
-
-ORDER, ITEMS, COLLATION, STEPS = range(4)  # what a key is for
-_PLACES_AT_ONCE = 1024  # which take about twice as long to permute as one does
-
-
-def run_key(seed: int, purpose: int, number: int) -> Tensor:
-    """The key of an epoch, for the first two purposes, or else of a step."""
-    derived = entry.fold_in(seed % 2**64, (4 * number + purpose) % 2**64)
-    return torch.tensor(derived, device="cpu")
-
-
-@functools.lru_cache(maxsize=16)
-def _shuffled(seed: int, epoch: int, length: int, stretch: int) -> list[int]:
-    """One stretch of an epoch's order."""
-    first = stretch * _PLACES_AT_ONCE
-    places = torch.arange(first, min(first + _PLACES_AT_ONCE, length), device="cpu")
-    with unlisted():
-        return permute(places, length, key=run_key(seed, ORDER, epoch)).tolist()
+from ._arrangements import Arrangement, Chosen, Grouped, Mixed, Permutation, Weighted
+from ._keys import ITEMS, ORDER, run_key
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +30,9 @@ class Schedule:
     batch_size: int
     num_replicas: int
     rank: int
+    # What else decides the order: "weights", "lengths", and a mixture's "sizes" and "shares".
+    digest: int
+    tables: Mapping[str, Any] = dataclasses.field(compare=False)
 
     @property
     def stride(self) -> int:
@@ -72,18 +58,25 @@ class Schedule:
     def rest_of_epoch(self, position: int) -> range:
         return range(position, (self.epoch(position) + 1) * self.epoch_size, self.stride)
 
-    def samples(self, position: int) -> tuple[list[int], list[int]]:
-        """The indices and the ids of this rank's batch. An epoch is filled from its own start."""
+    def place(self, position: int) -> tuple[int, int, bool]:
+        """A batch's epoch and step, and whether it ends that step."""
+        ends_step = (position + self.stride) % self.global_batch_size == 0
+        return self.epoch(position), self.step(position), ends_step
+
+    @functools.cached_property
+    def _arrangement(self) -> Arrangement:
+        tables, seed, size = self.tables, self.seed if self.shuffle else None, self.epoch_size
+        found: Arrangement = Permutation(seed, self.length)
+        if "weights" in tables:
+            found = Weighted(self.seed, tables["weights"], size)
+        if "shares" in tables:
+            found = Mixed(seed, tables["sizes"], tables["shares"], size)
+        if "lengths" in tables:
+            found = Grouped(found, seed, tables["lengths"], self.global_batch_size, size)
+        return found
+
+    def samples(self, position: int) -> Chosen:
+        """The indices and the ids of this rank's batch."""
         epoch, first = divmod(position + self.rank * self.batch_size, self.epoch_size)
-        indices: list[int] = []
-        ids: list[int] = []
-        while (count := self.batch_size - len(ids)) > 0:
-            repeats, place = divmod(first + len(ids), self.length)
-            stretch, at = divmod(place, _PLACES_AT_ONCE)
-            if self.shuffle:
-                found = _shuffled(self.seed, epoch, self.length, stretch)[at : at + count]
-            else:
-                found = [*range(place, min(place + count, self.length))]
-            indices += found
-            ids += [index + repeats * self.length for index in found] if repeats else found
-        return indices, ids
+        with unlisted():
+            return self._arrangement(epoch, first, self.batch_size)

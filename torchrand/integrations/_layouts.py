@@ -24,13 +24,17 @@ def is_paired(*objects: object) -> bool:
 
 
 def options_for(
-    batch: dict[str, Any], count: int, paired: bool, given: Mapping[str, Any]
+    batch: Mapping[str, Any],
+    count: int,
+    lengths: list[int] | None,
+    paired: bool,
+    given: Mapping[str, Any],
 ) -> dict[str, Any]:
-    """The options for a batch of `count` samples, from which this takes any LENGTHS away.
+    """The options for a batch of `count` samples, which has `lengths` if it is flattened.
 
     A padded batch gets lengths too, for models that put its rows end to end, as OPT does.
     """
-    lengths, tokens = batch.pop(LENGTHS, None), batch.get("input_ids")
+    tokens = batch.get("input_ids")
     options = {"layout": STACKED if paired else None, **given}
     if not (isinstance(tokens, Tensor) and tokens.dim() == 2 and options.get("dim", 0) == 0):
         return {"lengths": lengths, **options}

@@ -9,7 +9,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import CombinedLoader
 
 from .._arguments.errors import bad_type, bad_value
-from ..data import DataLoader
+from ..data import DataLoader, EvalLoader
 
 __all__ = ["InvariantCallback"]
 
@@ -45,25 +45,25 @@ class InvariantCallback(Callback):
                 state["offset"], self._state = 0, state  # unless this callback saved its own
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
-        if stage != "fit":
-            return
         if batches := trainer.overfit_batches:  # type: ignore[attr-defined]
             needs = "be 0, since it replaces the loader's order. Use a smaller data set"
             raise bad_value(_NAME, "overfit_batches", needs, batches)
-        if trainer.global_step == 0:
+        if stage == "fit" and trainer.global_step == 0:
             self._state = {}
         # No hook comes between Lightning's making a loader and its counting that loader's steps.
         trainer.strategy.process_dataloader = functools.partial(self._process, trainer)  # type: ignore[method-assign]
 
-    def _process(self, trainer: Trainer, loader: object) -> object:
+    def _process(self, trainer: Trainer, loader: Any) -> object:
+        ranks = trainer.distributed_sampler_kwargs
+        is_ours = isinstance(loader, DataLoader | EvalLoader)
+        if ranks and is_ours and loader.sampler.ranks == (None, None):
+            loader.sampler.ranks = ranks["num_replicas"], ranks["rank"]
         if trainer.training and isinstance(loader, DataLoader):
             self._adopt(trainer, loader)
         return type(trainer.strategy).process_dataloader(trainer.strategy, loader)
 
     def _adopt(self, trainer: Trainer, loader: DataLoader) -> None:
-        """Settles the loader's ranks, its length, and the batches in a step."""
-        if (ranks := trainer.distributed_sampler_kwargs) and loader.sampler.ranks == (None, None):
-            loader.sampler.ranks = ranks["num_replicas"], ranks["rank"]
+        """Settles the loader's length, and the batches in a step."""
         if self._state:
             loader.load_state_dict(self._state)
         count, given = loader.batches_per_step, trainer.accumulate_grad_batches

@@ -5,21 +5,34 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import transformers
 from torch import Tensor, nn
+from torch.utils.data import IterableDataset
 from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_utils import get_last_checkpoint
 
 from .._arguments.errors import SourceMismatch, bad_value
-from ..data import DataLoader, Samples
-from ._layouts import NAME, Measuring, has_dropout, is_padded_on_the_left, is_paired, options_for
+from .._arguments.warning import warn_once
+from .._sources.keys import key
+from ..data import DataLoader, Mixture, Samples, seeded
+from ._evaluation import MeanLoss, TrainersEvalLoader, for_each_sample, terms_of_loss
+from ._layouts import (
+    LENGTHS,
+    NAME,
+    Measuring,
+    has_dropout,
+    is_padded_on_the_left,
+    is_paired,
+    options_for,
+)
 
 __all__ = ["InvariantTrainer"]
 
 _SAMPLES = "torchrand_samples"  # the key under which they travel with their batch
+_STRATEGIES = "random", "sequential", "group_by_length"
 
 
 class _Loader(DataLoader):
@@ -51,9 +64,12 @@ class InvariantTrainer(transformers.Trainer):
     It finds the layout of flattened and packed batches, and of the pairs of trl's DPO and reward
     trainers. A base that orders the data itself, as GRPO's does, is refused.
 
+    `evaluate` and `predict` read an `EvalLoader`, and run the model inside `per_sample` too. Their
+    loss is the mean over all the labels that count, or over all the items if there are no labels.
+
     Attributes:
         per_sample_collate: As for the loader. Set it to False for a collator that mixes samples.
-        samples: Those of the batch that is being trained on, or None before the first.
+        samples: Those of the batch that is being trained or evaluated on, or None before the first.
     """
 
     per_sample_collate: bool | dict[str, Any] = True
@@ -66,13 +82,12 @@ class InvariantTrainer(transformers.Trainer):
         """A dict of options of `per_sample`, such as `shared`. They replace any that are found."""
         return {}
 
-    def _check_bases(self) -> None:
+    def _check_bases(self, sampler: str, loader: str) -> None:
+        """Refuses the methods of these names wherever this class's loader would ignore them."""
         kinds = type(self).__mro__
-        for kind in [
-            each for each in kinds if each not in (InvariantTrainer, transformers.Trainer)
-        ]:
+        for kind in [x for x in kinds if x not in (InvariantTrainer, transformers.Trainer)]:
             is_hidden = kinds.index(kind) > kinds.index(InvariantTrainer)
-            for name in ["_get_train_sampler", *["get_train_dataloader"] * is_hidden]:
+            for name in [sampler, loader] if is_hidden else [sampler]:
                 if name in vars(kind):
                     raise TypeError(
                         f"torchrand.{NAME} cannot serve {kind.__name__}, which orders the data "
@@ -81,18 +96,50 @@ class InvariantTrainer(transformers.Trainer):
                     )
 
     def _check_arguments(self) -> None:
-        self._check_bases()
-        args = self.args
+        self._check_bases("_get_train_sampler", "get_train_dataloader")
         if self.train_dataset is None:
             raise bad_value(NAME, "train_dataset", "be given for training", None)
-        if args.train_sampling_strategy not in ("random", "sequential"):
-            needs = 'be "random" or "sequential", since the seed decides the order'
-            raise bad_value(NAME, "train_sampling_strategy", needs, args.train_sampling_strategy)
+        if (strategy := self.args.train_sampling_strategy) not in _STRATEGIES:
+            needs = f"be one of {_STRATEGIES}, since the seed decides the order"
+            raise bad_value(NAME, "train_sampling_strategy", needs, strategy)
+
+    def _loader_options(self, dataset: Any, description: str) -> dict[str, Any]:
+        """What both loaders are given."""
+        args, collate = self.args, self.data_collator
         if args.n_gpu > 1:
             needs = "be at most 1, since nn.DataParallel's threads are outside per_sample"
             raise bad_value(NAME, "the GPUs of one process", needs, args.n_gpu)
         if (ranks := self.get_tp_size() * self.get_cp_size() * self.get_sp_size()) > 1:
             raise bad_value(NAME, "the ranks that share one batch", "be 1", ranks)
+        if hasattr(dataset, "remove_columns"):  # as a Hugging Face data set does
+            dataset = self._remove_unused_columns(dataset, description=description)
+        else:
+            collate = self._get_collator_with_removed_columns(collate, description=description)
+        return {
+            "dataset": dataset,
+            "seed": args.seed if args.data_seed is None else args.data_seed,
+            "rank": args.process_index,
+            "num_replicas": args.world_size,
+            "per_sample_collate": self.per_sample_collate,
+            "collate_fn": Measuring(collate),
+            "num_workers": args.dataloader_num_workers,
+            "pin_memory": args.dataloader_pin_memory,
+            "prefetch_factor": args.dataloader_prefetch_factor,
+            "multiprocessing_context": args.dataloader_multiprocessing_context,
+        }
+
+    def _lengths(self, dataset: Any) -> list[int]:
+        """The items' lengths, from where Trainer's `group_by_length` takes them."""
+        if isinstance(dataset, Mixture):
+            return [length for source in dataset.datasets for length in self._lengths(source)]
+        if (column := self.args.length_column_name) in getattr(dataset, "column_names", ()):
+            return list(dataset.with_format(None)[column])
+        name = getattr(self.processing_class, "model_input_names", ["input_ids"])[0]
+        with seeded(key(0)):  # so that items that draw have the same lengths on every rank
+            if not (isinstance(dataset[0], Mapping) and name in dataset[0]):
+                needs = f'have a column "{column}", or items with "{name}", to group by length'
+                raise bad_value(NAME, "train_dataset", needs, type(dataset).__name__)
+            return [len(dataset[i][name]) for i in range(len(dataset))]
 
     def train(
         self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any
@@ -110,28 +157,15 @@ class InvariantTrainer(transformers.Trainer):
 
     def get_train_dataloader(self) -> DataLoader:
         self._check_arguments()
-        args, collate = self.args, self.data_collator
-        dataset: Any = self.train_dataset
-        if hasattr(dataset, "remove_columns"):  # as a Hugging Face data set does
-            dataset = self._remove_unused_columns(dataset, description="Training")
-        else:
-            collate = self._get_collator_with_removed_columns(collate, description="Training")
+        args, strategy = self.args, self.args.train_sampling_strategy
         loader = _Loader(
-            dataset,
-            self._train_batch_size,
-            seed=args.seed if args.data_seed is None else args.data_seed,
+            **self._loader_options(self.train_dataset, "Training"),
+            batch_size=self._train_batch_size,
             global_batch_size=self.get_total_train_batch_size(args),
-            shuffle=args.train_sampling_strategy == "random",
+            shuffle=strategy != "sequential",
             drop_last=args.dataloader_drop_last,
-            rank=args.process_index,
-            num_replicas=args.world_size,
-            per_sample_collate=self.per_sample_collate,
-            collate_fn=Measuring(collate),
-            num_workers=args.dataloader_num_workers,
-            pin_memory=args.dataloader_pin_memory,
+            lengths=self._lengths(self.train_dataset) if strategy == "group_by_length" else None,
             persistent_workers=args.dataloader_persistent_workers,
-            prefetch_factor=args.dataloader_prefetch_factor,
-            multiprocessing_context=args.dataloader_multiprocessing_context,
         )
         loader.trainer = self
         if self._resumed is not None:
@@ -151,16 +185,78 @@ class InvariantTrainer(transformers.Trainer):
         own = dict(inputs)
         samples = own.pop(_SAMPLES)
         is_shifted = is_padded_on_the_left(own)  # which is read before the batch goes to a GPU
-        with self._block(samples, own):
+        with self._block(samples, own, own.pop(LENGTHS, None)):
             loss = super().training_step(model, own, *args, **kwargs)
         if is_shifted and samples._tally.drawn:
             self._check_width(inputs["attention_mask"].shape[1])
         return loss
 
+    def _eval_loader(self, dataset: Any, description: str) -> Any:
+        """An iterable data set has no indices, so it is left to Trainer's own loader."""
+        self._check_bases("_get_eval_sampler", "get_eval_dataloader")
+        if isinstance(dataset, IterableDataset):
+            message = f"torchrand.{NAME}: an iterable data set's evaluation depends on the batching"
+            warn_once("an iterable's evaluation", message)
+            return super().get_test_dataloader(dataset)
+        options = self._loader_options(dataset, description)
+        return TrainersEvalLoader(self.accelerator, **options, batch_size=self.args.eval_batch_size)
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        own: Any = self.eval_dataset
+        dataset = own[eval_dataset] if isinstance(eval_dataset, str) else eval_dataset
+        if dataset is None and own is None:
+            raise bad_value(NAME, "eval_dataset", "be given for evaluation", None)
+        return self._eval_loader(own if dataset is None else dataset, "Evaluation")
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        return self._eval_loader(test_dataset, "test")
+
+    def evaluation_loop(
+        self,
+        dataloader: Any,
+        description: str,
+        prediction_loss_only: bool | None = None,
+        ignore_keys: list[str] | None = None,
+        metric_key_prefix: str = "eval",
+    ) -> Any:
+        arguments = dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix
+        if not isinstance(dataloader, TrainersEvalLoader):
+            return super().evaluation_loop(*arguments)
+        mean, predict, own = MeanLoss(), self.prediction_step, vars(self).get("prediction_step")
+
+        # It stands over any subclass's method, which so gets the batch that Trainer would give it.
+        def prediction_step(model: nn.Module, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+            count = len(dataloader.samples.ids)
+            terms = terms_of_loss(inputs, count, self._loss_shifts_labels)
+            with self._block(dataloader.samples, inputs, dataloader.lengths):
+                loss, *rest = predict(model, inputs, *args, **kwargs)
+            if loss is None:
+                return None, *rest
+            mean.add(loss, 0 if dataloader.is_filler else terms)
+            return for_each_sample(loss, count), *rest
+
+        averages, vars(self)["prediction_step"] = (
+            self.args.average_tokens_across_devices,
+            prediction_step,
+        )
+        try:
+            self.args.average_tokens_across_devices = False  # so that each loss is its batch's mean
+            output = super().evaluation_loop(*arguments)
+        finally:
+            self.args.average_tokens_across_devices = averages
+            del vars(self)["prediction_step"]
+            vars(self).update({} if own is None else {"prediction_step": own})
+        if mean.sums is not None and output.metrics is not None:
+            losses, terms = self.accelerator.gather(mean.sums[None]).sum(0)
+            output.metrics[f"{metric_key_prefix}_loss"] = float(losses / terms)
+        return output
+
     @contextlib.contextmanager
-    def _block(self, samples: Samples, batch: dict[str, Any]) -> Iterator[None]:
+    def _block(
+        self, samples: Samples, batch: Mapping[str, Any], lengths: list[int] | None
+    ) -> Iterator[None]:
         self.samples, paired = samples, is_paired(self, self.data_collator)
-        options = options_for(batch, len(samples.ids), paired, self.per_sample_options)
+        options = options_for(batch, len(samples.ids), lengths, paired, self.per_sample_options)
         try:
             with samples.block(**options):
                 yield

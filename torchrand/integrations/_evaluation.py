@@ -1,0 +1,75 @@
+"""Evaluation in Hugging Face's Trainer, over every item once and with one loss for any batching."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from accelerate.data_loader import DataLoaderStateMixin
+from accelerate.state import GradientState
+from torch import Tensor
+
+from ..data import EvalLoader, Samples
+from ..data._trainers import Accelerated
+from ._layouts import LENGTHS
+
+_IGNORED = -100  # the label of a token that has no loss
+
+
+class TrainersEvalLoader(EvalLoader, DataLoaderStateMixin):
+    """Trainer gathers each batch's results, so every rank must have as many batches, of one size.
+
+    The last round may therefore have fillers. Accelerate drops their results, as it does its own.
+    """
+
+    samples: Samples  # these three describe the batch that was last handed out
+    lengths: list[int] | None
+    is_filler: bool
+
+    def __init__(self, accelerator: Any, **options: Any) -> None:
+        super().__init__(**options)
+        self._accelerated = Accelerated(accelerator, places=True)
+        self.sampler.is_even, self.gradient_state = True, GradientState()
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        schedule = self.sampler.schedule()
+        self.begin()
+        try:
+            self.remainder = schedule.ranks_in_last_round
+            for batch, samples in super().__iter__():
+                self.samples, self.end_of_dataloader = samples, samples.ends_step
+                self.is_filler = samples.ends_step and 0 < self.remainder <= schedule.rank
+                self.lengths = batch.pop(LENGTHS) if LENGTHS in batch else None
+                yield batch
+        finally:
+            self.end()
+
+
+def terms_of_loss(batch: Mapping[str, Any], count: int, shifts_labels: bool) -> Tensor | int:
+    """How many terms a batch's mean loss is over: its labels that count, or else its samples."""
+    labels = batch.get("shift_labels", batch.get("labels"))
+    if not isinstance(labels, Tensor):
+        return count
+    is_shifted = shifts_labels and "shift_labels" not in batch
+    return ((labels[..., 1:] if is_shifted else labels) != _IGNORED).sum()
+
+
+class MeanLoss:
+    """The mean over all the terms. Trainer's own is over the batches, and so depends on them."""
+
+    def __init__(self) -> None:
+        self.sums: Tensor | None = None  # of the losses and of the terms
+
+    def add(self, loss: Tensor, terms: Tensor | int) -> None:
+        weight = torch.as_tensor(terms).to(loss.device, torch.float64)
+        own = torch.stack(
+            [torch.where(weight > 0, loss.mean() * weight, 0), weight]
+        )  # 0 / 0 is NaN
+        self.sums = own if self.sums is None else self.sums + own
+
+
+def for_each_sample(loss: Tensor, count: int) -> Any:
+    """Trainer repeats a loss by its batch size, for `compute_metrics`. A short batch has fewer."""
+    return types.SimpleNamespace(repeat=lambda _: loss.repeat(count))
