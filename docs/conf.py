@@ -28,8 +28,8 @@ myst_substitutions = {"schemas": f"```text\n{_schemas()}\n```"}
 _CONTENTS = {
     "index": {
         "Start": "install tutorial",
-        "Guides": "guides/converting guides/runs guides/data guides/diffusion guides/tokens guides/weights guides/debugging "
-        "guides/pytorch guides/gpu",
+        "Guides": "guides/converting guides/runs guides/data guides/diffusion guides/tokens "
+        "guides/weights guides/debugging guides/pytorch guides/gpu",
         "Background": "comparison performance accuracy stability changelog",
         "Reference": "reference/index stream",
         "Contributors": "development/*",

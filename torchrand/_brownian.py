@@ -92,8 +92,21 @@ class BrownianMotion:
             raise bad_value(_FUNCTION, name, f"be a time in [{self.t0}, {self.t1}]", number)
         return min(max((number - self.t0) / (self.t1 - self.t0), 0.0), 1.0)
 
-    def __call__(self, a: float | Tensor, b: float | Tensor | None = None) -> Tensor:
-        """Returns the increment from `a` to `b`, in either order, or else from `t0` to `a`."""
+    def __call__(
+        self,
+        a: float | Tensor,
+        b: float | Tensor | None = None,
+        return_U: bool = False,
+        return_A: bool = False,
+    ) -> Tensor:
+        """Returns the increment from `a` to `b`, in either order, or else from `t0` to `a`.
+
+        The two flags are torchsde's requests for Lévy areas, and must be False.
+        """
+        if return_U or return_A:
+            raise bad_value(
+                _FUNCTION, "return_U and return_A", "be False: it has no Lévy areas", True
+            )
         first = self._fraction("a", a)
         ends = (0.0, first) if b is None else (first, self._fraction("b", b))
         start, end = map(_weights, ends)

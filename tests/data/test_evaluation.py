@@ -58,6 +58,32 @@ def test_predictions_named_data_sets_and_a_subclasss_own_step(tmp_path):
     assert trainer.evaluate()["eval_a_loss"] == 2 and "prediction_step" not in vars(trainer)
 
 
+def test_a_loss_with_its_own_denominator(tmp_path):
+    class Weighing(InvariantTrainer):
+        def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+            rows = inputs["attention_mask"].sum(1).double()
+            return rows.square().sum() / rows.sum(), (None, rows)
+
+        def terms_of_loss(self, inputs, count):
+            return inputs["attention_mask"].sum()
+
+    lengths = torch.tensor([len(text["input_ids"]) for text in TEXTS])
+    for batch_size in 1, 4:
+        trainer = evaluating.masked_trainer(tmp_path, batch_size, compute_metrics=None)
+        trainer.__class__ = Weighing
+        assert trainer.evaluate()["eval_loss"] == pytest.approx(
+            lengths.square().sum() / lengths.sum()
+        )
+
+
+def test_masking_after_padding_on_the_left_is_refused_and_no_items_are_not(tmp_path):
+    trainer = evaluating.masked_trainer(tmp_path, 4)
+    assert trainer.predict([]).predictions is None
+    trainer.data_collator.tokenizer.padding_side = "left"
+    with pytest.raises(ValueError, match="padded on the left"):
+        trainer.evaluate()
+
+
 def test_an_iterable_data_set_is_pointed_out(tmp_path):
     stream = datasets.Dataset.from_list(TEXTS).to_iterable_dataset()
     with pytest.warns(UserWarning, match="iterable data set's evaluation depends"):

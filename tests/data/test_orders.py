@@ -189,7 +189,9 @@ def test_a_huge_mixture():
     each = DataLoader(mixture, 8, seed=0)
     each.seek(10**11)
     batch, samples = next(iter(each))
-    assert batch.tolist() == [mixture[index] for index in samples.indices]
+    assert batch.tolist() == [
+        mixture.datasets[s][i] for s, i in map(mixture.locate, samples.indices)
+    ]
     assert int((batch < 0).sum()) == 2 and samples.epoch == 80
 
 
@@ -202,15 +204,13 @@ def test_a_source_is_read_as_torch_reads_it():
     assert sorted(next(iter(DataLoader(mixture, 2, seed=0)))[0].tolist()) == [1, 10]
 
 
-def test_no_other_loader_takes_a_mixture():
-    for each in (
-        torch.utils.data.DataLoader(MIXTURE),
-        loader(dataset=torch.utils.data.Subset(MIXTURE, range(8))),
-    ):
+def test_nothing_else_takes_a_mixture():
+    wrapped = torch.utils.data.Subset(MIXTURE, range(8)), MIXTURE + Noisy()
+    for each in MIXTURE, torch.utils.data.DataLoader(MIXTURE), *(loader(4, x) for x in wrapped):
         with pytest.raises(TypeError, match="follows a mixture's weights"):
-            next(iter(each))
+            list(each)
     with pytest.raises(IndexError, match="30"):
-        MIXTURE[30]
+        MIXTURE.locate(30)
 
 
 BAD_TABLES = [

@@ -107,6 +107,11 @@ def test_torchsde_solves_geometric_brownian_motion(method, kind, tolerance):
     found = torchsde.sdeint(Growth(), torch.ones(50, 2), times, path, method, dt=0.002)[-1]
     exact = torch.exp((0.3 - 0.125 * (kind == "ito")) * 0.7 + 0.5 * path(0.7))
     assert_close(found, exact, rtol=tolerance, atol=0)
+    start, options = torch.ones(50, 2, requires_grad=True), {"dt": 0.002, "adjoint_params": ()}
+    torchsde.sdeint_adjoint(Growth(), start, times, path, method, **options)[-1].sum().backward()
+    assert_close(start.grad, exact, rtol=2 * tolerance, atol=0)
+    with pytest.raises(ValueError, match="Lévy"):
+        path(0, 0.1, return_U=True)
     with pytest.raises(ValueError, match="levy_area"):
         torchsde.sdeint(type("Ito", (Growth,), {"sde_type": "ito"})(), found, times, path, "srk")
 

@@ -1,9 +1,11 @@
 """Evaluates in Trainer and Lightning. As a script, it stores what two ranks find."""
 
+import itertools
 import json
 import sys
 from pathlib import Path
 
+import accelerate
 import lightning
 import paired_runs
 import torch
@@ -57,7 +59,7 @@ def in_trl(folder, batch_size):
     return [loss(each, each.train_dataset) for each in trainers]
 
 
-def in_lightning(folder, batch_size, **options):
+def in_lightning(folder, batch_size, on_step=False, **options):
     model, collator = parts()
 
     class Module(lightning.LightningModule):
@@ -73,12 +75,23 @@ def in_lightning(folder, batch_size, **options):
             logits = self.model(batch["input_ids"], batch["attention_mask"]).logits
             with samples:
                 loss = summed(logits, batch["labels"]) + torch.rand(len(logits)).sum()
-            self.log("loss", loss / len(logits), batch_size=len(logits), sync_dist=True)
+            self.log(
+                "loss", loss / len(logits), on_step=on_step, batch_size=len(logits), sync_dist=True
+            )
 
     options = {"accelerator": "cpu", "devices": RANKS, "precision": "64-true", **QUIET, **options}
     trainer = lightning.Trainer(callbacks=[InvariantCallback()], **options)
     loader = tr.data.EvalLoader(TEXTS, batch_size, seed=1, collate_fn=collator)
     return [trainer.validate(Module(), loader, verbose=False)[0]["loss"]]
+
+
+def check_accelerate():
+    accelerator = accelerate.Accelerator(cpu=True)
+    for length, batch_size in itertools.product((2, 12, 13), (1, 3, 4, 16)):
+        loader = accelerator.prepare(tr.data.EvalLoader(range(length), batch_size, seed=0))
+        gathered = torch.cat([accelerator.gather_for_metrics(batch) for batch, _ in loader])
+        total = accelerator.reduce(sum(batch.sum() for batch, _ in loader))
+        assert gathered.tolist() == [*range(length)] and total == gathered.sum()
 
 
 LOOPS = in_trainer, in_trl, in_lightning
@@ -92,5 +105,8 @@ if __name__ == "__main__":
     found["in_lightning"].append(in_lightning(folder, 4, strategy=sharding(1, 2), precision=32))
     with pytest.raises(RuntimeError, match="only 1 of 2 ranks would have a last batch"):
         in_lightning(folder, 5, strategy=sharding(2, 1), precision=32)
+    with pytest.raises(RuntimeError, match="on_step=True"):
+        in_lightning(folder, 5, on_step=True)
+    check_accelerate()
     (folder / f"{torch.distributed.get_rank()}.json").write_text(json.dumps(found))
     torch.distributed.destroy_process_group()

@@ -9,9 +9,9 @@ from typing import Any
 import torch.utils.data
 
 from .._arguments.errors import bad_type
+from ._accelerate import Accelerated, preparing_accelerator
 from ._ranks import RankedSampler
 from ._reader import Reader
-from ._trainers import Accelerated, preparing_accelerator
 
 # torch's options that would undo the order, each with the only value that it may have.
 _RULED_OUT = {"sampler": None, "batch_sampler": None, "generator": None, "in_order": True}

@@ -13,17 +13,16 @@ from .._sources.keys import as_signed
 from ._base import BaseLoader, refuse_samplers
 from ._datasets import length_of
 from ._eval_schedule import EvalSchedule
+from ._lightning import check_lightnings_evaluation
 from ._mixture import Mixture
 from ._ranks import RankedSampler
 from ._samples import Samples, samples_at
-from ._trainers import check_lightnings_evaluation
 
 _FUNCTION = "data.EvalLoader"
 
 
 class EvalOrder(RankedSampler):
     function = _FUNCTION
-    is_even = False  # as in an EvalSchedule
 
     def __init__(
         self, seed: int, length: int, batch_size: int, num_replicas: int | None, rank: int | None
@@ -37,9 +36,9 @@ class EvalOrder(RankedSampler):
             False,
         )
 
-    def schedule(self) -> EvalSchedule:
+    def schedule(self, is_even: bool = False) -> EvalSchedule:
         ranks = self._find_ranks()
-        return EvalSchedule(self.seed, self.length, self.batch_size, *ranks, self.is_even)
+        return EvalSchedule(self.seed, self.length, self.batch_size, *ranks, is_even)
 
     def __iter__(self) -> Iterator[int]:
         schedule = self.schedule()
@@ -61,6 +60,7 @@ class EvalLoader(BaseLoader):
 
     The ranks take batches in turn, and share the last items evenly. A last batch may be short, and
     a rank may have one batch fewer. So add up each rank's results, and reduce them after the loop.
+    Once Accelerate has prepared it, `gather_for_metrics` works inside the loop too.
 
     Args:
         dataset: A data set that has a length.
@@ -82,6 +82,7 @@ class EvalLoader(BaseLoader):
     """
 
     sampler: EvalOrder
+    _always_gathers = False
 
     def __init__(
         self,
@@ -107,16 +108,24 @@ class EvalLoader(BaseLoader):
         order.schedule()  # which checks the ranks
         super().__init__(dataset, order, per_sample_collate, **options)
 
+    def _schedule(self) -> EvalSchedule:
+        return self.sampler.schedule(is_even=self._accelerated is not None)
+
     def __len__(self) -> int:
-        return self.sampler.schedule().rounds
+        return self._schedule().rounds
 
     def __iter__(self) -> Iterator[tuple[Any, Samples]]:  # type: ignore[override]
         extend_reach()
         check_lightnings_evaluation(self)
-        schedule, stream = self.sampler.schedule(), None
+        loop = self._batches(schedule := self._schedule())
+        if self._accelerated is not None:
+            loop = self._accelerated.follow_evaluation(loop, schedule, self._always_gathers)
+        yield from loop
+
+    def _batches(self, schedule: EvalSchedule) -> Iterator[tuple[Any, Samples]]:
+        stream = None
         for position in range(schedule.rounds):
             if stream is None or not self._reader.is_open(stream):
                 stream = self._reader.open(schedule, range(position, schedule.rounds))
             batch, indices, ids = next(stream)
-            batch = batch if self._accelerated is None else self._accelerated.placed(batch)
             yield batch, samples_at(schedule, position, indices, ids)

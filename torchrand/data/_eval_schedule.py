@@ -56,6 +56,9 @@ class EvalSchedule:
         left = self.length % (self.batch_size * self.num_replicas)
         return left % self.num_replicas if self.is_even or left < self.num_replicas else 0
 
+    def is_filler(self, is_last: bool) -> bool:
+        return is_last and 0 < self.ranks_in_last_round <= self.rank and self.is_even
+
     def key(self, purpose: int, position: int) -> Tensor:
         return run_key(self.seed, purpose, -1)  # which no epoch or step of training has
 

@@ -21,10 +21,9 @@ class Items:
     """
 
     def __init__(self, dataset: Any) -> None:
-        self.dataset = dataset
-        self.reads_batches = reads_batches(dataset) and not isinstance(dataset, Mixture)
+        self.dataset, self.reads_batches = dataset, reads_batches(dataset)
         self.unused = {PYTHONS, NUMPYS, TORCHS} if self.reads_batches else {PYTHONS, NUMPYS}
-        self.is_new = True
+        self.is_mixture, self.is_new = isinstance(dataset, Mixture), True
 
     def read(self, indices: list[int], seeding: Seeding) -> Any:
         if threading.current_thread() is threading.main_thread():
@@ -71,4 +70,6 @@ class Items:
         return bool(moved)
 
     def _item(self, index: int) -> object:
+        if self.is_mixture:
+            return self.dataset._read(index)
         return read_item(self.dataset, index) if self.reads_batches else self.dataset[index]

@@ -15,12 +15,12 @@ from .._convert.override import extend_reach
 from .._sources.keys import as_signed
 from ._base import BaseLoader, refuse_samplers
 from ._datasets import as_positive, length_of
+from ._lightning import check_lightnings_training
 from ._loop import Loop
 from ._mixture import Mixture
 from ._order import FUNCTION, Order
 from ._samples import Samples
 from ._tables import as_table, as_weights, running_sums
-from ._trainers import check_lightnings_training
 
 # A state's format says which run it is in. They have the same keys, so that a distributed
 # checkpoint of either loads into any loader.

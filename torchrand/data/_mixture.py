@@ -25,7 +25,7 @@ class Mixture(Dataset[Any]):
 
     Any stretch of the run has each source's share, to within as many samples as there are sources.
     A source gives all its items before it repeats one, across epochs too. An index, as in
-    `samples.indices`, counts through the sources' items in turn. No other loader can read it.
+    `samples.indices`, counts through the sources' items in turn. Only that loader can read it.
 
     Args:
         datasets: The sources, which are indexed and have lengths.
@@ -73,12 +73,12 @@ class Mixture(Dataset[Any]):
     def __len__(self) -> int:
         return self.length
 
-    def __getitem__(self, index: int) -> Any:
+    def _read(self, index: int) -> Any:
         source, own = self.locate(index)
         return read_item(self.datasets[source], own)
 
-    def __getitems__(self, indices: list[int]) -> NoReturn:
-        """torch's loaders call this, and would take no notice of the weights."""
+    def __getitem__(self, index: int) -> NoReturn:
+        """Another loader, or a data set around this one, would take no notice of the weights."""
         raise TypeError(
             f"torchrand.{_FUNCTION}: only torchrand.data.DataLoader follows a mixture's weights. "
             "Give it the mixture itself, and split or validate on the sources"

@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
-from accelerate.data_loader import DataLoaderStateMixin
-from accelerate.state import GradientState
 from torch import Tensor
 
 from ..data import EvalLoader, Samples
-from ..data._trainers import Accelerated
+from ..data._accelerate import Accelerated
 from ._layouts import LENGTHS
 
 _IGNORED = -100  # the label of a token that has no loss
 
 
-class TrainersEvalLoader(EvalLoader, DataLoaderStateMixin):
+class TrainersEvalLoader(EvalLoader):
     """Trainer gathers each batch's results, so every rank must have as many batches, of one size.
 
     The last round may therefore have fillers. Accelerate drops their results, as it does its own.
     """
 
+    _always_gathers = True
     samples: Samples  # these three describe the batch that was last handed out
     lengths: list[int] | None
     is_filler: bool
@@ -31,27 +31,19 @@ class TrainersEvalLoader(EvalLoader, DataLoaderStateMixin):
     def __init__(self, accelerator: Any, **options: Any) -> None:
         super().__init__(**options)
         self._accelerated = Accelerated(accelerator, places=True)
-        self.sampler.is_even, self.gradient_state = True, GradientState()
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        schedule = self.sampler.schedule()
-        self.begin()
-        try:
-            self.remainder = schedule.ranks_in_last_round
-            for batch, samples in super().__iter__():
-                self.samples, self.end_of_dataloader = samples, samples.ends_step
-                self.is_filler = samples.ends_step and 0 < self.remainder <= schedule.rank
-                self.lengths = batch.pop(LENGTHS) if LENGTHS in batch else None
-                yield batch
-        finally:
-            self.end()
+        schedule = self._schedule()
+        for batch, samples in super().__iter__():
+            self.samples, self.is_filler = samples, schedule.is_filler(samples.ends_step)
+            self.lengths = batch.pop(LENGTHS) if LENGTHS in batch else None
+            yield batch
 
 
-def terms_of_loss(batch: Mapping[str, Any], count: int, shifts_labels: bool) -> Tensor | int:
-    """How many terms a batch's mean loss is over: its labels that count, or else its samples."""
+def counted_labels(batch: Mapping[str, Any], shifts_labels: bool) -> Tensor | None:
     labels = batch.get("shift_labels", batch.get("labels"))
     if not isinstance(labels, Tensor):
-        return count
+        return None
     is_shifted = shifts_labels and "shift_labels" not in batch
     return ((labels[..., 1:] if is_shifted else labels) != _IGNORED).sum()
 
@@ -73,3 +65,15 @@ class MeanLoss:
 def for_each_sample(loss: Tensor, count: int) -> Any:
     """Trainer repeats a loss by its batch size, for `compute_metrics`. A short batch has fewer."""
     return types.SimpleNamespace(repeat=lambda _: loss.repeat(count))
+
+
+@contextlib.contextmanager
+def replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    """Gives an object an attribute of its own for a while."""
+    before = {name: vars(owner)[name]} if name in vars(owner) else {}
+    try:
+        vars(owner)[name] = value
+        yield
+    finally:
+        del vars(owner)[name]
+        vars(owner).update(before)

@@ -18,7 +18,7 @@ from .._arguments.errors import SourceMismatch, bad_value
 from .._arguments.warning import warn_once
 from .._sources.keys import key
 from ..data import DataLoader, Mixture, Samples, seeded
-from ._evaluation import MeanLoss, TrainersEvalLoader, for_each_sample, terms_of_loss
+from ._evaluation import MeanLoss, TrainersEvalLoader, counted_labels, for_each_sample, replaced
 from ._layouts import (
     LENGTHS,
     NAME,
@@ -75,12 +75,16 @@ class InvariantTrainer(transformers.Trainer):
     per_sample_collate: bool | dict[str, Any] = True
     samples: Samples | None = None
     _resumed: dict[str, int] | None = None  # the loader's state in the checkpoint of this `train`
-    _width = 0  # of the batches that were padded on the left
 
     @functools.cached_property
     def per_sample_options(self) -> dict[str, Any]:
         """A dict of options of `per_sample`, such as `shared`. They replace any that are found."""
         return {}
+
+    @functools.cached_property
+    def _widths(self) -> set[int]:
+        """Those of the training batches that were padded on the left."""
+        return set()
 
     def _check_bases(self, sampler: str, loader: str) -> None:
         """Refuses the methods of these names wherever this class's loader would ignore them."""
@@ -91,7 +95,7 @@ class InvariantTrainer(transformers.Trainer):
                 if name in vars(kind):
                     raise TypeError(
                         f"torchrand.{NAME} cannot serve {kind.__name__}, which orders the data "
-                        f"itself in {name}. Here the seed must decide the order. Train with "
+                        f"itself in {name}. Here the seed must decide the order. Use "
                         f"{kind.__name__} alone, under torchrand.enable()"
                     )
 
@@ -184,11 +188,9 @@ class InvariantTrainer(transformers.Trainer):
             raise bad_value(NAME, "a training batch", needs, f"one with {list(inputs)}")
         own = dict(inputs)
         samples = own.pop(_SAMPLES)
-        is_shifted = is_padded_on_the_left(own)  # which is read before the batch goes to a GPU
         with self._block(samples, own, own.pop(LENGTHS, None)):
             loss = super().training_step(model, own, *args, **kwargs)
-        if is_shifted and samples._tally.drawn:
-            self._check_width(inputs["attention_mask"].shape[1])
+        self._check_width(inputs, self._widths, bool(samples._tally.drawn))
         return loss
 
     def _eval_loader(self, dataset: Any, description: str) -> Any:
@@ -198,6 +200,12 @@ class InvariantTrainer(transformers.Trainer):
             message = f"torchrand.{NAME}: an iterable data set's evaluation depends on the batching"
             warn_once("an iterable's evaluation", message)
             return super().get_test_dataloader(dataset)
+        if len(dataset) == 0:
+            return super().get_test_dataloader(dataset)
+        args = self.args
+        if args.eval_use_gather_object and args.eval_do_concat_batches and args.world_size > 1:
+            needs = "be False with eval_use_gather_object, or Trainer would drop some results"
+            raise bad_value(NAME, "eval_do_concat_batches", needs, True)
         options = self._loader_options(dataset, description)
         return TrainersEvalLoader(self.accelerator, **options, batch_size=self.args.eval_batch_size)
 
@@ -211,6 +219,16 @@ class InvariantTrainer(transformers.Trainer):
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         return self._eval_loader(test_dataset, "test")
 
+    def terms_of_loss(self, inputs: Mapping[str, Any], count: int) -> Tensor | int:
+        """Returns what the loss of an evaluated batch of `count` samples was divided by.
+
+        By default that is the number of labels other than -100, or else `count`. Override it for a
+        loss that divides by something else, such as the sum of its classes' weights.
+        """
+        labels = counted_labels(inputs, self._loss_shifts_labels)
+        is_ctc = hasattr(getattr(self.model, "config", None), "ctc_loss_reduction")
+        return count if labels is None or is_ctc else labels
+
     def evaluation_loop(
         self,
         dataloader: Any,
@@ -222,12 +240,13 @@ class InvariantTrainer(transformers.Trainer):
         arguments = dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix
         if not isinstance(dataloader, TrainersEvalLoader):
             return super().evaluation_loop(*arguments)
-        mean, predict, own = MeanLoss(), self.prediction_step, vars(self).get("prediction_step")
+        mean, predict, widths = MeanLoss(), self.prediction_step, set[int]()
 
         # It stands over any subclass's method, which so gets the batch that Trainer would give it.
         def prediction_step(model: nn.Module, inputs: Any, *args: Any, **kwargs: Any) -> Any:
             count = len(dataloader.samples.ids)
-            terms = terms_of_loss(inputs, count, self._loss_shifts_labels)
+            terms = self.terms_of_loss(inputs, count)
+            self._check_width(inputs, widths, False)
             with self._block(dataloader.samples, inputs, dataloader.lengths):
                 loss, *rest = predict(model, inputs, *args, **kwargs)
             if loss is None:
@@ -235,17 +254,11 @@ class InvariantTrainer(transformers.Trainer):
             mean.add(loss, 0 if dataloader.is_filler else terms)
             return for_each_sample(loss, count), *rest
 
-        averages, vars(self)["prediction_step"] = (
-            self.args.average_tokens_across_devices,
-            prediction_step,
-        )
-        try:
-            self.args.average_tokens_across_devices = False  # so that each loss is its batch's mean
+        with (
+            replaced(self, "prediction_step", prediction_step),
+            replaced(self.args, "average_tokens_across_devices", False),  # each batch has its mean
+        ):
             output = super().evaluation_loop(*arguments)
-        finally:
-            self.args.average_tokens_across_devices = averages
-            del vars(self)["prediction_step"]
-            vars(self).update({} if own is None else {"prediction_step": own})
         if mean.sums is not None and output.metrics is not None:
             losses, terms = self.accelerator.gather(mean.sums[None]).sum(0)
             output.metrics[f"{metric_key_prefix}_loss"] = float(losses / terms)
@@ -264,12 +277,15 @@ class InvariantTrainer(transformers.Trainer):
             cure = f"torchrand.{NAME} takes these options in the dict trainer.per_sample_options"
             raise SourceMismatch(f"{error}\n{cure}") from error
 
-    def _check_width(self, width: int) -> None:
+    def _check_width(self, batch: Mapping[str, Any], widths: set[int], has_drawn: bool) -> None:
         """Padding on the left moves a text's masks, unless the width is fixed."""
-        self._width = self._width or width
-        if width != self._width and has_dropout(self.model):
+        masks_tokens = getattr(self.data_collator, "mlm", False)
+        if not ((masks_tokens or has_drawn) and is_padded_on_the_left(batch)):
+            return
+        widths.add(batch["attention_mask"].shape[1])
+        if len(widths) > 1 and (masks_tokens or has_dropout(self.model)):
             raise ValueError(
-                f"torchrand.{NAME}: the batches are padded on the left, to {self._width} and to "
-                f"{width} tokens, so the model's draws depend on the batch. Set the tokenizer's "
-                'padding_side to "right", or pad every batch to one length'
+                f"torchrand.{NAME}: the batches are padded on the left, to {sorted(widths)} "
+                "tokens, so their masks depend on the batch. Set the tokenizer's padding_side to "
+                '"right", or pad every batch to one length'
             )

@@ -1,68 +1,16 @@
-"""Checks what Accelerate and Lightning are doing with a loader, which neither tells it.
-
-They are known by their frames on the stack, so that nothing here imports them.
-"""
+"""Checks what Lightning is doing with a loader. It is known by its frames, and not imported."""
 
 from __future__ import annotations
 
 import functools
-import sys
-from collections.abc import Iterator
 from typing import Any
 
-from .._arguments.errors import bad_value
 from .._torch import frames
-from ._loop import Loop
 from ._order import FUNCTION
 from ._ranks import RankedSampler
-from ._samples import Samples
 
 _CALLBACK = "Give the Trainer a torchrand.integrations.lightning.InvariantCallback"
 _SHARDING = {"FSDPStrategy", "ModelParallelStrategy"}  # whose every forward is a collective call
-
-
-class Accelerated:
-    """What a loader does once an Accelerator has prepared it."""
-
-    def __init__(self, accelerator: Any, places: bool) -> None:
-        self.accelerator, self.places = accelerator, places
-
-    def placed(self, batch: Any) -> Any:
-        if not self.places:
-            return batch
-        send = sys.modules["accelerate.utils"].send_to_device
-        return send(batch, self.accelerator.device, self.accelerator.non_blocking)
-
-    def follow(self, loop: Loop) -> Iterator[tuple[Any, Samples]]:
-        """Keeps the count of batches that `accumulate` uses in line with the loop."""
-        accelerator, schedule = self.accelerator, loop.schedule
-        count = schedule.global_batch_size // schedule.stride
-        if loop.order.is_sought and count > 1:  # its stored count may be of another batch size
-            accelerator.step = loop.position // schedule.stride % count
-        for batch, samples in loop:
-            before = accelerator.step
-            yield self.placed(batch), samples
-            given = accelerator.gradient_accumulation_steps
-            if accelerator.step != before and count not in (1, given):
-                name = "the Accelerator's gradient_accumulation_steps"
-                raise bad_value(FUNCTION, name, f"be the loader's batches_per_step, {count}", given)
-
-
-def preparing_accelerator(order: RankedSampler) -> Accelerated | None:
-    """Checks the Accelerator that is preparing the loader, if one is."""
-    callers = (each for each in frames.outwards() if each.f_code.co_name == "prepare_data_loader")
-    frame = next(callers, None)
-    if frame is None or frames.module_of(frame) != "accelerate.accelerator":
-        return None
-    accelerator, places = frame.f_locals["self"], frame.f_locals["device_placement"]
-    if accelerator.split_batches:
-        needs = "be False, since the loader's batch_size is one rank's"
-        raise bad_value(order.function, "the Accelerator's split_batches", needs, True)
-    sharing = getattr(accelerator.parallelism_config, "non_data_parallel_size", 1)
-    if sharing > 1 and order.ranks == (None, None):
-        needs = f"be given, with rank, since {sharing} of the Accelerator's ranks share each batch"
-        raise bad_value(order.function, "num_replicas", needs, None)
-    return Accelerated(accelerator, accelerator.device_placement if places is None else places)
 
 
 def _lightnings_loop(name: str) -> Any:
@@ -84,9 +32,15 @@ def _check_ranks(trainer: Any, order: RankedSampler) -> None:
         raise RuntimeError(f"torchrand.{order.function}: {fault}. {_CALLBACK}")
 
 
-def _update_by_float(results: Any, key: str, value: object, batch_size: int) -> None:
+def _update_metrics(results: Any, is_uneven: bool, key: str, value: object, size: int) -> None:
     """Lightning averages the ranks' counts of samples, which as integers it would round down."""
-    type(results).update_metrics(results, key, value, float(batch_size))
+    meta = results[key].meta
+    if is_uneven and meta.on_step and meta.sync.should:
+        raise RuntimeError(
+            f"torchrand.data.EvalLoader: {meta.name} is logged with on_step=True and "
+            "sync_dist=True, but some ranks have one batch fewer. Log it only for the epoch"
+        )
+    type(results).update_metrics(results, key, value, float(size))
 
 
 def check_lightnings_evaluation(loader: Any) -> None:
@@ -97,11 +51,12 @@ def check_lightnings_evaluation(loader: Any) -> None:
     if (loop := _lightnings_loop(".evaluation_loop")) is None:
         return
     _check_ranks(loop.trainer, loader.sampler)
-    loop._results.update_metrics = functools.partial(_update_by_float, loop._results)
     strategy, schedule = loop.trainer.strategy, loader.sampler.schedule()
+    is_uneven, results = schedule.ranks_in_last_round > 0, loop._results
+    results.update_metrics = functools.partial(_update_metrics, results, is_uneven)
     names = {kind.__name__ for kind in type(strategy).__mro__}
     is_sharded = names & _SHARDING or getattr(strategy, "zero_stage_3", False)
-    if is_sharded and schedule.ranks_in_last_round:
+    if is_sharded and is_uneven:
         raise RuntimeError(
             f"torchrand.{loader.sampler.function}: only {schedule.ranks_in_last_round} of "
             f"{schedule.num_replicas} ranks would have a last batch, and under "
