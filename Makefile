@@ -26,7 +26,7 @@ test-slow: build
 	$(RUN) $(PYTEST) -m slow $(ARGS)
 
 # The same binary serves every torch, so only the tests that lean on its internals run again.
-ON_OLDEST := tests/conversion tests/{training/test_compile,project/test_private}.py \
+ON_OLDEST := tests/conversion tests/{training/test_compile,training/test_stochastic,project/test_private}.py \
 	tests/{gpu/test_generated_code,data/test_loader,data/test_items,data/test_loops}.py
 test-oldest: build $(OLDEST)/ready
 	$(OLDEST)/bin/python $(PYTEST) -m "not slow" --compile-once $(ON_OLDEST) $(ARGS)

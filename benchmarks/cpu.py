@@ -14,7 +14,7 @@ from itertools import chain
 import calls
 import torch
 from harness import whole_calls
-from harness.results import PATH, Table, for_this_path
+from harness.results import Table, for_this_path
 from harness.timing import Job, best_times
 from workloads import attention, bare_loops, batches, peers, tokens, updates, vision
 from workloads.rows import Row, rows
@@ -81,9 +81,7 @@ def main() -> None:
         for row in [row for row in chosen if bool(row.target) == are_main]:
             report(table, row, n, own)
     whole_calls.report("Layouts", scaled(vision.on_cpu(n)), only)
-    whole_calls.report(
-        "Whole models", updates.rows(4 * n, share=0.5 + (PATH == "avx512") / 2), only
-    )
+    whole_calls.report("Whole models", scaled(updates.rows(4 * n)), only)
     whole_calls.report("Samples and tokens", chain(batches.on_cpu(), tokens.on_cpu()), only)
     whole_calls.report("Bare loops", bare_loops.on_cpu(n), only)
     calls.report(only)

@@ -156,6 +156,14 @@ BUDGETS = [
         3,
         {STORE: 3, LOAD: 4, TO_BFLOAT16: 12},
     ),
+    Budget(
+        "an average in bfloat16",
+        ("list_kernel<Blend<float>", 8),
+        6,
+        0.9,
+        1,
+        {STORE: 1, LOAD: 2, TO_BFLOAT16: 4},
+    ),
     # Forward and backward together may take as long as writing and reading stock's mask of bytes.
     Budget(
         "a packed mask",

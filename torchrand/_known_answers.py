@@ -72,6 +72,16 @@ def _adamw(device: str, key: Tensor, stride: int = 1) -> Tensor:
     return torch.cat([*weights, *moments])
 
 
+def _average(device: str, key: Tensor, stride: int = 1) -> Tensor:
+    dtypes = torch.bfloat16, torch.float16, torch.float32, torch.float64
+    weights = [_ramp(4500).repeat_interleave(stride).to(device, x)[::stride] for x in dtypes]
+    ema = tr.optim.EMA(weights, 0.99, seed=7)
+    for own, decay in zip(tr.split(key, 3), (None, 0.3, None), strict=True):
+        tr.add_noise_(weights, 1.0, key=own, rounding="nearest")
+        ema.update(decay)
+    return torch.cat([x.double() for x in ema.averages])
+
+
 # Each kind of kernel on a GPU has a row. tests/fixtures/digests.json has the same digests.
 ANSWERS: dict[str, tuple[str, Draw]] = {
     "float32 uniform": ("fb5aba50887e3e23", _fill(tr.uniform, -1, 3, dtype=torch.float32)),
@@ -90,6 +100,8 @@ ANSWERS: dict[str, tuple[str, Draw]] = {
     "noise on a list": ("a2f5c601a7da7b74", _noise),
     "bfloat16 AdamW": ("11a6e722e5a04b2e", _adamw),
     "strided AdamW": ("11a6e722e5a04b2e", functools.partial(_adamw, stride=2)),
+    "moving average": ("b5de929481a6593c", _average),
+    "strided average": ("b5de929481a6593c", functools.partial(_average, stride=2)),
     "split": ("8909b5dbe3f5c8bd", lambda device, key: tr.split(key.to(device), 100)),
 }
 _KEY = 0x0123456789ABCDEF, 2**34 - 1003

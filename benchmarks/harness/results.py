@@ -17,10 +17,10 @@ PATH = str(tr.info()["cpu_path"])
 
 
 def for_this_path(target: float | None) -> float | None:
-    """A target is for AVX-512. On AVX2 it is half as high, but need not fall below 0.95."""
+    """A target is for AVX-512. On AVX2 it is half as high, but is not halved past 0.95."""
     if target is None or PATH not in ("avx512", "avx2"):
         return None
-    return target if PATH == "avx512" else max(target / 2, min(target, 0.95))
+    return target if PATH == "avx512" else max(target / 2, 0.95 * (target >= 0.95))
 
 
 def _hardware() -> dict[str, object]:

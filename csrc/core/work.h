@@ -79,7 +79,7 @@ struct Work {
 };
 
 // An update changes a list of tensors in place: see core/update.h.
-enum class UpdateKind { kAddNoise, kAdamW };
+enum class UpdateKind { kAddNoise, kAdamW, kBlend };
 constexpr int kMaxReads = 4;
 
 struct ListNumbers {
@@ -89,6 +89,10 @@ struct ListNumbers {
   struct {
     double sign, decay, mean_rate, square_rate, epsilon;
   } adamw;
+  struct {
+    double x_weight, y_weight;
+    bool is_lerp;
+  } blend;
 };
 
 struct TensorNumbers {

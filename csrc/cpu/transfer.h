@@ -109,6 +109,12 @@ inline char* address_of(const Work& work, const Tile& tile, int operand) {
   return static_cast<char*>(work.data[operand]) + tile.at[operand] * size_of(work.dtype[operand]);
 }
 
+// The operand's own memory if it is whole packs of lanes of this type, and otherwise null.
+inline char* lanes_of(const Work& work, const Tile& tile, int operand, DType type) {
+  const bool fits = work.dtype[operand] == type && tile.size() % kLanes == 0;
+  return fits && tile.is_dense(operand) ? address_of(work, tile, operand) : nullptr;
+}
+
 inline void read_tile(const Work& work, const Tile& tile, int operand, DType type, void* buffer) {
   with_value(type, [&]<class T>(T) {
     with_storage(work.dtype[operand], [&]<class Stored>(Stored) {

@@ -5,6 +5,7 @@
 #include "core/float_mode.h"
 #include "core/update.h"
 #include "cpu/planes.h"
+#include "distributions/rounding.h"
 
 namespace torchrand::TR_TARGET {
 
@@ -16,6 +17,9 @@ class Updater {
 
   void run(const Tile& tile) {
     count_ = tile.size();
+    if constexpr (kIsFloat<T> && !HasTerms<U>) {
+      if (shared_.is_stochastic && run_in_registers(tile)) return;
+    }
     for (int k = 0; k < U::kReads; ++k) {
       to_[k] = U::writes(k) ? in_place(tile, written_operand(k)) : nullptr;
       if (!to_[k]) to_[k] = buffer_[k];
@@ -47,11 +51,51 @@ class Updater {
  private:
   using T = typename U::Value;
 
-  // The operand's own memory if the lanes can work on it, else null.
   T* in_place(const Tile& tile, int operand) const {
-    const bool fits = work_.dtype[operand] == kDTypeOf<T> && count_ % kLanes == 0;
-    return fits && tile.is_dense(operand) ? reinterpret_cast<T*>(address_of(work_, tile, operand))
-                                          : nullptr;
+    return reinterpret_cast<T*>(lanes_of(work_, tile, operand, kDTypeOf<T>));
+  }
+
+  struct Coins {
+    const uint16_t* from;
+    TR_INLINE Lanes<uint32_t> halfword() const { return load_halfwords(from); }
+  };
+
+  // If every operand is dense bfloat16, widens, steps, rounds and stores it in one loop.
+  bool run_in_registers(const Tile& tile) {
+    const BFloat16* from[U::kReads];
+    BFloat16* to[U::kReads];
+    for (int k = 0; k < U::kReads; ++k) {
+      const auto memory = [&](int operand) {
+        return reinterpret_cast<BFloat16*>(lanes_of(work_, tile, operand, DType::kBFloat16));
+      };
+      if (!(from[k] = memory(kInput + k)) || !(to[k] = memory(written_operand(k)))) return false;
+    }
+    // The first value's coins are made during the loop, and the others' before it.
+    for (int k = 1, turn = 0; k < U::kReads; ++k) {
+      if (!U::writes(k)) continue;
+      expect_next(tile, turn++, U::kReads - 2);
+      work_.key = update_.rounding_key(k);
+      planes_.start(tile);
+      memcpy(coins_[k], planes_.halfwords(), count_ * sizeof(Halfword));
+    }
+    planes_.upcoming.clear();
+    work_.key = update_.rounding_key(0);
+    planes_.start(tile);
+    const U update = update_;  // which no store can alias
+    const RoundToBFloat16 rounding(format_of(DType::kBFloat16));
+    planes_.template in_step<Halfword>([&] TR_LAMBDA(int at, const Halfword* first) {
+      Lanes<T> x[U::kReads];
+      TR_UNROLL
+      for (int k = 0; k < U::kReads; ++k) x[k] = load_stored(from[k] + at);
+      update.step(x);
+      TR_UNROLL
+      for (int k = 0; k < U::kReads; ++k) {
+        if (!U::writes(k)) continue;
+        Coins coins{(k ? coins_[k] : reinterpret_cast<const uint16_t*>(first)) + at};
+        store_halfwords(&to[k][at].bits, reinterpret<uint32_t>(rounding.sample(coins, x[k])) >> 16);
+      }
+    });
+    return true;
   }
 
   // Has one of several passes ask for its share of the next tile, while Philox keeps the core busy.
@@ -103,6 +147,7 @@ class Updater {
   const T* from_[U::kReads];  // where each value is now
   T* to_[U::kReads];          // and where it is computed
   alignas(64) T buffer_[U::kReads][kTile];
+  alignas(64) uint16_t coins_[U::kReads][kTile];
 };
 
 }  // namespace torchrand::TR_TARGET

@@ -60,9 +60,9 @@ class Worker {
   // The operand's own memory if the kernel can work on it, else null.
   char* usable_in_place(const Tile& tile, int operand, DType type) {
     if (!tile.is_dense(operand)) return nullptr;
-    const bool fits = work_.dtype[operand] == type && tile.size() % kLanes == 0;
-    expect(tile, operand, !fits);
-    return fits ? address_of(work_, tile, operand) : nullptr;
+    char* const memory = lanes_of(work_, tile, operand, type);
+    expect(tile, operand, !memory);
+    return memory;
   }
 
   // Of a dense operand. One that is read into a buffer is next needed a tile later.
@@ -84,11 +84,11 @@ class Worker {
     for (int i = 0; i < signature_.params; ++i) {
       const int operand = kParam + i;
       if (!work_.data[operand]) continue;
-      buffers_.is_narrow[i] = kernel_.takes_narrow_params &&
-                              work_.dtype[operand] == DType::kFloat32 && tile.is_dense(operand) &&
-                              tile.size() % kLanes == 0;
+      const char* const narrow =
+          kernel_.takes_narrow_params ? lanes_of(work_, tile, operand, DType::kFloat32) : nullptr;
+      buffers_.is_narrow[i] = narrow;
       buffers_.params[i] = params_[i];
-      if (buffers_.is_narrow[i]) buffers_.params[i] = address_of(work_, tile, operand);
+      if (narrow) buffers_.params[i] = narrow;
       else read_tile(work_, tile, operand, signature_.param, params_[i]);
     }
   }

@@ -31,8 +31,19 @@ struct StochasticRound : CoinSampler<T, 0, 1> {
   }
 };
 
-// The same by integer arithmetic on a double's bits, for GPUs that are slow at float64. The coin's
-// complement is added below the last digit that is kept, and carries into it if the coin wins.
+// What StochasticRound gives for bfloat16, where the 16 bits that are dropped are the coin's
+// probability. The coin's complement is added to them, and carries if the coin wins.
+struct RoundToBFloat16 : CoinSampler<float, 0, 1> {
+  TR_INLINE explicit RoundToBFloat16(const Format&) {}
+
+  TR_INLINE Lanes<float> sample(auto& column, Lanes<float> x) const {
+    const Words coin = select(abs(x) < 0x1.FEp127f, column.halfword() ^ 0xFFFFu, Words(0));
+    return reinterpret<float>((reinterpret<uint32_t>(x) + coin) & 0xFFFF0000u);
+  }
+};
+
+// StochasticRound by integer arithmetic on a double's bits, for GPUs that are slow at float64. The
+// coin's complement is added below the last digit that is kept, and carries if the coin wins.
 struct BitRounding {
   uint64_t kept;          // the digits that the format has
   uint64_t digit;         // the last of the 16 digits below those, or 0 if the format is float64

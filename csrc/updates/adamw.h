@@ -2,19 +2,9 @@
 #pragma once
 
 #include "core/update.h"
+#include "distributions/rounding.h"
 
 namespace torchrand::TR_TARGET {
-
-// What StochasticRound gives for bfloat16, where the 16 bits that are dropped are the coin's
-// probability. The coin's complement is added to them, and carries if the coin wins.
-struct RoundToBFloat16 : CoinSampler<float, 0, 1> {
-  TR_INLINE explicit RoundToBFloat16(const Format&) {}
-
-  TR_INLINE Lanes<float> sample(auto& column, Lanes<float> x) const {
-    const Words coin = select(abs(x) < 0x1.FEp127f, column.halfword() ^ 0xFFFFu, Words(0));
-    return reinterpret<float>((reinterpret<uint32_t>(x) + coin) & 0xFFFF0000u);
-  }
-};
 
 template <class T>
 struct AdamW : Update<T, 4> {

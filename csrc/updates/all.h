@@ -3,6 +3,7 @@
 
 #include "updates/adamw.h"
 #include "updates/add_noise.h"
+#include "updates/blend.h"
 
 namespace torchrand::TR_TARGET {
 
@@ -10,6 +11,7 @@ namespace torchrand::TR_TARGET {
 template <class T>
 void with_update(UpdateKind kind, auto use) {
   if (kind == UpdateKind::kAddNoise) use.template operator()<AddNoise<T>>();
+  else if (kind == UpdateKind::kBlend) use.template operator()<Blend<T>>();
   else use.template operator()<AdamW<T>>();
 }
 

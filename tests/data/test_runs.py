@@ -78,8 +78,15 @@ def test_trainer_refuses_a_checkpoint_of_another_seed(runs, of_two_ranks):
 
 
 @pytest.mark.parametrize("loop", LOOPS[1:])
-def test_torchrands_adamw_resumes_in_a_trainer(loop, runs, tmp_path, monkeypatch):
-    monkeypatch.setattr(runs, "optimiser_of", lambda model: tr.optim.AdamW(model.parameters()))
+@pytest.mark.parametrize("is_adamw", [False, True])
+def test_torchrands_optimisers_resume_in_a_trainer(loop, is_adamw, runs, tmp_path, monkeypatch):
+    def optimiser_of(model):
+        params = model.bfloat16().parameters()
+        if is_adamw:
+            return tr.optim.AdamW(params)
+        return tr.optim.stochastic(torch.optim.SGD(params, 1e-3, momentum=0.9))
+
+    monkeypatch.setattr(runs, "optimiser_of", optimiser_of)
     runs.weights(loop, tmp_path, 4, "killed")
     resumed, fresh = (runs.weights(loop, tmp_path, 4, what) for what in ("resumed", "fresh"))
-    assert torch.equal(resumed, fresh)
+    assert torch.equal(resumed, fresh) and fresh.dtype is torch.bfloat16

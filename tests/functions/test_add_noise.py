@@ -7,7 +7,7 @@ import pytest
 import torch
 from distribution_table import FLOATING
 from helpers import KEY, allocations, assert_same, cpu_path, interrupted_after_the_write, threads
-from update_cases import after_steps, copy_of, mixed_tensors, with_noise
+from update_cases import after_steps, blended, copy_of, mixed_tensors, with_noise
 
 import torchrand as tr
 
@@ -40,7 +40,7 @@ def test_mixed_lists(rounding, terms, has_base, device):
         assert_same(x, expected(was, i, SCALES[:terms], KEYS[:terms], rounding))
 
 
-@pytest.mark.parametrize("update", [with_noise, after_steps])
+@pytest.mark.parametrize("update", [with_noise, after_steps, blended])
 def test_every_path_and_thread_count_gives_the_same_bits(update, device):
     def tensors(device="cpu"):
         return [*mixed_tensors(device), tr.randn(301, 333, key=KEY).bfloat16().to(device).T]

@@ -13,7 +13,7 @@ from helpers import KEY, assert_same
 from native_build import fuzz, target_object
 from table import DRAWS, each, each_dtype
 from torch.utils._python_dispatch import TorchDispatchMode
-from update_cases import after_steps, mixed_tensors, with_noise
+from update_cases import after_steps, blended, mixed_tensors, with_noise
 
 import torchrand as tr
 from torchrand import _known_answers
@@ -48,7 +48,7 @@ def rare_forms():
         yield from (partial(f, x.to(dtype), wide, key=KEY) for f in (tr.merge, tr.dropout_add))
     for dtype, transposed in itertools.product([torch.float32, torch.float64], [True, False]):
         own = (x if transposed else x.T).to(dtype)
-        yield from (partial(update, [own]) for update in (with_noise, after_steps))
+        yield from (partial(update, [own]) for update in (with_noise, after_steps, blended))
     yield partial(tr.bernoulli, x.T, dtype=torch.bool, key=KEY)
     yield partial(tr.randint, torch.arange(1, 99), (98,), key=KEY)
 
@@ -142,7 +142,7 @@ def test_a_stochastic_sum_of_any_bits(gpu, dtype):
         )
 
 
-@pytest.mark.parametrize("update", [with_noise, after_steps])
+@pytest.mark.parametrize("update", [with_noise, after_steps, blended])
 @pytest.mark.parametrize("sharded", [False, True])
 def test_updates_of_mixed_lists(gpu, update, sharded):
     assert_same(*on_both(gpu, lambda: update(mixed_tensors(), sharded=sharded)))

@@ -62,11 +62,13 @@ inline double run_update(const Target& target, Matrices& m) {
   request.out = request.inputs[0];
   const Key keys[] = {{m.bits(), m.bits()}, {m.bits(), m.bits()}};
   const double scales[] = {0.5, -0.01};
-  const bool is_noise = m.below(2);
+  const UpdateKind kind = UpdateKind(m.below(3));
+  const bool is_noise = kind == UpdateKind::kAddNoise;
   TensorUpdate tensor{describe(request), size, {{keys}, 0.01, 3}};
   if (!is_noise) tensor.own.key = keys[0];
-  const ListNumbers shared{true, 2 * is_noise, scales, {1, 1e-3, 0.1, 1e-3, 1e-8}};
-  const ListUpdate list{is_noise ? UpdateKind::kAddNoise : UpdateKind::kAdamW, shared, &tensor, 1};
+  const ListNumbers shared{
+      true, 2 * is_noise, scales, {1, 1e-3, 0.1, 1e-3, 1e-8}, {0.99, 0.03, m.below(2) == 0}};
+  const ListUpdate list{kind, shared, &tensor, 1};
   target.update(list, tensor, size / 3, size), target.update(list, tensor, 0, size / 3);
   return 0;
 }

@@ -14,7 +14,7 @@ from helpers import python
         ("vae.py", "bound rose"),
         ("token_sampling.py", "same text"),
         ("batch_invariance.py {folder}/plot.png", "gave one run"),
-        ("bfloat16_adamw.py --steps 3", "kept the small updates"),
+        ("bfloat16_training.py --steps 3", "kept the small updates"),
         ("zeroth_order.py --steps 4", "rebuilt the same weights"),
     ],
 )

@@ -92,8 +92,8 @@ class Gpu:
 
     def _update(self, calls, written, is_checked, update=native.entry.update):
         """AdamW's counts of steps stay on the CPU."""
-        for name, _, _, details in calls:
-            for step in details[0] if name == "adamw" else ():
+        for *_, settings in calls:
+            for step in getattr(settings, "steps", ()):
                 step.is_on_host = True
         return update(calls, written, is_checked)
 

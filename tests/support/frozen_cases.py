@@ -107,6 +107,7 @@ def cases():
         "filters on long rows",
         "noise on a list",
         "bfloat16 AdamW",
+        "moving average",
     ):
         yield name, partial(_known_answers.ANSWERS[name][1], key=KEY)
     for dtype in FLOATING:
@@ -122,6 +123,7 @@ def cases():
     for n in (200, 10**10):
         index = torch.arange(-200, 200)
         yield f"permute in {n}", lambda device, n=n, i=index: tr.permute(i.to(device), n, key=KEY)
+    yield "stochastic SGD", stochastic_steps
     yield "split", lambda device: tr.split(KEY.to(device), 100)
     yield "fold_in", lambda device: tr.fold_in(KEY, torch.arange(-50, 50, device=device))
     yield "draw_key", lambda device: tr.draw_key(tr.Generator(1, device=device))
@@ -154,6 +156,17 @@ def increments(dtype, device):
     keys = tr.split(KEY, 3)
     motion = tr.BrownianMotion(-0.3, 14.6, (3, 500), key=keys, dtype=dtype, device=device)
     return torch.cat([motion(14.6), motion(0.1, 7.3), motion(2.0, 2.00001), motion(9.0, 1.0)])
+
+
+def stochastic_steps(device):
+    weights = [ramp((size,), torch.bfloat16, device) for size in (9000, 77)]
+    optimiser = torch.optim.SGD(weights, 1e-3, momentum=0.9, weight_decay=0.1, foreach=False)
+    tr.optim.stochastic(optimiser, seed=7)
+    for key in tr.split(KEY, 3):
+        for weight in weights:
+            weight.grad = tr.randn_like(weight, key=key)
+        optimiser.step()
+    return torch.cat(weights)
 
 
 def with_noise(x, key, rounding):

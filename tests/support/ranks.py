@@ -1,6 +1,8 @@
 """What each process of test_distributed.py runs: `ranks.py FOLDER SCENARIO...`."""
 
+import contextlib
 import copy
+import itertools
 import sys
 from functools import partial
 from pathlib import Path
@@ -309,6 +311,44 @@ def per_sample():
 
 
 def updates():
+    _updates("adamw", partial(tr.optim.AdamW, seed=5))
+    kinds = {"sgd": partial(torch.optim.SGD, momentum=0.9), "rmsprop": torch.optim.RMSprop}
+    for (name, make), foreach in itertools.product(kinds.items(), (False, True)):
+        plain = partial(make, lr=1e-3, foreach=foreach)
+        _updates(f"{name}{foreach}", lambda params, f=plain: tr.optim.stochastic(f(params), seed=5))
+
+
+class Normalised(torch.optim.SGD):
+    @torch.no_grad()
+    def step(self):
+        for x in self.param_groups[0]["params"]:
+            x.sub_(x.grad * (x.norm() * 1e-3 / x.grad.norm()))
+
+
+def sharded_averages():
+    def run(model):
+        ema = tr.optim.EMA(model.parameters(), 0.99)
+        optimiser = tr.optim.stochastic(Normalised(model.parameters()))
+        x, outputs = torch.ones(1, 9).bfloat16(), []
+        for step in range(3):
+            tr.add_noise_(ema.params, 1.0, key=tr.key(step), rounding="nearest")
+            ema.update()
+        with torch.no_grad():
+            for context in contextlib.nullcontext, ema.applied, contextlib.nullcontext:
+                with context():
+                    outputs.append(model(x))
+        model(x).sum().backward()
+        optimiser.step()  # whose sums over the ranks must not be refused
+        assert torch.equal(outputs[0], outputs[2]) and not torch.equal(*outputs[:2])
+        return [*outputs, *[getattr(x, "full_tensor", x.detach)() for x in ema.averages]]
+
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(9, 8), nn.Linear(8, 4)).bfloat16()
+    expected = run(copy.deepcopy(model))
+    torch.testing.assert_close(run(fully_shard(model)), expected, rtol=0, atol=0)
+
+
+def _updates(name, make):
     """The first one, two and three ranks each end with the bits of one device."""
     from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
     from torch.distributed.device_mesh import DeviceMesh
@@ -317,7 +357,7 @@ def updates():
         torch.manual_seed(0)
         model = nn.Sequential(nn.Linear(9, 7), nn.Linear(7, 2)).bfloat16()
         model = model if mesh is None else fully_shard(model, mesh=mesh)
-        return model, tr.optim.AdamW(model.parameters(), seed=5)
+        return model, make(model.parameters())
 
     def train(model, optimiser, steps):
         for step in steps:
@@ -336,9 +376,9 @@ def updates():
 
     saved, resumed = start(meshes[3]), start(None)
     train(*saved, range(3))
-    dcp.save(dict(zip("mo", get_state_dict(*saved), strict=True)), checkpoint_id=FOLDER / "adamw")
+    dcp.save(dict(zip("mo", get_state_dict(*saved), strict=True)), checkpoint_id=FOLDER / name)
     state = dict(zip("mo", get_state_dict(*resumed), strict=True))
-    dcp.load(state, checkpoint_id=FOLDER / "adamw")
+    dcp.load(state, checkpoint_id=FOLDER / name)
     set_state_dict(*resumed, model_state_dict=state["m"], optim_state_dict=state["o"])
     assert torch.equal(train(*resumed, range(3, 6)), expected)
 

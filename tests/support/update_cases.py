@@ -1,4 +1,4 @@
-"""Lists for add_noise_ and AdamW, and runs of both whose results are one tensor."""
+"""Lists for the updates, and runs of each whose results are one tensor."""
 
 import itertools
 
@@ -53,3 +53,16 @@ def after_steps(tensors, sharded=False, steps=2):
         lists = weights, [*map(copy_of, tensors)], means, squares, counts
         torch.ops.torchrand.adamw_(*lists, *numbers, *windows(weights, sharded))
     return joined(weights + means + squares)
+
+
+def blended(tensors, sharded=False):
+    tensors = [*tensors, *[x.half() for x in tensors[1:]]]
+    targets, ys = [*map(copy_of, tensors)], [x * 3 + 1 for x in tensors]
+    for xs, *numbers in (
+        (targets, 1.0, 0.01, True),
+        (ys, 0.9, -0.3, False),
+        (targets, 0.7, 0.0, False),
+    ):
+        settings = [*range(len(targets))], 3, *numbers, "blend_", *windows(targets, sharded)
+        torch.ops.torchrand.blend_(targets, xs, ys, *settings)
+    return joined(targets)

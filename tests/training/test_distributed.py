@@ -6,6 +6,7 @@ from helpers import torchrun
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ranks")]
 SCENARIOS = ["draws", "gradients", "refusals", "fsdp", "converted", "resume", "ddp", "compiled"]
 SCENARIOS += ["per_sample", "attention", "updates", "seeds_by_rank", "gathered_copies"]
+SCENARIOS += ["sharded_averages"]
 
 
 @pytest.fixture(scope="module")

@@ -7,15 +7,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
 from .._arguments.memory import is_recorded
 from .._arguments.tensors import PLAIN_TYPES
 from .._functions.dropout import DROPOUT
-from .._kernels.native import entry
 from .._operators.derivatives import savable
 from .._operators.launch import key_tensor
-from .._operators.library import define_opaque, library
+from .._operators.library import define_opaque, is_unwatched, library
 from .._operators.saved import keep, restore
 from .._record.listening import list_operator
 from .._torch import compiler, graphs, private
@@ -56,7 +54,7 @@ def _forward(*args: Any) -> tuple[Tensor, Tensor]:
         fused.forward(problem, out, statistics)
     else:
         with without_autocast(out):
-            (on_cpu if on_cpu.runs(problem) else blockwise).forward(problem, out)
+            _path_of(problem).forward(problem, out)
         statistics.zero_()
     size = *out.shape[:-1], problem.k.shape[-2]
     list_operator(FUNCTION, out, problem.key, size, None, problem.whole, problem.start)
@@ -79,7 +77,7 @@ def _backward(*args: Any) -> tuple[Tensor, ...]:
         return dq, dk, dv, dmask
     total = dmask.zero_().to(torch.promote_types(dmask.dtype, problem.precision))
     with without_autocast(grad):
-        path = on_cpu if on_cpu.runs(problem) else blockwise
+        path = _path_of(problem)
         path.backward(problem, grad, dq, dk, dv, total if wants_mask else None)
     return dq, dk, dv, total.to(dmask.dtype)
 
@@ -110,6 +108,11 @@ def _gradients_in_steps(problem: Problem, grad: Tensor, *operands: object) -> tu
     return torch.func.vjp(lambda *xs: in_steps(Problem(*xs, *rest)), *operands)[1](grad)
 
 
+def _path_of(problem: Problem) -> Any:
+    """The module that computes what the fused kernels do not cover."""
+    return on_cpu if on_cpu.runs(problem) else blockwise
+
+
 def _is_plain(x: Tensor) -> bool:
     """Whether its memory holds its values, which the dispatcher would otherwise see to."""
     return type(x) in PLAIN_TYPES and not (
@@ -119,9 +122,7 @@ def _is_plain(x: Tensor) -> bool:
 
 def _is_direct(args: Args) -> bool:
     """Whether nothing could tell that the dispatcher was skipped. It is a third of a small call."""
-    if is_dynamo_compiling() or entry.is_watched():
-        return False
-    return all([_is_plain(x) for x in args if isinstance(x, Tensor)])
+    return is_unwatched() and all([_is_plain(x) for x in args if isinstance(x, Tensor)])
 
 
 def attend(*args: object) -> Tensor:

@@ -13,7 +13,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-UpdateCall: TypeAlias = tuple[str, tuple[list[Tensor], ...], object, tuple[object, ...]]
+UpdateCall: TypeAlias = tuple[str, tuple[list[Tensor], ...], object, object]
 
 # A result that autograd must record comes with its key. A single one on the CPU is two integers.
 _Recordable: TypeAlias = Tensor | tuple[Tensor, Tensor | tuple[int, int]] | None
@@ -136,14 +136,10 @@ def run_kernel_unchecked(
 def update(calls: list[UpdateCall], written: list[Tensor], is_checked: bool, /) -> bool:
     """Changes lists of tensors in place, and returns True; or changes nothing, and returns False.
 
-    A call is (name, lists, windows, details), for tensors on one device. `windows` is None, or has
-    None or (shape, start) for each tensor. Unless `is_checked`, it declines what may overlap. With
-    the write, it increments the versions of the tensors in `written`.
-
-    - "add_noise" has the lists (tensors, bases) and the details (keys, scales, is_stochastic). The
-      keys have the shape (tensors, scales, 2).
-    - "adamw" has (weights, gradients, means, squares) and (steps, places, seed, lr, beta1, beta2,
-      eps, weight_decay, maximize). It adds 1 to each of the steps, which are tensors on the CPU.
+    A call is (name, lists, windows, settings), for tensors on one device. `windows` is None, or has
+    None or (shape, start) for each tensor. csrc/ops/update_readers.h has each name's lists, and the
+    attributes that it reads from `settings`. Unless `is_checked`, it declines what may overlap.
+    With the write, it increments the versions of the tensors in `written`.
     """
 
 def attend(

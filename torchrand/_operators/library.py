@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from .._kernels.native import entry
 from .._torch import compiler
 from .._types import Function
 
@@ -59,3 +60,8 @@ def define_side_effect(schema: str, kernel: Callable[..., None]) -> OpOverload:
         f"{schema} -> ()", kernel, lambda *_: compiler.count_no_memory_for(overload), keep=True
     )
     return overload
+
+
+def is_unwatched() -> bool:
+    """Whether no compiler, mode or profiler would see a call that went through the dispatcher."""
+    return not (torch.compiler.is_dynamo_compiling() or entry.is_watched())

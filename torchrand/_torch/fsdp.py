@@ -13,8 +13,8 @@ from .lookup import require, unsupported
 _FEATURE = "changing a model under FSDP2"
 
 
-def _copies() -> Iterator[Tensor]:
-    """What the modules that are not resharded hold in place of their parameters."""
+def _gathered() -> Iterator[tuple[Any, Tensor, Tensor]]:
+    """For the modules that are not resharded: the module, a parameter, and its gathered copy."""
     fsdp = sys.modules.get("torch.distributed.fsdp")
     if fsdp is None:
         return
@@ -23,16 +23,17 @@ def _copies() -> Iterator[Tensor]:
     ):
         if isinstance(module, fsdp.FSDPModule):
             try:
-                yield from _copies_of(module._get_fsdp_state())
+                yield from [(module, *pair) for pair in _copies_of(module._get_fsdp_state())]
             except AttributeError as error:
                 raise unsupported(_FEATURE, str(error)) from None
 
 
-def _copies_of(state: Any) -> Iterator[Tensor]:
+def _copies_of(state: Any) -> Iterator[tuple[Tensor, Tensor]]:
     has_many = hasattr(state, "_fsdp_param_groups")  # as in later versions
     for group in filter(None, state._fsdp_param_groups if has_many else [state._fsdp_param_group]):
         for each in () if group.is_sharded else group.fsdp_params:
-            yield each._unsharded_param if group.is_unsharded else each._sharded_post_forward_param
+            copy = each._unsharded_param if group.is_unsharded else each._sharded_post_forward_param
+            yield each.sharded_param, copy
 
 
 def _address(tensor: Any) -> int:
@@ -43,5 +44,12 @@ def _address(tensor: Any) -> int:
 
 def has_gathered_copy(tensors: Sequence[object]) -> bool:
     """Whether one of these is such a copy, or a view of one."""
-    copies = set(map(_address, _copies())) - {0}
+    copies = {_address(copy) for *_, copy in _gathered()} - {0}
     return bool(copies) and any(isinstance(x, Tensor) and _address(x) in copies for x in tensors)
+
+
+def reshard(params: Sequence[Tensor]) -> None:
+    """Has the modules that own these parameters drop any copies that they have gathered."""
+    ids = set(map(id, params))
+    for module in {module for module, param, _ in _gathered() if id(param) in ids}:
+        module.reshard()

@@ -10,6 +10,8 @@ from torch import Tensor
 from .._arguments.dtypes import FLOATING
 from .._arguments.errors import bad_value
 from .._arguments.tensors import check_tensor
+from .._record.listening import is_listening
+from .._sources.keys import fold_in, key
 from . import lists
 from .operator import are_direct, define_update
 
@@ -17,6 +19,7 @@ FUNCTION = "optim.AdamW"
 TRAINED = torch.bfloat16, torch.float32, torch.float64
 _LARGEST = torch.finfo(torch.float32).max
 _LISTS = "params", "grads", "exp_avgs", "exp_avg_sqs"
+_BY_PARAMETER = *_LISTS, "steps", "places"
 LONGEST_FLOAT32_COUNT = 2**24
 
 
@@ -54,7 +57,9 @@ class Step(NamedTuple):
                 raise bad_value(FUNCTION, name, needs, getattr(self, name))
         if not (0 <= self.beta1 < 1 and 0 <= self.beta2 < 1):
             raise bad_value(FUNCTION, "betas", "be in [0, 1)", (self.beta1, self.beta2))
-        lengths = [len(each) for each in self[:5]] + [len(self.places)]
+
+    def check_lengths(self) -> None:
+        lengths = [len(getattr(self, name)) for name in _BY_PARAMETER]
         if len(set(lengths)) > 1:
             raise bad_value(FUNCTION, "the lists", "have one length", lengths)
 
@@ -71,23 +76,41 @@ class Step(NamedTuple):
                 raise CountIsFull(f"torchrand.{FUNCTION}: from 2**24 on, a step must be float64")
 
 
+def _list_draws(own: Step, windows: lists.Windows) -> None:
+    """The weight and its two moments each have a part of the parameter's stream."""
+    parts = torch.tensor([[0, value << 60] for value in (0, 2, 3)], device="cpu")
+    for i, param in enumerate(own.params):
+        if param.dtype is torch.bfloat16:
+            keys = fold_in(fold_in(key(own.seed, device="cpu"), own.places[i]), int(own.steps[i]))
+            lists.list_draw(FUNCTION, param, keys + parts, windows[i] if windows else None)
+
+
 def _run(*groups: Step) -> None:
+    """The groups' numbers have been checked."""
     calls: list[Any] = []
     written: list[Tensor] = []
     for group in groups:
-        group.check_numbers()
         windows = lists.windows_of(FUNCTION, group.params, group.window_shapes, group.window_starts)
         for pick in lists.by_device(group.params).values():
-            own, steps = tuple(map(pick, group.named_lists().values())), pick(group.steps)
-            details = steps, pick(group.places), *group[6:13]
-            calls.append(("adamw", own, windows and pick(windows), details))
-            written += *own[0], *own[2], *own[3], *steps
+            own = group._replace(**{name: pick(getattr(group, name)) for name in _BY_PARAMETER})  # type: ignore[arg-type]
+            calls.append(("adamw", (*own.named_lists().values(),), windows and pick(windows), own))
+            written += *own.params, *own.exp_avgs, *own.exp_avg_sqs, *own.steps
 
-    def check() -> None:
+    def check() -> list[Tensor]:
         for group in groups:
             group.check_tensors()
+        return [grad for *_, own in calls for grad in own.grads]
 
     lists.run(FUNCTION, calls, written, check)
+    for _, _, own_windows, own in calls if is_listening() else ():
+        _list_draws(own, own_windows)
+
+
+def _kernel(*args: Any) -> None:
+    step = Step(*args)
+    step.check_numbers()
+    step.check_lengths()
+    _run(step)
 
 
 _adamw = define_update(
@@ -95,18 +118,17 @@ _adamw = define_update(
     "Tensor(a!)[] params, Tensor[] grads, Tensor(b!)[] exp_avgs, Tensor(c!)[] exp_avg_sqs, "
     "Tensor(d!)[] steps, int[] places, int seed, float lr, float beta1, float beta2, float eps, "
     f"float weight_decay, bool maximize=False, {lists.WINDOWS}",
-    lambda *args: _run(Step(*args)),
+    _kernel,
     FUNCTION,
 )
 
 
 def take_steps(groups: list[Step]) -> None:
-    """Checks every group before it writes any."""
-    if are_direct(*[each for group in groups for each in group[:4]]):
+    """Checks every group's tensors before it writes any. Their numbers have been checked."""
+    if are_direct(*[each for group in groups for each in group.named_lists().values()]):
         return _run(*groups)
     local = []
     for group in groups:
-        group.check_numbers()
         group.check_tensors()
         own, shapes, starts = lists.local_parts(FUNCTION, group.named_lists())
         parts: Any = dict(zip(_LISTS, own, strict=True))

@@ -4,26 +4,48 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 import torch
 from torch import Tensor
 
 from .._arguments.errors import bad_type, bad_value
+from .._arguments.limits import as_list
 from .._arguments.memory import check_disjoint, check_storage, check_writable, is_concrete
 from .._arguments.tensors import check_tensor
 from .._elementwise.dtensor import Block, is_dtensor
 from .._kernels.native import entry
-from .._torch import private
+from .._record.listening import listed
+from .._torch import fsdp, private
 
 if TYPE_CHECKING:
     from .._kernels._entry import UpdateCall
 
 T = TypeVar("T")
-Windows = list[tuple[Sequence[int], Sequence[int]]] | None
+UNORDERED = Mapping, set, frozenset
+Window = tuple[Sequence[int], Sequence[int]]
+Windows = list[Window] | None
 # An operator's windows are those of its tensors, end to end.
 WINDOWS = "SymInt[]? window_shapes=None, SymInt[]? window_starts=None"
+
+
+def as_tensors(function: str, name: str, tensors: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    """A dict would give its names, and a set has no order for the draws to follow."""
+    if not isinstance(tensors, Tensor | Iterable) or isinstance(tensors, UNORDERED):
+        raise bad_type(function, name, "a tensor, or a sequence or iterator of them", tensors)
+    return [tensors] if isinstance(tensors, Tensor) else as_list(function, name, tensors)
+
+
+def check_own(function: str, tensors: list[Tensor]) -> None:
+    """Each must be listed once, and be the model's own."""
+    if len({id(x) for x in tensors}) != len(tensors):
+        raise ValueError(f"torchrand.{function}: a tensor is listed twice")
+    if not torch.compiler.is_dynamo_compiling() and fsdp.has_gathered_copy(tensors):
+        raise ValueError(
+            f"torchrand.{function}: a tensor is a copy that FSDP has gathered for a forward, and "
+            "will throw away. Call reshard() on each sharded module, and then take the parameters"
+        )
 
 
 def local_parts(
@@ -119,19 +141,33 @@ def check_lists(
 
 
 def run(
-    function: str, calls: list[UpdateCall], written: list[Tensor], check: Callable[[], None]
+    function: str,
+    calls: list[UpdateCall],
+    written: list[Tensor],
+    check: Callable[[], list[Tensor]],
 ) -> None:
-    """Makes all the calls, or none. `check` says what is wrong if the entry declines."""
+    """Makes all the calls, or none.
+
+    If the entry declines, `check` says what is wrong, or else gives the tensors that are only read.
+    """
     if not entry.update(calls, written, False):
-        check()
+        read = check()
         for x in written:
             check_writable(function, x)
-        read = []
-        for name, lists, *_ in calls:
-            for x in itertools.chain(*lists):
-                check_storage(function, "a tensor", x)
-            pairs = zip(*lists[:2], strict=True)
-            read += [y for x, y in pairs if name != "add_noise" or not x.is_set_to(y)]
+        for x in [x for _, columns, *_ in calls for column in columns for x in column]:
+            check_storage(function, "a tensor", x)
         check_disjoint(function, written, read)
         if not entry.update(calls, written, True):
             raise ValueError(f"torchrand.{function}: the kernels cannot read one of the tensors")
+
+
+def apart_from(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> list[Tensor]:
+    """The sources that are not their own targets, as they are in an update in place."""
+    pairs = zip(targets, sources, strict=True)
+    return [y for x, y in pairs if not (x.is_meta or x.is_set_to(y))]
+
+
+def list_draw(function: str, x: Tensor, keys: Tensor, window: Window | None) -> None:
+    """Tells any record that `x` has used these keys, which have the shape (m, 2)."""
+    (whole, start), rows = window or (x.shape, [0] * x.dim()), len(keys)
+    listed(function, x, keys, (rows, *x.shape), None, (rows, *whole), (0, *start))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,15 +16,19 @@ from .._arguments.numbers import as_number
 from .._arguments.tensors import check_tensor
 from .._elementwise.dtensor import is_dtensor
 from .._kernels import cuda
-from .._record.listening import is_listening, listed
+from .._record.listening import is_listening
 from .._sources.keys import as_key, fold_in
-from .._torch import fsdp
 from . import lists
 from .operator import are_direct, define_update
 
 _FUNCTION = "add_noise_"
 _HALF = torch.float16, torch.bfloat16
-_UNORDERED = Mapping, set, frozenset
+
+
+class _Settings(NamedTuple):
+    keys: Tensor  # of shape (tensors, scales, 2)
+    scales: Tensor
+    is_stochastic: bool
 
 
 def _check(tensors: list[Tensor], base: list[Tensor] | None) -> None:
@@ -72,16 +76,21 @@ def _kernel(
         is_all = len(pair[0]) == len(tensors)  # an index from the host would wait for a GPU
         keys = every_key if is_all else torch.stack(pick(list(every_key)))
         keys, own = (cuda.moved(_FUNCTION, x, device) for x in (keys, scales))
-        calls.append(("add_noise", pair, windows and pick(windows), (keys, own, stochastic)))
+        calls.append(
+            ("add_noise", pair, windows and pick(windows), _Settings(keys, own, stochastic))
+        )
         written += pair[0]
     if len(written) < len(tensors):  # the entry does not see meta tensors
         _check(tensors, base)
-    lists.run(_FUNCTION, calls, written, lambda: _check(tensors, base))
-    for _, (own_tensors, _), own_windows, (keys, *_) in calls if is_listening() else ():
+
+    def check() -> list[Tensor]:
+        _check(tensors, base)
+        return lists.apart_from(tensors, base or tensors)
+
+    lists.run(_FUNCTION, calls, written, check)
+    for _, (own_tensors, _), own_windows, settings in calls if is_listening() else ():
         for i, x in enumerate(own_tensors):
-            whole, start = own_windows[i] if own_windows else (x.shape, [0] * x.dim())
-            rows = len(key)
-            listed(_FUNCTION, x, keys[i], (rows, *x.shape), None, (rows, *whole), (0, *start))
+            lists.list_draw(_FUNCTION, x, settings.keys[i], own_windows and own_windows[i])
 
 
 _add_noise = define_update(
@@ -93,17 +102,10 @@ _add_noise = define_update(
 )
 
 
-def _as_list(name: str, tensors: Tensor | Iterable[Tensor]) -> list[Tensor]:
-    """A dict would give its names, and a set has no order for the noise to follow."""
-    if not isinstance(tensors, Tensor | Iterable) or isinstance(tensors, _UNORDERED):
-        raise bad_type(_FUNCTION, name, "a tensor, or a sequence or iterator of them", tensors)
-    return [tensors] if isinstance(tensors, Tensor) else as_list(_FUNCTION, name, tensors)
-
-
 def _as_scales(scale: Any, tensors: list[Tensor], device: torch.device) -> Tensor:
     if isinstance(scale, Tensor):
         return scale.full_tensor() if is_dtensor(scale) else scale
-    if isinstance(scale, _UNORDERED):
+    if isinstance(scale, lists.UNORDERED):
         raise bad_type(_FUNCTION, "scale", "a number, or a sequence or tensor of them", scale)
     is_single = isinstance(scale, float | int | str) or not isinstance(scale, Iterable)
     is_single = is_single or getattr(scale, "shape", None) == ()
@@ -162,19 +164,13 @@ def add_noise_(
         >>> torch.equal(weights[1], 0.5 * tr.randn(2, 2, key=tr.fold_in(tr.key(1), 1)))
         True
     """
-    key, tensors = as_key(_FUNCTION, "key", key), _as_list("tensors", tensors)
+    key, tensors = as_key(_FUNCTION, "key", key), lists.as_tensors(_FUNCTION, "tensors", tensors)
     scales = _as_scales(scale, tensors, key.device)
-    bases = tensors if base is None else _as_list("base", base)
+    bases = tensors if base is None else lists.as_tensors(_FUNCTION, "base", base)
     if len(bases) != len(tensors):
         raise bad_value(_FUNCTION, "base", f"have {len(tensors)} tensors too", len(bases))
-    if len({id(x) for x in tensors}) != len(tensors):
-        raise ValueError(f"torchrand.{_FUNCTION}: a tensor is listed twice")
+    lists.check_own(_FUNCTION, tensors)
     stochastic = _is_stochastic(rounding, tensors, bases)
-    if not torch.compiler.is_dynamo_compiling() and fsdp.has_gathered_copy(tensors):
-        raise ValueError(
-            f"torchrand.{_FUNCTION}: a tensor is a copy that FSDP has gathered for a forward, and "
-            "will throw away. Call reshard() on each sharded module, and then take the parameters"
-        )
     if are_direct(tensors, bases, (key, scales)):
         return _kernel(tensors, key, scales, bases, stochastic)
     with torch.no_grad():

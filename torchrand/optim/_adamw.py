@@ -1,4 +1,4 @@
-"""Optimisers that train in bfloat16 with no float32 copy, by rounding stochastically."""
+"""AdamW with a kernel of its own, which rounds bfloat16 stochastically."""
 
 from __future__ import annotations
 
@@ -9,15 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._arguments.errors import bad_type, bad_value
-from ._arguments.numbers import as_number, check_flag
-from ._arguments.tensors import check_tensor
-from ._elementwise.dtensor import is_dtensor
-from ._sources.keys import as_signed
-from ._torch import frames
-from ._updates.adamw import FUNCTION, LONGEST_FLOAT32_COUNT, TRAINED, CountIsFull, Step, take_steps
-
-__all__ = ["AdamW"]
+from .._arguments.errors import bad_type, bad_value
+from .._arguments.numbers import as_number, check_flag
+from .._arguments.tensors import check_tensor
+from .._elementwise.dtensor import is_dtensor
+from .._sources.keys import as_signed
+from .._torch import frames
+from .._updates.adamw import FUNCTION, LONGEST_FLOAT32_COUNT, TRAINED, CountIsFull, Step, take_steps
+from .._updates.operator import uncompiled
 
 Group = dict[str, Any]
 
@@ -68,7 +67,7 @@ def _number(name: str, value: object) -> float:
     return as_number(FUNCTION, name, value.item() if is_single else value)  # type: ignore[attr-defined]
 
 
-def _empty_step(group: Group) -> Step:
+def _checked_settings(group: Group) -> Step:
     """A group's checked settings, with no parameters yet."""
     for name in "amsgrad", "differentiable":
         if group.get(name):
@@ -86,7 +85,7 @@ def _empty_step(group: Group) -> Step:
 
 def _check_new(group: Group) -> None:
     """Only a schedule may take a setting below 0."""
-    step = _empty_step(group)
+    step = _checked_settings(group)
     for name in "lr", "weight_decay":
         if getattr(step, name) < 0:
             raise bad_value(FUNCTION, name, "not be negative", getattr(step, name))
@@ -175,7 +174,7 @@ class AdamW(torch.optim.AdamW):
         for group in state["param_groups"]:
             _set_seed(group, _stored_seed(group, defaults["seed"]))
             group.update(capturable=False, fused=None)
-            _empty_step({"maximize": False, **group})
+            _checked_settings({"maximize": False, **group})
         super().__setstate__(state)
         self._copy_counts()
 
@@ -186,7 +185,7 @@ class AdamW(torch.optim.AdamW):
 
     def _prepare(self, group: Group, first_place: int, new: list[Tensor]) -> Step:
         """The parameters whose states it has to make go into `new`."""
-        step = _empty_step(group)
+        step = _checked_settings(group)
         for place, param in enumerate(group["params"], first_place):
             if (grad := param.grad) is None:
                 continue
@@ -237,8 +236,5 @@ class AdamW(torch.optim.AdamW):
         with torch.enable_grad():
             loss = None if closure is None else closure()
         with torch.no_grad():
-            if torch.compiler.is_dynamo_compiling():
-                torch.compiler.disable(self._step)()  # compiled, it would copy every tensor
-            else:
-                self._step()
+            uncompiled(self._step)()
         return loss
