@@ -95,6 +95,17 @@ def test_applied_puts_the_weights_back_whatever_happens():
     assert not any(x.requires_grad for x in ema.averages)
 
 
+def test_autocast_keeps_no_copy_of_the_other_weights():
+    model, x = torch.nn.Linear(3, 4), torch.ones(3)
+    ema = tr.optim.EMA(model.parameters(), 0.5)
+    follow(ema, [0])
+    with torch.autocast("cpu"):
+        before = model(x)
+        with ema.applied():
+            inside = model(x)
+        assert torch.equal(model(x), before) and not torch.equal(inside, before)
+
+
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
 def test_a_resume_equals_the_unbroken_run(tmp_path):
     def new(decay=0.9, seed=4):

@@ -46,6 +46,8 @@ WRITES = {
     "out": lambda p, u: torch.add(p, u, out=p),
     "a view of data": lambda p, u: p.data.T.sub_(u.T, alpha=-1),
     "a product of matrices": lambda p, u: p.addmm_(eye(p), u),
+    "a new product": lambda p, u: p.copy_(torch.addmm(p.data, eye(p), u)),
+    "a power of a number": lambda p, u: p.mul_(torch._foreach_pow(2.0, [u * 0])[0]).add_(u),
     "a broadcast": lambda p, u: p.add_(u.mean(0)),
     "rows": lambda p, u: p.index_add_(0, torch.arange(len(p), device=p.device), u),
     "a tensor's weight": lambda p, u: p.lerp_(p + 1e3 * u, torch.full_like(p, 1e-3)),
@@ -108,6 +110,29 @@ def test_other_dtypes_take_the_ordinary_step(name):
 
     assert_same(run(stochastic), run(lambda optimiser: optimiser))
     train(stochastic(optim.AdamW(new_weights(torch.float32), fused=True)), [0])
+
+
+def test_adafactor_with_small_gradients():
+    def moved(optimiser):
+        for x in (weights := optimiser.param_groups[0]["params"]):
+            x.grad = x.detach() * 1e-3
+        [optimiser.step() for _ in range(40)]
+        return (joined(new_weights()) - joined(weights)).mean().item()
+
+    exact = moved(optim.Adafactor(new_weights(torch.float32), 2e-4))
+    assert moved(stochastic(optim.Adafactor(new_weights(), 2e-4))) == pytest.approx(exact, rel=0.03)
+
+
+def test_a_wrapper_and_groups_that_are_made_again():
+    accelerate = pytest.importorskip("accelerate")
+    expected = train(stochastic(optim.SGD(new_weights())), range(4))
+    try:
+        accelerator = accelerate.Accelerator(cpu=True)
+        train(optimiser := stochastic(accelerator.prepare(optim.SGD(new_weights()))), range(2))
+        optimiser.add_param_group({"params": optimiser.param_groups.pop()["params"]})
+        assert_same(train(optimiser, range(2, 4)), expected)
+    finally:
+        accelerate.state.AcceleratorState._reset_state(reset_partial_state=True)
 
 
 def test_a_state_is_right_on_average_and_stays_bfloat16():
@@ -189,7 +214,9 @@ def test_an_optimiser_that_compiles_its_own_step():
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
-@pytest.mark.parametrize("name", ["no state", "SGD, form=True", "Adafactor, form=False", "Muon"])
+@pytest.mark.parametrize(
+    "name", ["no state", "SGD, form=True", "Adafactor, form=False", "Muon", "NAdam, form=True"]
+)
 def test_a_resume_equals_the_unbroken_run(name, tmp_path):
     def new(seed=0, wrap=stochastic):
         model = torch.nn.ParameterList(new_weights())
@@ -211,7 +238,13 @@ def test_a_resume_equals_the_unbroken_run(name, tmp_path):
     pickled = pickle.dumps(optimiser)
     assert b"torchrand.optim._" not in pickled
     copies = copy.deepcopy(optimiser), pickle.loads(pickled)
-    for each in first[1], second[1], stochastic(plain[1]), *copies, optimiser:
+    for each in (
+        first[1],
+        second[1],
+        *[stochastic(plain[1])] * ("NAdam" not in name),
+        *copies,
+        optimiser,
+    ):
         assert_same(train(each, range(3, 6)), expected)
 
 
@@ -233,6 +266,7 @@ def test_what_cannot_be_served_is_refused_before_any_write():
         (optim.AdamW(weights, fused=True), "fused"),
         (optim.SGD(weights, differentiable=True), "differentiable"),
         (type("FusedLion", (optim.SGD,), {})(weights), "FusedLion"),
+        (type("SAM", (optim.SGD,), {"second_step": None})(weights), "outside its step"),
         (tr.optim.AdamW(weights), "already"),
         (stochastic(optim.SGD(weights)), "already"),
         (weights, "Optimizer"),

@@ -9,25 +9,24 @@ from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 Step = Callable[..., Any]
 
 
-def bare_step(kind: type[torch.optim.Optimizer]) -> Step:
-    """A class's `step`, without the wrapper that runs the hooks."""
-    step: Any = kind.step
-    return step.__wrapped__ if getattr(step, "hooked", False) else step
+def step_around(kind: type[torch.optim.Optimizer], around: Step) -> Step:
+    """A `step` for a subclass, which calls `around(self, bare_step, ...)` between the hooks.
 
-
-def as_step(bare: Step) -> Step:
-    """Wraps it to run the hooks and to tell schedulers of each call, so that torch does not.
-
-    The result is never compiled, since a graph would hide its operators from a dispatch mode.
+    It tells schedulers of each call, so that they do not wrap it. It is never compiled, since a
+    graph would hide its operators from a dispatch mode.
     """
+    inherited: Any = kind.step
+    runs_hooks = getattr(inherited, "hooked", False)  # which a wrapper, as Accelerate's, does not
+    bare = inherited.__wrapped__ if runs_hooks else inherited
 
     def step(self: Any, *args: Any, **kwargs: Any) -> Any:
         self._opt_called = True
-        return bare(self, *args, **kwargs)
+        return around(self, bare, *args, **kwargs)
 
-    hooked: Any = torch.compiler.disable(torch.optim.Optimizer.profile_hook_step(step))
-    hooked.hooked = hooked._wrapped_by_lr_sched = True
-    return hooked
+    hooked = torch.optim.Optimizer.profile_hook_step(step) if runs_hooks else step
+    result: Any = torch.compiler.disable(hooked)
+    result.hooked = result._wrapped_by_lr_sched = True
+    return result
 
 
 def is_schedulers(step: Step) -> bool:

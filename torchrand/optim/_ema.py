@@ -87,6 +87,7 @@ class EMA:
 
     def _write(self, values: list[Tensor]) -> None:
         fsdp.reshard(self.params)  # or a forward would go on with the copies that it has gathered
+        torch.clear_autocast_cache()  # which has copies too
         with torch.no_grad():
             for param, value in zip(self.params, values, strict=True):
                 param.copy_(value)

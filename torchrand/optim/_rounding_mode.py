@@ -26,6 +26,10 @@ FUNCTION = "optim.stochastic"
 _WIDE = torch.float32, torch.float64
 _LINEAR = "mul", "add", "sub", "lerp"
 _CASTS = "_to_copy", "copy"
+_SUMS = "index_add", "scatter_add"
+# These add a product of matrices to their first argument. They are slow in float32, and so are
+# widened only if they write, or that argument is a parameter or a state.
+_PRODUCTS = "addmm", "addmv", "addr", "addbmm", "baddbmm"
 # These give only values that bfloat16 already holds, or no floats.
 _EXACT = (
     *("abs", "neg", "sign", "sgn", "clone", "zero", "fill", "masked_fill", "where", "maximum"),
@@ -55,7 +59,11 @@ def _describe(func: Any) -> _Operator:
     is_ours = func.namespace in ("torchrand", "c10d", "_c10d_functional")  # or moves data only
     is_opaque = bool(written) and not is_ours and (not is_aten or name.startswith("_fused"))
     changes_values = len(written) == 1 and torch.Tag.inplace_view not in func.tags
-    is_arithmetic = name in _CASTS or changes_values or (not written and _is_pointwise(name))
+    is_arithmetic = (
+        name in _CASTS + _SUMS + _PRODUCTS
+        or changes_values
+        or (not written and _is_pointwise(name))
+    )
     is_rounded = is_aten and is_arithmetic and name not in _EXACT
     return _Operator(name, whole.startswith("_foreach_"), written, is_rounded, is_opaque)
 
@@ -97,6 +105,11 @@ def _placing(x: Any) -> object:
     return object() if _is_partial(x) else (x.shape, x.device, sharding)
 
 
+def _address(x: Any) -> int:
+    local = x.to_local() if is_dtensor(x) else x
+    return local.untyped_storage().data_ptr() if local.layout is torch.strided else 0
+
+
 def _is_partial(x: Any) -> bool:
     return is_dtensor(x) and any(each.is_partial() for each in x.placements)
 
@@ -104,8 +117,9 @@ def _is_partial(x: Any) -> bool:
 class RoundingMode(TorchDispatchMode):
     """One step. Its rounding number `n` has the key `fold_in(key(seed), n)`."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, optimiser: torch.optim.Optimizer) -> None:
         super().__init__()
+        self.optimiser = optimiser
         self.seed, self.roundings, self.has_written = seed, 0, False
 
     def __torch_dispatch__(
@@ -129,6 +143,18 @@ class RoundingMode(TorchDispatchMode):
             if not operator.is_foreach:
                 return self._compute(func, operator, args, kwargs)
             return self._compute_each(func, operator, args, kwargs)
+
+    @functools.cached_property
+    def _lasting(self) -> set[int]:
+        """The addresses of the parameters and the states."""
+        params = [x for group in self.optimiser.param_groups for x in group["params"]]
+        states = [
+            x
+            for own in self.optimiser.state.values()
+            if isinstance(own, dict)
+            for x in own.values()
+        ]
+        return {_address(x) for x in _tensors([*params, *states])}
 
     def _next_places(self, count: int) -> list[int]:
         self.roundings += count
@@ -186,7 +212,8 @@ class RoundingMode(TorchDispatchMode):
                 return self._round(func(*args, **kwargs | {"dtype": args[0].dtype}))
             return func(*args, **kwargs)
         if not operator.written:
-            if not _gives_bfloat16([*args, *kwargs.values()]):
+            is_passing = operator.name in _PRODUCTS and _address(args[0]) not in self._lasting
+            if is_passing or not _gives_bfloat16([*args, *kwargs.values()]):
                 return func(*args, **kwargs)
             result = func(*_widened(args), **kwargs)
             is_many = isinstance(result, list | tuple)
@@ -210,12 +237,13 @@ class RoundingMode(TorchDispatchMode):
         return None if operator.is_foreach else target
 
     def _compute_each(self, func: Any, operator: _Operator, args: Args, kwargs: Kwargs) -> Any:
-        if "out" in kwargs or not any(map(_is_narrow, args[0])):
+        first = next(each for each in args if isinstance(each, list | tuple))
+        if "out" in kwargs or not any(map(_is_narrow, first)):
             return func(*args, **kwargs)
         results = self._blend(operator, args[0], args[1:], kwargs)
         if results is None:
             results = []
-            for i in range(len(args[0])):
+            for i in range(len(first)):
                 # A tensor that has a dimension holds a number for each of the lists' tensors.
                 is_each = [isinstance(x, list | tuple) or getattr(x, "ndim", 0) == 1 for x in args]
                 own = tuple(

@@ -65,13 +65,44 @@ def _is_priming() -> bool:
     return any(frame.f_code.co_name == "_init_optim_state" for frame in frames.outwards())
 
 
+def _first_group(optimiser: Optimizer) -> dict[str, Any]:
+    """One that lacks the seed and the count, as a plain optimiser's does, gets the last known."""
+    group, known = optimiser.param_groups[0], vars(optimiser).setdefault("_stochastic_numbers", {})
+    group.update(known | group)
+    known.update({name: group[name] for name in (_SEED, _STEP)})
+    return group
+
+
+def _restore_wide_states(optimiser: Optimizer, stored: dict[str, Any]) -> None:
+    """torch's loader casts every state to its parameter's dtype, though NAdam keeps a float32."""
+    groups = stored.get("param_groups", [])
+    if not (groups and groups[0].get(_STEP)):  # or else they may be a float32 run's
+        return
+    for saved, own in zip(groups, optimiser.param_groups, strict=True):
+        for name, param in zip(saved["params"], own["params"], strict=True):
+            for key, value in stored["state"].get(name, {}).items():
+                loaded = optimiser.state[param].get(key)
+                if isinstance(loaded, Tensor) and loaded.dtype is torch.bfloat16 != value.dtype:
+                    optimiser.state[param][key] = value.to(loaded.device, copy=True)
+
+
+def _use_float32s_epsilon(optimiser: Optimizer) -> None:
+    """Adafactor's default is its parameter's precision, which in bfloat16 dwarfs most gradients."""
+    for group in optimiser.param_groups if isinstance(optimiser, torch.optim.Adafactor) else ():
+        if group["eps"][0] is None and any(x.dtype is torch.bfloat16 for x in group["params"]):
+            group["eps"] = torch.finfo(torch.float32).eps, group["eps"][1]
+
+
 def _take_step(optimiser: Any, bare: optimisers.Step, *args: Any, **kwargs: Any) -> Any:
     if not (params := _narrow_params(optimiser)):
         return bare(optimiser, *args, **kwargs)
     _check_step(params)
-    group = optimiser.param_groups[0]
+    _use_float32s_epsilon(optimiser)
+    group = _first_group(optimiser)
     step = as_count(FUNCTION, _STEP, group[_STEP]) + 1
-    mode = RoundingMode(step_seed(as_signed(FUNCTION, _SEED, group[_SEED]), _PURPOSE, step))
+    mode = RoundingMode(
+        step_seed(as_signed(FUNCTION, _SEED, group[_SEED]), _PURPOSE, step), optimiser
+    )
 
     contexts = contextlib.ExitStack()
 
@@ -94,6 +125,7 @@ def _take_step(optimiser: Any, bare: optimisers.Step, *args: Any, **kwargs: Any)
     watched = next((each for each in params if each.grad is not None), params[0])
     address, before = _glimpse(watched)
     group[_STEP] = step - _is_priming()
+    _first_group(optimiser)
     with contexts:
         enter()
         loss = bare(optimiser, *args, **kwargs)
@@ -113,21 +145,17 @@ def _rebuilt(base: Any) -> Optimizer:
 @functools.cache
 def _subclass(base: Any) -> Any:
     """It has its base's name, so that whatever shows or looks up that name is unchanged."""
-    bare = optimisers.bare_step(base)
 
-    def step(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return _take_step(self, bare, *args, **kwargs)
-
-    def load_state_dict(self: Any, *args: Any, **kwargs: Any) -> None:
-        """A plain optimiser's state has no seed and no count, so those stay."""
-        own = {name: self.param_groups[0][name] for name in (_SEED, _STEP)}
-        base.load_state_dict(self, *args, **kwargs)
-        self.param_groups[0].update(own | self.param_groups[0])
+    def load_state_dict(self: Any, state_dict: dict[str, Any]) -> None:
+        _first_group(self)
+        base.load_state_dict(self, state_dict)
+        _first_group(self)
+        _restore_wide_states(self, state_dict)
 
     def reduced(self: Any, protocol: int) -> tuple[object, ...]:
         return _rebuilt, (base,), self.__getstate__()
 
-    members = {"step": optimisers.as_step(step), "load_state_dict": load_state_dict}
+    members = {"step": optimisers.step_around(base, _take_step), "load_state_dict": load_state_dict}
     names = {"__module__": base.__module__, "_is_stochastic": True}
     return type(base.__name__, (base,), {**members, "__reduce_ex__": reduced, **names})
 
@@ -145,7 +173,7 @@ def stochastic(optimiser: AnyOptimiser, *, seed: int = 0) -> AnyOptimiser:
 
     Args:
         optimiser: Any `torch.optim.Optimizer` that is written in torch's operators.
-        seed: An integer, which is the same on every rank.
+        seed: An integer, which is the same on every rank. A state that is loaded brings its own.
 
     Returns:
         The same object, which schedulers and trainers take as before.
@@ -167,8 +195,14 @@ def stochastic(optimiser: AnyOptimiser, *, seed: int = 0) -> AnyOptimiser:
             f"torchrand.{FUNCTION}: something has replaced this optimiser's step. Call "
             f"{FUNCTION} before that"
         )
+    if hasattr(optimiser, "second_step"):
+        raise ValueError(
+            f"torchrand.{FUNCTION}: {type(optimiser).__name__} also updates outside its step, as "
+            "SAM does. Pass the optimiser inside it"
+        )
     _narrow_params(optimiser)
-    optimiser.param_groups[0].update({_SEED: seed, _STEP: 0} | optimiser.param_groups[0])
+    vars(optimiser)["_stochastic_numbers"] = {_SEED: seed, _STEP: 0}
+    _first_group(optimiser)
     vars(optimiser).pop("step", None)
     optimiser.__class__ = _subclass(type(optimiser))  # type: ignore[arg-type]
     return optimiser
