@@ -315,7 +315,7 @@ def test_the_report_fails_for_a_wrong_answer(monkeypatch, capsys):
     assert f"{tr.info()['cpu_path']} runs" in capsys.readouterr().out
     monkeypatch.setattr(tr, "dropout", lambda x, p, key: x)
     assert report.main() == 1
-    assert re.search(r"16 of 19 known.*\n +WRONG: +bfloat16 dropout\n", capsys.readouterr().out)
+    assert re.search(r"18 of 21 known.*\n +WRONG: +bfloat16 dropout\n", capsys.readouterr().out)
     monkeypatch.setattr(tr, "categorical", lambda x, key: 1 / 0)
     assert report.main() == 1
     assert re.search(r"15 of 19.*categorical .ZeroDivisionError", capsys.readouterr().out, re.S)

@@ -238,13 +238,9 @@ def test_a_resume_equals_the_unbroken_run(name, tmp_path):
     pickled = pickle.dumps(optimiser)
     assert b"torchrand.optim._" not in pickled
     copies = copy.deepcopy(optimiser), pickle.loads(pickled)
-    for each in (
-        first[1],
-        second[1],
-        *[stochastic(plain[1])] * ("NAdam" not in name),
-        *copies,
-        optimiser,
-    ):
+    # A plain optimiser's loader has already rounded NAdam's float32 state.
+    wrapped_later = [] if "NAdam" in name else [stochastic(plain[1])]
+    for each in first[1], second[1], *wrapped_later, *copies, optimiser:
         assert_same(train(each, range(3, 6)), expected)
 
 

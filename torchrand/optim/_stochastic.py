@@ -82,7 +82,8 @@ def _restore_wide_states(optimiser: Optimizer, stored: dict[str, Any]) -> None:
         for name, param in zip(saved["params"], own["params"], strict=True):
             for key, value in stored["state"].get(name, {}).items():
                 loaded = optimiser.state[param].get(key)
-                if isinstance(loaded, Tensor) and loaded.dtype is torch.bfloat16 != value.dtype:
+                is_narrow = isinstance(loaded, Tensor) and loaded.dtype is torch.bfloat16
+                if is_narrow and value.dtype is not torch.bfloat16:
                     optimiser.state[param][key] = value.to(loaded.device, copy=True)
 
 
