@@ -318,4 +318,4 @@ def test_the_report_fails_for_a_wrong_answer(monkeypatch, capsys):
     assert re.search(r"18 of 21 known.*\n +WRONG: +bfloat16 dropout\n", capsys.readouterr().out)
     monkeypatch.setattr(tr, "categorical", lambda x, key: 1 / 0)
     assert report.main() == 1
-    assert re.search(r"15 of 19.*categorical .ZeroDivisionError", capsys.readouterr().out, re.S)
+    assert re.search(r"17 of 21.*categorical .ZeroDivisionError", capsys.readouterr().out, re.S)
