@@ -4,11 +4,10 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from . import private
 from .lookup import require, unsupported
+from .private import storage_address
 
 _FEATURE = "changing a model under FSDP2"
 
@@ -36,16 +35,12 @@ def _copies_of(state: Any) -> Iterator[tuple[Tensor, Tensor]]:
             yield each.sharded_param, copy
 
 
-def _address(tensor: Any) -> int:
-    local = tensor.to_local() if hasattr(tensor, "to_local") else tensor
-    has_memory = private.has_no_handler(local) and local.layout is torch.strided
-    return local.untyped_storage().data_ptr() if has_memory else 0
-
-
 def has_gathered_copy(tensors: Sequence[object]) -> bool:
     """Whether one of these is such a copy, or a view of one."""
-    copies = {_address(copy) for *_, copy in _gathered()} - {0}
-    return bool(copies) and any(isinstance(x, Tensor) and _address(x) in copies for x in tensors)
+    copies = {storage_address(copy) for *_, copy in _gathered()} - {0}
+    return bool(copies) and any(
+        isinstance(x, Tensor) and storage_address(x) in copies for x in tensors
+    )
 
 
 def reshard(params: Sequence[Tensor]) -> None:

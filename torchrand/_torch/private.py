@@ -127,6 +127,13 @@ def has_no_handler(tensor: torch.Tensor) -> bool:
     return type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
 
 
+def storage_address(tensor: Any) -> int:
+    """Where this rank's memory for it begins, which its views share, or 0 if it has none."""
+    local = tensor.to_local() if hasattr(tensor, "to_local") else tensor
+    has_memory = has_no_handler(local) and local.layout is torch.strided
+    return local.untyped_storage().data_ptr() if has_memory else 0
+
+
 @needs("forward mode", "torch:Tensor._is_zerotensor")
 def is_zero_tensor(tensor: torch.Tensor) -> bool:
     """Whether it is one of forward mode's zero tangents, which have no memory."""

@@ -92,9 +92,8 @@ def blend(
     function: str, targets: list[Tensor], xs: list[Tensor], ys: list[Tensor], settings: Settings
 ) -> None:
     """Writes all the targets or none. A target may be its own `x` or `y`."""
-    if (
-        settings.is_lerp and settings.y_weight >= 0.5
-    ):  # start from the nearer end, to be exact there
+    # An interpolation starts from the nearer end, so as to be exact there.
+    if settings.is_lerp and settings.y_weight >= 0.5:
         xs, ys, settings = ys, xs, settings._replace(y_weight=1 - settings.y_weight)
     named = {"targets": targets, "xs": xs, "ys": ys}
     if are_direct(targets, xs, ys):
@@ -102,4 +101,7 @@ def blend(
     _check(function, named)
     local, *windows = lists.local_parts(function, named)
     with lists.sharded_writes(targets, local[0]):
+        if are_direct(*local):  # the operator would check them all again
+            own = dict(zip(named, local, strict=True))
+            return _run(function, own, settings, lists.windows_of(function, local[0], *windows))
         _blend(*local, *settings, function, *windows)

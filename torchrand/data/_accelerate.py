@@ -42,7 +42,7 @@ class Accelerated:
     def follow(self, loop: Loop) -> Iterator[tuple[Any, Samples]]:
         """Keeps the count of batches that `accumulate` uses in line with the loop."""
         accelerator, schedule = self.accelerator, loop.schedule
-        count = schedule.global_batch_size // schedule.stride
+        count = schedule.batches_per_step
         if loop.order.is_sought and count > 1:  # its stored count may be of another batch size
             accelerator.step = loop.position // schedule.stride % count
         for batch, samples in loop:

@@ -28,13 +28,8 @@ class EvalOrder(RankedSampler):
         self, seed: int, length: int, batch_size: int, num_replicas: int | None, rank: int | None
     ) -> None:
         super().__init__(batch_size, num_replicas, rank)
-        self.seed, self.length, self.epoch, self.shuffle, self.drop_last = (
-            seed,
-            length,
-            0,
-            False,
-            False,
-        )
+        self.seed, self.length = seed, length
+        self.epoch, self.shuffle, self.drop_last = 0, False, False  # as a DistributedSampler has
 
     def schedule(self, is_even: bool = False) -> EvalSchedule:
         ranks = self._find_ranks()

@@ -125,8 +125,7 @@ class DataLoader(BaseLoader):
     @property
     def batches_per_step(self) -> int:
         """How many batches this rank accumulates. Divide a batch's mean loss by it."""
-        schedule = self.sampler.schedule()
-        return schedule.global_batch_size // schedule.stride
+        return self.sampler.schedule().batches_per_step
 
     @property
     def steps_per_epoch(self) -> int:

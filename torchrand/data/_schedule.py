@@ -40,6 +40,10 @@ class Schedule:
         return self.batch_size * self.num_replicas
 
     @property
+    def batches_per_step(self) -> int:
+        return self.global_batch_size // self.stride
+
+    @property
     def epoch_size(self) -> int:
         """The samples of an epoch, which has whole steps."""
         size = self.global_batch_size

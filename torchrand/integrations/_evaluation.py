@@ -56,9 +56,8 @@ class MeanLoss:
 
     def add(self, loss: Tensor, terms: Tensor | int) -> None:
         weight = torch.as_tensor(terms).to(loss.device, torch.float64)
-        own = torch.stack(
-            [torch.where(weight > 0, loss.mean() * weight, 0), weight]
-        )  # 0 / 0 is NaN
+        total = torch.where(weight > 0, loss.mean() * weight, 0)  # a mean of no terms is NaN
+        own = torch.stack([total, weight])
         self.sums = own if self.sums is None else self.sums + own
 
 

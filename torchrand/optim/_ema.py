@@ -65,8 +65,8 @@ class EMA:
         self.averages = [param.detach().clone() for param in self.params]
         self.step, self._is_applied = 0, False
 
-    def _check_match(self, name: str, tensors: list[Tensor]) -> None:
-        lists.check_lists(_FUNCTION, {"averages": self.averages, name: tensors}, FLOATING)
+    def _check_match(self) -> None:
+        lists.check_lists(_FUNCTION, {"averages": self.averages, "params": self.params}, FLOATING)
 
     def _refuse_if_applied(self, method: str) -> None:
         if self._is_applied:
@@ -79,7 +79,7 @@ class EMA:
     def _update(self, decay: float) -> None:
         self._refuse_if_applied("update")
         if [x.dtype for x in self.params] != [x.dtype for x in self.averages]:
-            self._check_match("params", self.params)
+            self._check_match()
         seed, places = step_seed(self.seed, _PURPOSE, self.step + 1), [*range(len(self.params))]
         settings = Settings(places, seed, 1.0, 1 - _as_decay(decay), is_lerp=True)
         blend(_FUNCTION, self.averages, self.averages, self.params, settings)
@@ -96,7 +96,7 @@ class EMA:
     def applied(self) -> Iterator[None]:
         """Makes a context in which the parameters hold the averages. It keeps a copy of them."""
         self._refuse_if_applied("applied")
-        self._check_match("params", self.params)
+        self._check_match()
         own = [param.detach().clone() for param in self.params]
         try:
             self._is_applied = True

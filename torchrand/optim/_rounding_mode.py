@@ -14,11 +14,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .._arguments.tensors import PLAIN_TYPES
 from .._elementwise.dtensor import is_dtensor
 from .._functions.rounding import stochastic_round
 from .._record.listening import listed_as
 from .._sources.keys import fold_in, key
 from .._torch.optimisers import TorchDispatchMode, written_arguments
+from .._torch.private import storage_address
 from .._types import Args, Kwargs
 from .._updates.blend import Settings, blend
 
@@ -77,6 +79,13 @@ def _tensors(values: Sequence[Any]) -> list[Tensor]:
     return [x for x in flat if isinstance(x, Tensor)]
 
 
+def _written(operator: _Operator, args: Args, kwargs: Kwargs) -> list[Tensor]:
+    """The tensors that a call changes."""
+    return _tensors(
+        [args[i] if i < len(args) else kwargs.get(name) for i, name in operator.written]
+    )
+
+
 def _gives_bfloat16(values: Sequence[Any]) -> bool:
     """By torch's rule, in which a tensor with dimensions outranks one with none."""
     floats = [x for x in _tensors(values) if x.is_floating_point() or x.is_complex()]
@@ -98,16 +107,11 @@ def _number(value: object) -> float | None:
 
 
 def _placing(x: Any) -> object:
-    is_plain = type(x) in (Tensor, torch.nn.Parameter)
+    is_plain = type(x) in PLAIN_TYPES
     if not (is_plain or is_dtensor(x)) or x.layout is not torch.strided or x.is_neg():
         return object()
     sharding = None if is_plain else (x.device_mesh, x.placements)
     return object() if _is_partial(x) else (x.shape, x.device, sharding)
-
-
-def _address(x: Any) -> int:
-    local = x.to_local() if is_dtensor(x) else x
-    return local.untyped_storage().data_ptr() if local.layout is torch.strided else 0
 
 
 def _is_partial(x: Any) -> bool:
@@ -129,10 +133,7 @@ class RoundingMode(TorchDispatchMode):
         if not (operator.is_rounded or operator.is_opaque):
             return func(*args, **kwargs)
         if operator.is_opaque:
-            targets = [
-                args[i] if i < len(args) else kwargs.get(name) for i, name in operator.written
-            ]
-            if any(map(_is_narrow, _tensors(targets))):
+            if any(map(_is_narrow, _written(operator, args, kwargs))):
                 raise ValueError(
                     f"torchrand.{FUNCTION}: the step calls {func}, which rounds bfloat16 in its "
                     "own kernel. Use the optimiser's form that is written in torch's operators"
@@ -154,7 +155,7 @@ class RoundingMode(TorchDispatchMode):
             if isinstance(own, dict)
             for x in own.values()
         ]
-        return {_address(x) for x in _tensors([*params, *states])}
+        return {storage_address(x) for x in _tensors([*params, *states])}
 
     def _next_places(self, count: int) -> list[int]:
         self.roundings += count
@@ -212,7 +213,9 @@ class RoundingMode(TorchDispatchMode):
                 return self._round(func(*args, **kwargs | {"dtype": args[0].dtype}))
             return func(*args, **kwargs)
         if not operator.written:
-            is_passing = operator.name in _PRODUCTS and _address(args[0]) not in self._lasting
+            is_passing = (
+                operator.name in _PRODUCTS and storage_address(args[0]) not in self._lasting
+            )
             if is_passing or not _gives_bfloat16([*args, *kwargs.values()]):
                 return func(*args, **kwargs)
             result = func(*_widened(args), **kwargs)
@@ -221,17 +224,18 @@ class RoundingMode(TorchDispatchMode):
         return self._write(func, operator, args, kwargs)
 
     def _write(self, func: Any, operator: _Operator, args: Args, kwargs: Kwargs) -> Any:
-        ((place, name),) = operator.written
-        given = args[place] if place < len(args) else kwargs[name]
-        targets = _tensors([given])
+        targets = _written(operator, args, kwargs)
         is_exact = operator.name == "copy" and _tensors(args[1:])[0].dtype not in _WIDE
-        if is_exact or len(targets) != 1 or not _is_narrow(target := targets[0]):
-            return func(*args, **kwargs)
-        if _is_partial(target):
+        if (
+            is_exact
+            or len(targets) != 1
+            or not _is_narrow(target := targets[0])
+            or _is_partial(target)
+        ):
             return func(*args, **kwargs)
         wide_args, wide_kwargs = _widened(args), {k: _widened(v) for k, v in kwargs.items()}
         func(*wide_args, **wide_kwargs)
-        (wide,) = _tensors([wide_args[place] if place < len(args) else wide_kwargs[name]])
+        (wide,) = _written(operator, wide_args, wide_kwargs)
         del wide_args, wide_kwargs
         self._round(wide, target if target.shape == wide.shape else target.resize_(wide.shape))
         return None if operator.is_foreach else target
