@@ -59,9 +59,12 @@ def on_cpu() -> Iterator[Row]:
     yield free(small, " causal / no dropout", 0.9, is_causal=True)
     for q in short, torch.randn(2, 12, 512, 64), long:
         yield free(q, " / no dropout", 0.9)
-    yield free(short.bfloat16(), " bfloat16 / no dropout", None)
     for q in short, long:
+        yield free(q.bfloat16(), " bfloat16 / no dropout", None)
         yield replace(free(q, " two threads / no dropout", None), threads=2)
+    for q in torch.randn(1, 8, 512, 64), torch.randn(1, 8, 2048, 64):
+        note = " one key head, two threads / no dropout"
+        yield replace(free(q, note, None, groups=1, enable_gqa=True), threads=2)
     yield _row(short, " / stock", None)
     yield _row(short, " padded / stock", None, attn_mask=_padding(short))
     yield _row(long, " causal / stock", None, is_causal=True)

@@ -24,7 +24,7 @@ struct AttentionWork {
 
   int64_t heads;  // in a group
   int64_t queries, keys, width, value_width;
-  double p, by_q, by_k;  // the scale is split between the last two
+  double p, q_scale, k_scale;  // the scale of the scores is the product of the last two
   bool is_causal, is_backward;
 
   Key key;  // if kKeys has no data
@@ -32,8 +32,7 @@ struct AttentionWork {
   uint64_t start;
 };
 
-constexpr int kAttentionBand = 48;  // the most queries whose weights are held at once
-// The most keys, and the widest head. The bytes of a thread's working memory then fit an int64.
+// The most keys, and the widest head. The bytes of a group's working memory then fit an int64.
 constexpr int64_t kMostAttended = 1 << 24;
 
 }  // namespace torchrand

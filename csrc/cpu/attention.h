@@ -1,191 +1,213 @@
-// One thread's share of attention with dropout. It holds one group's keys and values, and takes the
-// queries a band at a time. A band has whole rows, so backward finds the weights again with a plain
-// softmax, and needs nothing from forward.
+// A pass of attention with dropout, and how threads share it.
+//
+// The keys of a group of heads are packed in blocks, and the queries go past all of them a band at
+// a time. A band so has whole rows, and backward finds the weights again with nothing from forward.
+// Threads take short groups one each. They share the blocks of a long one, so that the memory does
+// not grow with their number. The arithmetic is the same either way.
 #pragma once
 
-#include "cpu/attention_rows.h"
-#include "cpu/products.h"
+#include <cstdlib>
+
+#include "cpu/attention_block.h"
 
 namespace torchrand::TR_TARGET {
 
+// The packed blocks of some groups, which go through their bands in step on some threads.
 template <class T>
-class Attention {
+class PackedGroups {
  public:
-  Attention(const AttentionWork& work, void* memory) : work_(work), rows_(work) {
-    const int64_t keys = round_up(work.keys, P::kPanel), is_backward = work.is_backward;
-    // A pitch of an odd number of cache lines keeps a column's elements from evicting each other.
-    band_.pitch = round_up(round_up(keys, kLanes) + kLanes, 2 * kLine) + kLine;
-    const std::pair<T**, int64_t> buffers[] = {
-        {&band_.scores, kAttentionBand * band_.pitch},
-        {&band_.by_weights, kAttentionBand * band_.pitch * is_backward},
-        {&q_, kAttentionBand * width_},
-        {&result_, kAttentionBand * value_width_},
-        {&dq_, kAttentionBand * width_ * is_backward},
-        {&panel_, P::kPanel * max(width_, value_width_)},
-        {&k_columns_, keys * width_},
-        {&v_, keys * value_width_},  // by columns in backward
-        {&k_, keys * width_ * is_backward},
-        {&dk_, keys * width_ * is_backward},
-        {&dv_, keys * value_width_ * is_backward}};
-    for (const auto& [buffer, size] : buffers) {
-      *buffer = size && memory ? static_cast<T*>(memory) + used_ : nullptr;
-      used_ += round_up(size, kLine);
-    }
+  PackedGroups(const AttentionWork& work, const BlockPlan<T>& plan, const AttentionHost& host,
+               int64_t most_groups, int threads)
+      : work_(work), plan_(plan), host_(host), threads_(threads) {
+    const int64_t blocks = most_groups * plan.blocks, bands = work.is_backward ? blocks : threads;
+    bands_offset_ = blocks * plan.block_size;
+    memory_ = static_cast<T*>(host.allocate((bands_offset_ + bands * plan.band_size) * sizeof(T)));
+  }
+  PackedGroups(const PackedGroups&) = delete;
+  ~PackedGroups() { std::free(memory_); }
+
+  bool has_memory() const { return memory_; }
+
+  // Takes `count` groups, which are `stride` apart.
+  void pack(int64_t first, int64_t count, int64_t stride) {
+    first_ = first, count_ = count, stride_ = stride;
+    for_each_block(plan_.blocks, [&](const KeyBlock<T>& block, int64_t group, auto&) {
+      block.pack(head_of(group, 0));
+    });
   }
 
-  // Forward's units are the bands of kAttentionBand queries, and backward's the groups of heads.
-  // It returns the bytes of memory that it needs.
-  int64_t run(int64_t begin, int64_t end) {
-    const int64_t bands = round_up(work_.queries, kAttentionBand) / kAttentionBand;
-    for (int64_t unit = begin; unit < end; ++unit) {
-      if (work_.is_backward) {
-        backward(unit);
-        continue;
-      }
-      const int64_t heads = unit / bands, first = unit % bands * kAttentionBand;
-      band_.head = head_of(heads / work_.heads, heads % work_.heads);
-      if (unit == begin || unit % (bands * work_.heads) == 0) {
-        read_columns(k_columns_, W::kK, work_.width, T(work_.by_k));
-        read(v_, W::kV, 0, work_.keys, work_.value_width, 1);
-      }
-      for_bands(first, min(first + kAttentionBand, work_.queries), [&] { forward(); });
-    }
-    return used_ * sizeof(T);
+  // Takes the queries from `begin` to `end` of one head of each group.
+  void attend(int64_t head, int64_t begin, int64_t end) const {
+    // A causal band sees as far as its last row does, so short sequences have narrower ones.
+    const int64_t most = work_.is_causal && work_.keys <= 256 ? kBandRows / 2 : kBandRows;
+    for (int64_t first = begin; first < end; first += most)
+      attend_band(head, first, min(most, end - first));
+  }
+
+  // All of backward, for the groups that were packed.
+  void differentiate() const {
+    for (int64_t head = 0; head < work_.heads; ++head) attend(head, 0, work_.queries);
+    for_each_block(plan_.blocks, [&](const KeyBlock<T>& block, int64_t group, auto&) {
+      block.write_gradients(head_of(group, 0));
+    });
   }
 
  private:
   using W = AttentionWork;
   using P = Products<T>;
-  static constexpr int64_t kLine = 64 / sizeof(T);
 
-  static int64_t padded(int64_t width) { return round_up(width, max(P::kVector, 4)); }
-
-  Head head_of(int64_t group, int64_t head) const {
-    Head found;
-    for (int k = 0; k < W::kParts; ++k) found.at[k] = head * work_.part[k].head;
-    for (int i = work_.axes - 1; i >= 0; group /= work_.axis[i--].size) {
-      const int64_t index = group % work_.axis[i].size;
-      for (int k = 0; k < W::kParts; ++k) found.at[k] += index * work_.axis[i].stride[k];
-    }
-    return found;
+  HeadOperands<T> head_of(int64_t group, int64_t head) const {
+    return {work_, first_ + group * stride_, head};
   }
 
-  // Calls use(the first element of a row of this head, the stride), with the part's dtype.
-  void with_rows(int part, int64_t first, int64_t count, auto use) const {
-    const W::Matrix& matrix = work_.part[part];
-    with_storage<kFloating>(matrix.dtype, [&]<class Stored>(Stored) {
-      Stored* row = static_cast<Stored*>(matrix.data) + band_.head.at[part] + first * matrix.row;
-      for (int64_t i = 0; i < count; ++i) use(i, row + i * matrix.row, matrix.column);
-    });
+  KeyBlock<T> block_of(int64_t group, int64_t index, int64_t thread = 0) const {
+    const int64_t place = group * plan_.blocks + index;
+    T* const band = memory_ + bands_offset_ + (work_.is_backward ? place : thread) * plan_.band_size;
+    return {work_, plan_, index, memory_ + place * plan_.block_size, band};
   }
 
-  void read(T* to, int part, int64_t first, int64_t count, int64_t width, T factor) const {
-    const int64_t pitch = padded(width);
-    with_rows(part, first, count, [&]<class Stored>(int64_t i, const Stored* from, int64_t stride) {
-      T* const row = to + i * pitch;
-      if (stride == 1 && std::is_same_v<Stored, T>) {
-        P::scale(row, reinterpret_cast<const T*>(from), width, factor);
-      } else {
-        gather(row, from, Rows(width, stride));
-        P::scale(row, row, width, factor);
-      }
-      for (int64_t j = width; j < pitch; ++j) row[j] = 0;
-    });
+  void on_threads(int64_t count, const auto& visit) const {
+    if (threads_ == 1) visit(0, count);
+    else in_pieces(host_.parallel_for, count, 1, visit);
   }
 
-  // It scales `from` in place, by factor_of(row).
-  void write(int part, int64_t first, int64_t count, int64_t width, T* from, auto factor_of) const {
-    with_rows(part, first, count, [&]<class Stored>(int64_t i, Stored* to, int64_t stride) {
-      T* const row = from + i * padded(width);
-      const T factor = factor_of(i);
-      if (stride == 1 && std::is_same_v<Stored, T>) {
-        P::scale(reinterpret_cast<T*>(to), row, width, factor);
-      } else {
-        P::scale(row, row, width, factor);
-        scatter(to, row, Rows(width, stride));
+  // Visits the first `blocks` of each group. They are dealt out in turn, which balances a causal
+  // band, and leaves each block in one core's cache.
+  void for_each_block(int64_t blocks, auto visit) const {
+    on_threads(threads_, [&](int64_t begin, int64_t end) {
+      ScoreDropper<T> dropper(work_);
+      for (int64_t thread = begin; thread < end; ++thread) {
+        for (int64_t i = thread; i < count_ * blocks; i += threads_)
+          visit(block_of(i % count_, i / count_, thread), i % count_, dropper);
       }
     });
   }
 
-  // Reads the keys or the values as the panels of their transpose.
-  void read_columns(T* to, int part, int64_t width, T factor, T* by_rows = nullptr) const {
-    const int64_t pitch = padded(width), starts[] = {0, pitch, 2 * pitch, 3 * pitch};
-    for (int64_t first = 0; first < work_.keys; first += P::kPanel, to += P::kPanel * pitch) {
-      T* const rows = by_rows ? by_rows + first * pitch : panel_;
-      const int64_t count = min(work_.keys - first, P::kPanel);
-      read(rows, part, first, count, width, factor);
-      for (int64_t i = count * pitch; i < P::kPanel * pitch; ++i) rows[i] = 0;
-      for (int i = 0; i < P::kPanel; i += 4) {
-        for (int64_t j = 0; j < pitch; j += 4)
-          transpose_square<4>(to + j * P::kPanel + i, P::kPanel, rows + i * pitch + j, starts);
-      }
+  void attend_band(int64_t head, int64_t first, int64_t rows) const {
+    const auto band_of = [&](int64_t group) { return Band<T>{head_of(group, head), first, rows}; };
+    const int64_t last_key = work_.is_causal ? min(first + rows, work_.keys) - 1 : work_.keys - 1;
+    const int64_t blocks = last_key / plan_.keys + 1;
+    for_each_block(blocks, [&](const KeyBlock<T>& block, int64_t group, ScoreDropper<T>& dropper) {
+      block.score(band_of(group), dropper);
+    });
+    for (int64_t group = 0; group < count_; ++group) {
+      join_softmax<T>(blocks, rows, work_.p,
+                      [&](int64_t b) -> RowSums<T>& { return block_of(group, b).sums(); });
     }
-  }
-
-  // A causal band sees as far as its last row does, so short sequences have narrower ones.
-  void for_bands(int64_t begin, int64_t end, auto visit) {
-    const int64_t most = work_.is_causal && work_.keys <= 256 ? kAttentionBand / 2 : kAttentionBand;
-    for (band_.first = begin; band_.first < end; band_.first += most) {
-      band_.rows = min(most, end - band_.first);
-      band_.seen = work_.is_causal ? min(band_.first + band_.rows, work_.keys) : work_.keys;
-      read(q_, W::kQ, band_.first, band_.rows, work_.width, T(work_.by_q));
-      times_columns(band_.scores, q_, k_columns_, work_.width);
-      visit();
-    }
-  }
-
-  void times_columns(T* out, const T* rows, const T* columns, int64_t width) const {
-    const int64_t pitch = padded(width);
-    P::multiply(out, band_.pitch, false, {rows, pitch, 1}, {columns, P::kPanel, P::kPanel * pitch},
-                band_.rows, round_up(band_.seen, P::kVector), width);
-  }
-
-  void weighted_sum(T* out, const T* weights, const T* rows, int64_t pitch) const {
-    P::multiply(out, pitch, false, {weights, band_.pitch, 1}, {rows, pitch}, band_.rows, pitch,
-                band_.seen);
-  }
-
-  void add_for_keys(T* out, const T* weights, const T* rows, int64_t pitch) const {
-    P::multiply(out, pitch, true, {weights, 1, band_.pitch}, {rows, pitch}, band_.seen, pitch,
-                band_.rows);
-  }
-
-  void forward() {
-    rows_.template run<false>(band_);
-    weighted_sum(result_, band_.scores, v_, value_width_);
-    write(W::kResult, band_.first, band_.rows, work_.value_width, result_,
-          [&](int64_t row) { return band_.factors[row]; });
-  }
-
-  void backward(int64_t group) {
-    band_.head = head_of(group, 0);
-    read_columns(k_columns_, W::kK, work_.width, T(work_.by_k), k_);
-    read_columns(v_, W::kV, work_.value_width, 1);
-    memset(dk_, 0, work_.keys * width_ * sizeof(T));
-    memset(dv_, 0, work_.keys * value_width_ * sizeof(T));
-    for (int64_t head = 0; head < work_.heads; ++head) {
-      band_.head = head_of(group, head);
-      for_bands(0, work_.queries, [&] {
-        read(result_, W::kResult, band_.first, band_.rows, work_.value_width, 1);
-        times_columns(band_.by_weights, result_, v_, work_.value_width);
-        rows_.template run<true>(band_);
-        add_for_keys(dv_, band_.scores, result_, value_width_);
-        add_for_keys(dk_, band_.by_weights, q_, width_);
-        weighted_sum(dq_, band_.by_weights, k_, width_);
-        write(W::kDq, band_.first, band_.rows, work_.width, dq_,
-              [&](int64_t) { return T(work_.by_q); });
+    if (work_.is_backward) {
+      for_each_block(blocks, [&](const KeyBlock<T>& block, int64_t group, auto&) {
+        block.differentiate(band_of(group));
       });
     }
-    write(W::kDk, 0, work_.keys, work_.width, dk_, [&](int64_t) { return T(work_.by_k); });
-    write(W::kDv, 0, work_.keys, work_.value_width, dv_, [](int64_t) { return T(1); });
+    on_threads(count_, [&](int64_t begin, int64_t end) {
+      for (int64_t group = begin; group < end; ++group) finish(band_of(group), group, blocks);
+    });
+  }
+
+  // Adds up the blocks' terms in order, and writes the band's result or its gradients.
+  void finish(const Band<T>& band, int64_t group, int64_t blocks) const {
+    const int64_t pitch = work_.is_backward ? plan_.width_pitch : plan_.value_pitch;
+    T* const total = block_of(group, 0).partial();
+    for (int64_t b = 0; b < blocks; ++b) {
+      const KeyBlock<T> block = block_of(group, b);
+      T* const term = block.partial();
+      for (int64_t row = 0; !work_.is_backward && row < band.rows; ++row)
+        P::scale(term + row * pitch, term + row * pitch, pitch, block.sums().factor[row]);
+      for (int64_t i = 0; b > 0 && i < band.rows * pitch; ++i) total[i] += term[i];
+      if (work_.part[W::kDmask].data) block.add_mask_gradient(band);
+    }
+    if (work_.is_backward) {
+      const T scale = plan_.q_scale * plan_.score_scale;
+      band.head.write(W::kDq, band.first, band.rows, work_.width, total, scale);
+    } else {
+      band.head.write(W::kResult, band.first, band.rows, work_.value_width, total, 1);
+    }
   }
 
   const AttentionWork& work_;
-  const int64_t width_ = padded(work_.width), value_width_ = padded(work_.value_width);
-  AttentionRows<T> rows_;
-  Band<T> band_;
-  int64_t used_ = 0;
-  T *q_, *result_, *dq_, *panel_, *k_columns_, *v_, *k_, *dk_, *dv_;
+  const BlockPlan<T>& plan_;
+  const AttentionHost& host_;
+  const int threads_;
+  T* memory_;
+  int64_t bands_offset_, first_ = 0, count_ = 0, stride_ = 0;
+};
+
+template <class T>
+class Attention {
+ public:
+  Attention(const AttentionWork& work, const AttentionHost& host)
+      : work_(work), host_(host), plan_(work) {
+    // Groups that add to the same elements of the mask's gradient make a chain, which runs in order.
+    int axes = 0;
+    for (const bool is_chained : {false, true}) {
+      for (int i = 0; i < work.axes; ++i) {
+        const W::Axis& axis = work.axis[i];
+        if (is_chained != (work.part[W::kDmask].data && !axis.stride[W::kDmask])) continue;
+        work_.axis[axes++] = axis;
+        (is_chained ? chain_length_ : chains_) *= axis.size;
+      }
+    }
+  }
+
+  // Returns false if there was no memory.
+  bool run() const {
+    const int64_t units = work_.is_backward ? chains_ : chains_ * work_.heads * bands_;
+    const bool shares_blocks = host_.threads > 1 && plan_.blocks > 1 &&
+                               (plan_.blocks > kBlocksPerThread || units < host_.threads);
+    if (shares_blocks) return run_in_step();
+    const int64_t rows = work_.is_backward ? chain_length_ * work_.heads * work_.queries
+                                           : min(work_.queries, kBandRows);
+    bool had_memory = true;
+    const auto visit = [&](int64_t begin, int64_t end) {
+      if (!run_alone(begin, end)) __atomic_store_n(&had_memory, false, __ATOMIC_RELAXED);
+    };
+    in_pieces(host_.parallel_for, units, max(kGrain / rows / work_.keys, 1), visit);
+    return had_memory;
+  }
+
+ private:
+  using W = AttentionWork;
+  static constexpr int64_t kBlocksPerThread = 4;  // the most that are held, beyond one group's
+  static constexpr int64_t kGrain = 8192;         // weights that are worth waking a thread for
+
+  // On this thread. Forward's units are the bands of each head, and backward's the chains.
+  bool run_alone(int64_t begin, int64_t end) const {
+    PackedGroups<T> packed(work_, plan_, host_, 1, 1);
+    if (!packed.has_memory()) return false;
+    if (work_.is_backward) {
+      for (int64_t group = begin * chain_length_; group < end * chain_length_; ++group)
+        packed.pack(group, 1, 0), packed.differentiate();
+      return true;
+    }
+    for (int64_t unit = begin; unit < end; ++unit) {
+      const int64_t heads = unit / bands_, first = unit % bands_ * kBandRows;
+      if (unit == begin || unit % (bands_ * work_.heads) == 0) packed.pack(heads / work_.heads, 1, 0);
+      packed.attend(heads % work_.heads, first, min(first + kBandRows, work_.queries));
+    }
+    return true;
+  }
+
+  // On all the threads, a few chains at a time.
+  bool run_in_step() const {
+    const int64_t most = min(max(kBlocksPerThread * host_.threads / plan_.blocks, 1), chains_);
+    PackedGroups<T> packed(work_, plan_, host_, most, int(min(most * plan_.blocks, host_.threads)));
+    if (!packed.has_memory()) return false;
+    for (int64_t chain = 0; chain < chains_; chain += most) {
+      for (int64_t link = 0; link < chain_length_; ++link) {
+        packed.pack(chain * chain_length_ + link, min(most, chains_ - chain), chain_length_);
+        if (work_.is_backward) packed.differentiate();
+        for (int64_t head = 0; !work_.is_backward && head < work_.heads; ++head)
+          packed.attend(head, 0, work_.queries);
+      }
+    }
+    return true;
+  }
+
+  AttentionWork work_;  // with the chains' axes last
+  const AttentionHost& host_;
+  const BlockPlan<T> plan_;
+  const int64_t bands_ = round_up(work_.queries, kBandRows) / kBandRows;
+  int64_t chains_ = 1, chain_length_ = 1;
 };
 
 }  // namespace torchrand::TR_TARGET

@@ -87,6 +87,15 @@ TR_INLINE void store_float16(uint16_t* to, __m512 a) {
   _mm256_storeu_si256((__m256i*)to, _mm512_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT));
 }
 
+// Not every CPU with AVX-512 has this instruction. It is written out, since the compiler's flag for
+// it would let it appear anywhere.
+#define TR_BFLOAT16_PAIRS
+inline bool multiplies_pairs() { return __builtin_cpu_supports("avx512bf16"); }
+TR_INLINE __m512 add_products_of_pairs(__m512 a, __m512 b, __m512 sums) {
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+  return sums;
+}
+
 }  // namespace native
 }  // namespace torchrand::avx512
 

@@ -16,6 +16,12 @@ struct Products {
   typedef T Vector __attribute__((vector_size(kProductBytes), aligned(sizeof(T)), may_alias));
   static constexpr int kVector = kProductBytes / sizeof(T), kPanel = kTileVectors * kVector;
 
+  struct Out {
+    T* data;
+    int64_t row;
+    bool adds = false;
+    T factor = 1;  // for a product of pairs
+  };
   struct Left {
     const T* data;
     int64_t row, column;
@@ -26,22 +32,46 @@ struct Products {
     int64_t row, panel = kPanel;
   };
 
-  // Writes or adds a (m, k) times b (k, n), where n is a multiple of kVector.
-  static void multiply(T* c, int64_t pitch, bool adds, Left a, Right b, int64_t m, int64_t n,
-                       int64_t k) {
+  // Writes or adds a (m, k) times b (k, n), where n is a multiple of kVector. With Pairs, each of
+  // their elements is two bfloat16 numbers, from pair_up, and the sums are still floats.
+  template <bool Pairs = false>
+  static void multiply(Out c, Left a, Right b, int64_t m, int64_t n, int64_t k) {
     constexpr int64_t kDepth = 128, kHeight = 8 * kTileRows;  // which keep a panel in the L1 cache
-    for (int64_t deep = 0; deep < k; deep += kDepth, adds = true) {
+    for (int64_t deep = 0; deep < k; deep += kDepth, c.adds = true) {
       for (int64_t top = 0; top < m; top += kHeight) {
         const Left band{a.data + top * a.row + deep * a.column, a.row, a.column};
         const int rows = int(min(m - top, kHeight)), depth = int(min(k - deep, kDepth));
         const T* panel = b.data + deep * b.row;
         for (int64_t j = 0; j < n; j += kPanel, panel += b.panel) {
           const int vectors = int(min(n - j, kPanel)) / kVector;
-          strip(c + top * pitch + j, pitch, adds, band, panel, b.row, rows, vectors, depth);
+          const Out corner{c.data + top * c.row + j, c.row, c.adds, c.factor};
+          strip<Pairs && kHasPairs>(corner, band, panel, b.row, rows, vectors, depth);
         }
       }
     }
   }
+
+  // Whether this CPU has an instruction for products of pairs, which does twice the work of an fma.
+  static bool multiplies_pairs() {
+#ifdef TR_BFLOAT16_PAIRS
+    return kHasPairs && native::multiplies_pairs();
+#else
+    return false;
+#endif
+  }
+
+  // Packs an even count of floats, which must be bfloat16 numbers, two to an element.
+  static T* pair_up(T* __restrict to, const T* __restrict from, int64_t count) {
+    if constexpr (kHasPairs) {
+      for (int64_t i = 0; i < count / 2; ++i) {
+        const auto bits = [&](int half) { return reinterpret<uint32_t>(from[2 * i + half]); };
+        to[i] = reinterpret<float>(bits(0) >> 16 | (bits(1) & 0xFFFF0000));
+      }
+    }
+    return to;
+  }
+
+  TR_INLINE static void clear_vector(T* to) { *reinterpret_cast<Vector*>(to) = Vector{}; }
 
   TR_INLINE static void scale(T* to, const T* from, int64_t count, T factor) {
     int64_t i = 0;
@@ -51,24 +81,27 @@ struct Products {
   }
 
  private:
-  template <int Vectors = kTileVectors>
-  static void strip(T* c, int64_t pitch, bool adds, Left a, const T* b, int64_t b_row, int rows,
-                    int vectors, int depth) {
+#ifdef TR_BFLOAT16_PAIRS
+  static constexpr bool kHasPairs = kIsFloat<T>;
+#else
+  static constexpr bool kHasPairs = false;
+#endif
+
+  template <bool Pairs, int Vectors = kTileVectors>
+  static void strip(Out c, Left a, const T* b, int64_t b_row, int rows, int vectors, int depth) {
     if constexpr (Vectors > 1) {
-      if (vectors < Vectors)
-        return strip<Vectors - 1>(c, pitch, adds, a, b, b_row, rows, vectors, depth);
+      if (vectors < Vectors) return strip<Pairs, Vectors - 1>(c, a, b, b_row, rows, vectors, depth);
     }
     const auto take = [&]<int Rows>() {
-      for (; rows >= Rows; rows -= Rows, c += Rows * pitch, a.data += Rows * a.row)
-        tile<Rows, Vectors>(c, pitch, adds, a, b, b_row, depth);
+      for (; rows >= Rows; rows -= Rows, c.data += Rows * c.row, a.data += Rows * a.row)
+        tile<Pairs, Rows, Vectors>(c, a, b, b_row, depth);
     };
     take.template operator()<kTileRows>(), take.template operator()<4>();
     take.template operator()<2>(), take.template operator()<1>();
   }
 
-  template <int Rows, int Vectors>
-  TR_INLINE static void tile(T* c, int64_t pitch, bool adds, Left a, const T* b, int64_t b_row,
-                             int depth) {
+  template <bool Pairs, int Rows, int Vectors>
+  TR_INLINE static void tile(Out c, Left a, const T* b, int64_t b_row, int depth) {
     Vector sums[Rows][Vectors];
     TR_UNROLL
     for (int i = 0; i < Rows; ++i) {
@@ -81,21 +114,27 @@ struct Products {
         const Vector x = a.data[i * a.row] - Vector{};
         TR_UNROLL
         for (int j = 0; j < Vectors; ++j)
-          sums[i][j] = multiply_add(x, reinterpret_cast<const Vector*>(b)[j], sums[i][j]);
+          sums[i][j] = multiply_add<Pairs>(x, reinterpret_cast<const Vector*>(b)[j], sums[i][j]);
       }
       a.data += a.column, b += b_row;
     } while (--depth);
     TR_UNROLL
     for (int i = 0; i < Rows; ++i) {
-      Vector* const row = reinterpret_cast<Vector*>(c + i * pitch);
+      Vector* const row = reinterpret_cast<Vector*>(c.data + i * c.row);
       TR_UNROLL
-      for (int j = 0; j < Vectors; ++j) row[j] = adds ? row[j] + sums[i][j] : sums[i][j];
+      for (int j = 0; j < Vectors; ++j) {
+        const Vector sum = Pairs ? sums[i][j] * c.factor : sums[i][j];
+        row[j] = c.adds ? row[j] + sum : sum;
+      }
     }
   }
 
   // Without the instruction, an exact multiply-add would be a call into the C library.
-  template <int N = kVector>
+  template <bool Pairs, int N = kVector>
   TR_INLINE static Vector multiply_add(Vector a, Vector b, Vector c) {
+#ifdef TR_BFLOAT16_PAIRS
+    if constexpr (Pairs) return native::add_products_of_pairs(a, b, c);
+#endif
 #ifdef TR_VECTOR_LANES
     using One = Parts<T, N>;
     return fma<T, N>(One{a}, One{b}, One{c}).all;

@@ -25,14 +25,10 @@ template <class Visit>
 void for_each_tile(const Work& work, ParallelFor parallel_for, Visit visit, int64_t weight = 1) {
   const int64_t grain = max(kGrain / weight, 1);
   const Tiling tiling(work, min(grain, kTile));
-  const auto task = [&](int64_t begin, int64_t end) {
+  in_pieces(parallel_for, tiling.count(), tiling.tiles_of(grain), [&](int64_t begin, int64_t end) {
     Worker worker = worker_for(work);
     tiling.for_each(begin, end, [&](const Tile& tile) { visit(worker, tile); });
-  };
-  const Task call = [](int64_t begin, int64_t end, const void* context) {
-    (*static_cast<decltype(&task)>(context))(begin, end);
-  };
-  parallel_for(tiling.count(), tiling.tiles_of(grain), call, &task);
+  });
 }
 
 int64_t find_invalid(const Work& work, ParallelFor parallel_for) {
@@ -53,11 +49,9 @@ int64_t find_invalid(const Work& work, ParallelFor parallel_for) {
 void filter(const Work& work, ParallelFor parallel_for) {
   int64_t rows = 1;
   for (int i = 1; i < work.axes; ++i) rows *= work.axis[i].size;
-  const Task call = [](int64_t begin, int64_t end, const void* context) {
-    const Work& work = *static_cast<const Work*>(context);
+  in_pieces(parallel_for, rows, max(kGrain / work.axis[0].size, 1), [&](int64_t begin, int64_t end) {
     Samplers::kTable<Kernel>[work.sampler].filter(work, begin, end);
-  };
-  parallel_for(rows, max(kGrain / work.axis[0].size, 1), call, &work);
+  });
 }
 
 void draw(const Work& work, ParallelFor parallel_for) {
@@ -87,10 +81,10 @@ void update(const ListUpdate& list, const TensorUpdate& tensor, int64_t begin, i
   else with_update<float>(list.kind, run);
 }
 
-int64_t attend(const AttentionWork& work, int64_t begin, int64_t end, void* memory) {
+bool attend(const AttentionWork& work, const AttentionHost& host) {
   if (work.part[AttentionWork::kQ].dtype == DType::kFloat64)
-    return Attention<double>(work, memory).run(begin, end);
-  return Attention<float>(work, memory).run(begin, end);
+    return Attention<double>(work, host).run();
+  return Attention<float>(work, host).run();
 }
 
 }  // namespace

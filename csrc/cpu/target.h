@@ -11,6 +11,13 @@ constexpr int kTile = 1024;  // the most elements in a tile, and the classes in 
 using Task = void (*)(int64_t begin, int64_t end, const void* context);
 using ParallelFor = void (*)(int64_t count, int64_t grain, Task task, const void* context);
 
+// What attention needs of its caller. It gives its memory back with free().
+struct AttentionHost {
+  int threads;
+  ParallelFor parallel_for;
+  void* (*allocate)(int64_t bytes);  // aligned to 64, or null
+};
+
 struct Target {
   const char* name;
   const Signature* signatures;
@@ -23,9 +30,8 @@ struct Target {
   void (*draw)(const Work&, ParallelFor);
   // On this thread. Ranges of elements that make up the tensor are rounded to whole tiles that do.
   void (*update)(const ListUpdate&, const TensorUpdate&, int64_t begin, int64_t end);
-  // Some units of a pass, as cpu/attention.h counts them. With none, it needs no memory, and only
-  // says how many bytes it would, aligned to 64.
-  int64_t (*attend)(const AttentionWork&, int64_t begin, int64_t end, void* memory);
+  // One pass. It returns false if it got no memory. No result depends on the number of threads.
+  bool (*attend)(const AttentionWork&, const AttentionHost&);
 };
 
 // The targets that this CPU can run, the best first, and then null.

@@ -10,6 +10,15 @@ namespace torchrand::TR_TARGET {
 
 TR_INLINE int64_t round_up(int64_t x, int64_t step) { return (x + step - 1) / step * step; }
 
+// Calls visit(begin, end) on pieces of [0, count), on the pool's threads.
+template <class Visit>
+void in_pieces(ParallelFor parallel_for, int64_t count, int64_t grain, const Visit& visit) {
+  const Task task = [](int64_t begin, int64_t end, const void* context) {
+    (*static_cast<const Visit*>(context))(begin, end);
+  };
+  parallel_for(count, grain, task, &visit);
+}
+
 struct Tile {
   Axis columns, rows;
   int64_t at[kOperands];  // where the first element is, in each operand

@@ -11,7 +11,7 @@ inline bool attend(const Torch& torch, PyObject* tensors, PyObject* window, PyOb
   using W = AttentionWork;
   W work{};
   int is_causal;
-  if (!PyArg_ParseTuple(numbers, "dpdd", &work.p, &is_causal, &work.by_q, &work.by_k))
+  if (!PyArg_ParseTuple(numbers, "dpdd", &work.p, &is_causal, &work.q_scale, &work.k_scale))
     throw Error{};
   std::optional<std::vector<int64_t>> whole, start;
   require(PyTuple_Check(tensors) && PyTuple_Size(tensors) == W::kPositions &&

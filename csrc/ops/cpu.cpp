@@ -115,29 +115,10 @@ void update(const ListUpdate& list) {
   });
 }
 
-void attend(AttentionWork work) {
-  // Groups that add to the same elements of the mask's gradient go to one thread, in order.
-  const auto is_apart = [&](const AttentionWork::Axis& axis) {
-    return !work.part[AttentionWork::kDmask].data || axis.stride[AttentionWork::kDmask];
-  };
-  std::stable_partition(work.axis, work.axis + work.axes, is_apart);
-  int64_t count = 1, together = 1, rows = work.heads * work.queries;
-  for (int i = 0; i < work.axes; ++i)
-    (is_apart(work.axis[i]) ? count : together) *= work.axis[i].size;
-  if (!work.is_backward) {
-    count *= work.heads * ((work.queries + kAttentionBand - 1) / kAttentionBand);
-    rows = std::min<int64_t>(work.queries, kAttentionBand);
-  }
-  const Target& own = target();
-  const int64_t bytes = own.attend(work, 0, 0, nullptr);
-  std::atomic<bool> had_memory = true;
-  in_parallel(count, together * rows * work.keys * 4, [&](int64_t begin, int64_t end) {
-    void* const memory = std::aligned_alloc(64, bytes);
-    if (memory) own.attend(work, begin * together, end * together, memory);
-    else had_memory = false;
-    std::free(memory);
-  });
-  if (!had_memory) throw std::bad_alloc();
+void attend(const AttentionWork& work) {
+  const AttentionHost host{int(torch::stable::get_num_threads()), on_pool,
+                           [](int64_t bytes) { return std::aligned_alloc(64, bytes); }};
+  if (!target().attend(work, host)) throw std::bad_alloc();
 }
 
 void draw_serially(const Work& work) {

@@ -34,7 +34,7 @@ void draw_serially(const Work& work);
 // The threads share the whole list, as if its tensors lay end to end.
 void update(const ListUpdate& list);
 
-void attend(AttentionWork work);
+void attend(const AttentionWork& work);
 
 void advise_huge_pages(void* data, int64_t bytes);
 

@@ -19,12 +19,6 @@ namespace {
 using namespace torchrand;
 const Target &reference = portable::kTarget, &candidate = TR_CANDIDATE::kTarget;
 
-// In uneven pieces, as threads would take it.
-void in_pieces(int64_t count, int64_t, Task task, const void* context) {
-  task(count / 3, count, context);
-  if (count / 3) task(0, count / 3, context);
-}
-
 // `a` is the candidate's output and `b` the reference's.
 bool same_values(const std::vector<char>& a, const std::vector<char>& b, DType dtype) {
   bool same = true;
@@ -66,7 +60,7 @@ bool shows_invalid(RandomCase& draw, const Work& work) {
   const std::vector<char> blank = draw.output();
   bool shown = false;
   try {
-    candidate.draw(work, in_pieces);
+    candidate.draw(work, in_uneven_pieces);
     portable::with_storage(work.dtype[kOut], [&]<class Stored>(Stored) {
       const auto* values = reinterpret_cast<const Stored*>(draw.output().data());
       for (size_t i = 0; i < blank.size() / sizeof(Stored); ++i) {
@@ -102,19 +96,19 @@ const char* run_case(int sampler, uint64_t seed) {
   for (int attempt = 0; attempt < 10000; ++attempt) {
     draw.choose_params(signature);
     const Work work = describe(draw.request);
-    const int64_t invalid = reference.find_invalid(work, in_pieces);
-    if (candidate.find_invalid ? candidate.find_invalid(work, in_pieces) != invalid
+    const int64_t invalid = reference.find_invalid(work, in_uneven_pieces);
+    if (candidate.find_invalid ? candidate.find_invalid(work, in_uneven_pieces) != invalid
                                : invalid >= 0 && attempt == 0 && !shows_invalid(draw, work)) {
       return "invalid parameters are judged differently";
     }
     if (invalid >= 0) continue;
 
     const std::vector<char> blank = draw.output();
-    reference.draw(work, in_pieces);
+    reference.draw(work, in_uneven_pieces);
     const std::vector<char> expected = outcome(draw.output(), work);
     add_to_digest(expected, work.dtype[kOut]);
     std::copy(blank.begin(), blank.end(), draw.output().begin());
-    candidate.draw(work, in_pieces);
+    candidate.draw(work, in_uneven_pieces);
     return same_values(outcome(draw.output(), work), expected, work.dtype[kOut]) ? nullptr
                                                                                  : "values differ";
   }
@@ -132,12 +126,12 @@ bool far_end_is_right(int64_t stride) {
       find_sampler({reference.signatures, size_t(reference.samplers)}, "bernoulli", false);
   request.params[0].bits = portable::reinterpret<uint64_t>(0.5);
   request.out = {far, DType::kBool, {&size, 1}, {&stride, 1}};
-  candidate.draw(describe(request), in_pieces);
+  candidate.draw(describe(request), in_uneven_pieces);
 
   std::vector<char> expected(last);
   request.out = {expected.data(), DType::kBool, {&last, 1}, {&one, 1}};
   request.whole = {&size, 1}, request.start = {&start, 1};
-  reference.draw(describe(request), in_pieces);
+  reference.draw(describe(request), in_uneven_pieces);
   bool same = true;
   for (int64_t i = 0; i < last; ++i) same &= far[(start + i) * stride] == expected[i];
   for (int i = 0; i < 64; ++i) same &= far[size * stride + i] == 0;  // on the last page too

@@ -10,6 +10,12 @@
 
 namespace torchrand {
 
+// A ParallelFor that cuts the range as threads might.
+inline void in_uneven_pieces(int64_t count, int64_t, Task task, const void* context) {
+  task(count / 3, count, context);
+  if (count / 3) task(0, count / 3, context);
+}
+
 // Matrices that are the same for every target that is given the same seed.
 class Matrices {
  public:
@@ -78,10 +84,10 @@ inline double run_attention(const Target& target, Matrices& m) {
   W work{};
   const DType dtype = DType(int(DType::kBFloat16) + m.below(3));
   work.axes = 1, work.axis[0].size = 1, work.heads = 1 + m.below(2);
-  work.keys = m.below(8) ? 1 + m.below(140) : 1100;
+  work.keys = m.below(8) ? 1 + m.below(140) : 1000 + m.below(1200);
   work.queries = 1 + m.below(work.keys < 1000 ? 60 : 3);
   work.width = 1 + m.below(20), work.value_width = 1 + m.below(m.below(4) ? 20 : 70);
-  work.p = 0.3, work.by_q = work.by_k = 0.5, work.key = {m.bits(), m.bits()};
+  work.p = 0.3, work.q_scale = work.k_scale = 0.4, work.key = {m.bits(), m.bits()};
   work.is_causal = m.below(2), work.is_backward = m.below(2);
   const auto add = [&](int part, DType own, int64_t heads, int64_t rows, int64_t columns) {
     const bool is_transposed = !m.below(4);
@@ -100,9 +106,10 @@ inline double run_attention(const Target& target, Matrices& m) {
       add(W::kDmask, std::max(dtype, DType::kFloat32), 1, work.queries, work.keys);
   }
   work.part[W::kPositions] = {nullptr, DType::kInt64, work.queries * work.keys, work.keys, 1};
-  const int64_t bands = (work.queries + kAttentionBand - 1) / kAttentionBand;
-  std::vector<char> memory(target.attend(work, 0, 0, nullptr), char(0xFF));  // NaN, if it is read
-  target.attend(work, 0, work.is_backward ? 1 : work.heads * bands, memory.data());
+  const auto allocate = [](int64_t bytes) {
+    return std::memset(std::aligned_alloc(64, bytes), 0xFF, bytes);  // NaN, if it is read
+  };
+  target.attend(work, {int(1 + m.below(3)), in_uneven_pieces, allocate});
   return dtype == DType::kFloat64 ? 1e-12 : dtype == DType::kFloat32 ? 1e-4 : 1e-2;
 }
 
