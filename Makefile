@@ -10,7 +10,7 @@ OLDEST := $(VENV)-oldest
 RUN := $(BIN)/python
 NATIVE := $(wildcard csrc/*/* tests/native/* tests/emulator/* benchmarks/*/*.cpp)
 
-.PHONY: demo docs wheel test test-slow test-oldest test-full full-digest bench bench-models bench-runs bench-replay results cliffs battery gallery package-check build gpu-check cuda-check lint format clean
+.PHONY: demo docs wheel test test-slow test-oldest test-full full-digest bench bench-models bench-host bench-runs bench-replay results cliffs battery gallery package-check build gpu-check cuda-check lint format clean
 
 demo: build
 	$(RUN) examples/train.py
@@ -52,6 +52,9 @@ bench: build
 bench-models: build
 	$(RUN) benchmarks/models.py $(ARGS)
 
+bench-host: build
+	$(RUN) benchmarks/host.py
+
 bench-runs: build
 	$(RUN) benchmarks/runs.py
 
@@ -61,10 +64,11 @@ bench-replay: build
 cliffs: build
 	$(RUN) benchmarks/cliffs.py $(ARGS)
 
-# Measures everything again, and rewrites the docs' tables and chart.
+# Measures everything again for this CPU path, and rewrites the docs' tables and chart.
 results: build
-	rm -f benchmarks/results.json
-	RESULTS=benchmarks/results.json $(MAKE) bench bench-models bench-runs cliffs
+	rm -rf build/results
+	RESULTS=build/results $(MAKE) bench bench-models bench-host bench-runs bench-replay cliffs
+	cp build/results/*.json benchmarks/results
 	$(RUN) benchmarks/publish.py
 
 battery: build

@@ -25,7 +25,8 @@ def main() -> None:
     parser.add_argument("--largest", type=int, default=28, help="log2 of the largest size")
     largest = parser.parse_args().largest
     torch.set_num_threads(1)
-    table = Table("Sizes and layouts", "tensor", *[row.name for row in draws(torch.zeros(1))])
+    names = [row.name for row in draws(torch.zeros(1))]
+    table = Table("Sizes and layouts", "tensor", *names, judged=names)
     for power in (4, 8, 12, 13, 16, 20, 24, 28):
         if power <= largest:
             report(table, f"2^{power}", torch.zeros(2**power))

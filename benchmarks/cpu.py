@@ -6,16 +6,15 @@ import argparse
 import ctypes
 import os
 import platform
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 
 import calls
 import torch
 from harness import whole_calls
-from harness.results import Table, for_this_path
+from harness.results import Table
 from harness.timing import Job, best_times
+from targets import targets_of
 from workloads import attention, bare_loops, batches, peers, tokens, updates, vision
 from workloads.rows import Row, rows
 
@@ -54,14 +53,9 @@ def report(table: Table, row: Row, n: int, others: dict[str, peers.Ways]) -> Non
     ).items():
         best[name] = min(time, best.get(name, time))
 
-    ours, target = best["ours"], for_this_path(row.target)
+    ours = best["ours"]
     ratios = [best[peer] / ours if peer in best else None for peer in ("stock", *others)]
-    is_met = best["stock"] / ours >= (target or 0)
-    table.add(row.name, ours / n * 1e9, ours / best["two"], *ratios, target=target, is_met=is_met)
-
-
-def scaled(rows: Iterable[Row]) -> Iterator[Row]:
-    return (replace(row, target=for_this_path(row.target)) for row in rows)
+    table.add(row.name, ours / n * 1e9, ours / best["two"], *ratios)
 
 
 def main() -> None:
@@ -77,11 +71,11 @@ def main() -> None:
     others = confined(n)
     chosen = [row for row in rows(n) if any(word in row.name for word in only or [""])]
     for title, are_main, own in ("Draws", True, others), ("Other draws", False, {}):
-        table = Table(title, "draw", "ns", "2 threads", "stock", *own)
-        for row in [row for row in chosen if bool(row.target) == are_main]:
+        table = Table(title, "draw", "ns", "2 threads", "stock", *own, judged=["stock"])
+        for row in [row for row in chosen if bool(targets_of("Draws", row.name)) == are_main]:
             report(table, row, n, own)
-    whole_calls.report("Layouts", scaled(vision.on_cpu(n)), only)
-    whole_calls.report("Whole models", scaled(updates.rows(4 * n)), only)
+    whole_calls.report("Layouts", vision.on_cpu(n), only)
+    whole_calls.report("Whole models", updates.rows(4 * n), only)
     whole_calls.report("Samples and tokens", chain(batches.on_cpu(), tokens.on_cpu()), only)
     whole_calls.report("Bare loops", bare_loops.on_cpu(n), only)
     calls.report(only)

@@ -38,14 +38,13 @@ SOURCES: dict[str, Callable[[str], dict[str, Any]]] = {
 class Table:
     title: str
     rows: Callable[[], Iterator[Row]]  # which is pickled, and called in the worker
-    target: float | None = 1  # for the peer's time over ours; None leaves each row its own
 
 
 def bandwidth_tables(options: argparse.Namespace) -> Iterator[Table]:
     power = max(options.log2_sizes)
-    yield Table(f"2^{power}, bandwidth", partial(ceilings.memory, 2**power, options.device), None)
+    yield Table(f"2^{power}, bandwidth", partial(ceilings.memory, 2**power, options.device))
     if options.device == "cuda" and importlib.util.find_spec("cupy"):
-        yield Table(f"2^{power}, cuRAND", partial(ceilings.curand, 2**power), None)
+        yield Table(f"2^{power}, cuRAND", partial(ceilings.curand, 2**power))
 
 
 def function_tables(options: argparse.Namespace) -> Iterator[Table]:
@@ -69,7 +68,7 @@ def layout_tables(options: argparse.Namespace) -> Iterator[Table]:
         yield Table(f"2^{power}, integers", partial(layouts.integers, 2**power, options.device))
     for name, dtype in DTYPES.items():
         own = partial(tokens.on_gpu, options.classes, options.device, dtype)
-        yield Table(f"(16, {options.classes}) {name}, tokens", own, None)
+        yield Table(f"(16, {options.classes}) {name}, tokens", own)
 
 
 def _small_calls(device: str, source: str) -> Iterator[Row]:
@@ -78,12 +77,12 @@ def _small_calls(device: str, source: str) -> Iterator[Row]:
 
 def call_tables(options: argparse.Namespace) -> Iterator[Table]:
     for source in SOURCES:
-        yield Table(f"small, {source}", partial(_small_calls, options.device, source), 1 / 1.5)
+        yield Table(f"small, {source}", partial(_small_calls, options.device, source))
 
 
 def attention_tables(options: argparse.Namespace) -> Iterator[Table]:
     own = partial(attention.on_gpu, options.length, options.device)
-    yield Table("bfloat16 attention with dropout, both ways", own, None)
+    yield Table("bfloat16 attention with dropout, both ways", own)
 
 
 PARTS = {
@@ -102,15 +101,15 @@ class Timer:
         self._rounds = rounds
         self._next: tuple[str, int] | None = None
 
-    def seek(self, table: Table, index: int) -> tuple[str, float | None] | None:
-        """Builds a row, and returns its name and target, or None past the table's end."""
+    def seek(self, table: Table, index: int) -> str | None:
+        """Builds a row, and returns its name, or None past the table's end."""
         if self._next != (table.title, index):
             self._rows = itertools.islice(table.rows(), index, None)
         self._next, row = (table.title, index + 1), next(self._rows, None)
         if row is None:
             return None
         self._jobs = {"ours": row.ours, "peer": row.stock}
-        return row.name, table.target or row.target
+        return row.name
 
     def time(self) -> dict[str, float]:
         return best_times(self._jobs, self._rounds, finish=finish)
@@ -122,19 +121,18 @@ def report(tables: Iterable[Table], card: Scorecard, rounds: int) -> None:
             card.table(table.title, "microseconds")
             for index in itertools.count():
                 try:
-                    found = worker.call("seek", table, index)
+                    name = worker.call("seek", table, index)
                 except Failure as error:
                     card.fail(f"the operands of row {index + 1}, and so the rest", error)
                     break
-                if found is None:
+                if name is None:
                     break
-                name, target = found
                 try:
                     times = worker.call("time")
                 except Failure as error:
                     card.fail(name, error)
                 else:
-                    card.row(name, times["ours"] * 1e6, times["peer"] * 1e6, target)
+                    card.row(name, times["ours"] * 1e6, times["peer"] * 1e6)
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 """Whole programs under stock and each way to convert them, on one thread: `make bench-models`.
 
 All but distilgpt2 are built from configurations. Words on the command line pick the programs
-whose names contain them. torchvision joins in if it is installed.
+whose names contain them, and "compiled" the compiled step. torchvision joins in if it is installed.
 """
 
 from __future__ import annotations
@@ -21,11 +21,13 @@ import torch.nn.functional as F
 import transformers
 from harness.results import Table
 from harness.timing import Job, best_times
+from harness.worker import Worker
 from torch import nn
 
 import torchrand as tr
 
 Program = tuple[Any, Job]  # the model to patch, if there is one, and what to time
+Size = tuple[int, int]
 VOCABULARY = 1000
 WAYS = "enable", "drop_in=False", "patch"
 
@@ -41,9 +43,11 @@ def _gpt2(**sizes: Any) -> Any:
     return transformers.GPT2LMHeadModel(config)
 
 
-def training_step(make: Callable[[], Any], words: int = VOCABULARY, length: int = 128) -> Program:
+def training_step(
+    make: Callable[[], Any], words: int = VOCABULARY, size: Size = (4, 128)
+) -> Program:
     """The job takes any block in which to run forward."""
-    model, tokens = make().train(), torch.randint(words, (4, length))
+    model, tokens = make().train(), torch.randint(words, size)
     optimiser = torch.optim.AdamW(model.parameters(), fused=True)
 
     def step(block: Callable[[], Any] = contextlib.nullcontext) -> None:
@@ -124,25 +128,23 @@ def idle_dropout(layer: torch.nn.Dropout) -> Program:
 
 
 SMALL_GPT2 = partial(_gpt2, n_embd=128, n_layer=4, n_head=4, vocab_size=VOCABULARY)
-MAKING = "making a GPT-2 of 103M parameters"
-# Each with its target under plain `enable`. That of MAKING is under `drop_in=False`.
-PROGRAMS: dict[str, tuple[float, Callable[[], Program]]] = {
-    "Llama of width 128: a training step": (0.95, partial(training_step, _llama)),
-    "its generate, with sampling": (0.98, generation),
-    "crops, flips and jitter of 32 x 32 images": (0.98, partial(augmentation, augment)),
-    "1,000 dropouts in eval": (0.65, partial(idle_dropout, torch.nn.Dropout(0.1).eval())),
-    "1,000 dropouts with p=0": (0.65, partial(idle_dropout, torch.nn.Dropout(0.0))),
-    "GPT-2 of width 128: a training step": (1.1, partial(training_step, SMALL_GPT2)),
-    "a vision model in channels_last: a training step": (1.0, partial(vision_step, 0.1)),
-    MAKING: (3, lambda: (None, partial(_gpt2, n_layer=9))),
+PROGRAMS: dict[str, Callable[[], Program]] = {
+    "Llama of width 128: a training step": partial(training_step, _llama),
+    "its generate, with sampling": generation,
+    "crops, flips and jitter of 32 x 32 images": partial(augmentation, augment),
+    "1,000 dropouts in eval": partial(idle_dropout, torch.nn.Dropout(0.1).eval()),
+    "1,000 dropouts with p=0": partial(idle_dropout, torch.nn.Dropout(0.0)),
+    "GPT-2 of width 128: a training step": partial(training_step, SMALL_GPT2),
+    "a vision model in channels_last: a training step": partial(vision_step, 0.1),
+    "making a GPT-2 of 103M parameters": lambda: (None, partial(_gpt2, n_layer=9)),
 }
 CEILINGS = {
-    "GPT-2 of width 128": (0.95, gpt2_step),
-    "a vision model in channels_last": (0.8, vision_step),
+    "GPT-2 of width 128": gpt2_step,
+    "a vision model in channels_last": vision_step,
 }
 if importlib.util.find_spec("torchvision"):
-    PROGRAMS["the images, through torchvision"] = 0.98, partial(with_torchvision, 0)
-    PROGRAMS["the images, through torchvision, with hue"] = 0.98, partial(with_torchvision, 0.1)
+    PROGRAMS["the images, through torchvision"] = partial(with_torchvision, 0)
+    PROGRAMS["the images, through torchvision, with hue"] = partial(with_torchvision, 0.1)
 
 
 @contextlib.contextmanager
@@ -159,10 +161,10 @@ def converted(way: str, model: Any) -> Iterator[None]:
         yield
 
 
-def best_in_turns(jobs: dict[str, tuple[str, Job]]) -> dict[str, float]:
+def best_in_turns(jobs: dict[str, tuple[str, Job]], turns: int = 30) -> dict[str, float]:
     """The best time of each job, which runs under the way that is given with it."""
     best = dict.fromkeys(jobs, math.inf)
-    for _ in range(30):
+    for _ in range(turns):
         for name, (way, job) in jobs.items():
             with converted(way, None):
                 best[name] = min(best[name], best_times({name: job}, rounds=0)[name])
@@ -179,39 +181,65 @@ def report_fine_tuning() -> None:
             runs[way].append(
                 example["step"](model, optimiser, torch.randint(50_000, (1, 1024)))[1:]
             )
-    table = Table("distilgpt2", "way", "seconds", "MiB kept for backward")
+    table = Table("distilgpt2", "way", "seconds", "MiB kept for backward", judged=())
     for way, own in runs.items():
         table.add(way, min(own)[0], min(own)[1] / 2**20)
+
+
+class CompiledStep:
+    """In a process of its own, since `enable` and `disable` make torch.compile start again."""
+
+    def prepare(self, way: str) -> None:
+        torch.set_num_threads(1)
+        transformers.logging.set_verbosity_error()
+        if way == "enable":
+            tr.enable()
+        self.step = training_step(lambda: torch.compile(SMALL_GPT2()))[1]
+        self.step()
+
+    def time(self) -> float:
+        return best_times({"step": self.step}, rounds=0)["step"]
+
+
+def report_compiled(name: str) -> None:
+    with contextlib.ExitStack() as stack:
+        workers = {way: Worker(CompiledStep) for way in ("stock", "enable")}
+        for way, worker in workers.items():
+            stack.callback(worker.close)
+            worker.send("prepare", way)
+        for worker in workers.values():
+            worker.receive(limit=900)
+        turns = [[worker.call("time") for worker in workers.values()] for _ in range(30)]
+    stock, ours = map(min, zip(*turns, strict=True))
+    Table("Compiled", "under torch.compile", "stock, ms", "enable").add(
+        name, stock * 1e3, stock / ours
+    )
+
+
+def is_chosen(name: str) -> bool:
+    return any(word in name for word in sys.argv[1:] or [""])
 
 
 def main() -> None:
     torch.set_num_threads(1)
     transformers.logging.set_verbosity_error()
-    table = Table("Programs", "program", "stock, ms", *WAYS)
-    for name, (target, make) in PROGRAMS.items():
-        if any(word in name for word in sys.argv[1:] or [""]):
-            (model, job), best = make(), dict.fromkeys(["stock", *WAYS], math.inf)
-            for turn in range(20):
-                for way in best if turn < 2 or best["stock"] < 1 else ():
-                    with converted(way, model):
-                        best[way] = min(best[way], best_times({way: job}, rounds=0)[way])
-            ratios = [best["stock"] / best[way] for way in WAYS]
-            judged = "drop_in=False" if name == MAKING else "enable"
-            is_met = ratios[WAYS.index(judged)] >= target
-            table.add(name, best["stock"] * 1e3, *ratios, target=target, is_met=is_met)
-    if any(word in "distilgpt2" for word in sys.argv[1:] or [""]):
+    table = Table("Programs", "program", "stock, ms", *WAYS, judged=["enable"], ratios=WAYS)
+    for name in filter(is_chosen, PROGRAMS):
+        (model, job), best = PROGRAMS[name](), dict.fromkeys(["stock", *WAYS], math.inf)
+        for turn in range(20):
+            for way in best if turn < 2 or best["stock"] < 1 else ():
+                with converted(way, model):
+                    best[way] = min(best[way], best_times({way: job}, rounds=0)[way])
+        table.add(name, best["stock"] * 1e3, *[best["stock"] / best[way] for way in WAYS])
+    if is_chosen("compiled"):
+        report_compiled("GPT-2 of width 128: a training step")
+    if is_chosen("distilgpt2"):
         report_fine_tuning()
     table = Table("Against no dropout", "a training step", "stock", "enable")
-    for name, (target, at_rate) in CEILINGS.items():
-        if any(word in name for word in sys.argv[1:] or [""]):
-            jobs = {
-                "stock": at_rate(0.1)[1],
-                "enable": at_rate(0.1)[1],
-                "ceiling": at_rate(0.0)[1],
-            }
-            best = best_in_turns({way: (way, job) for way, job in jobs.items()})
-            stock, ours = (best["ceiling"] / best[way] for way in ("stock", "enable"))
-            table.add(name, stock, ours, target=target, is_met=ours >= target)
+    for name in filter(is_chosen, CEILINGS):
+        rates = {"stock": 0.1, "enable": 0.1, "ceiling": 0.0}
+        best = best_in_turns({way: (way, CEILINGS[name](rate)[1]) for way, rate in rates.items()})
+        table.add(name, *[best["ceiling"] / best[way] for way in ("stock", "enable")])
 
 
 if __name__ == "__main__":

@@ -1,36 +1,91 @@
-"""Makes the docs' tables and chart from results.json, which `make results` measures.
+"""Makes the docs' tables and chart from the stored results, which `make results` measures.
 
-A page asks for a table by its title, between `<!-- results: title -->` and `<!-- end -->`.
+A page asks for a table by its title, between `<!-- results: title -->` and `<!-- end -->`. For
+another CPU path than the main one, the title ends in ", on avx2".
 """
 
 from __future__ import annotations
 
-import json
 import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from harness import stored
+from targets import Target
+
 ROOT = Path(__file__).parents[1]
-RESULTS = json.loads((ROOT / "benchmarks/results.json").read_text())
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+MAIN_PATH = "avx512"
+TABLES = stored.load(MAIN_PATH)
+
+# The README's rows: what each is called there, and its table, row and column.
+HEADLINES = {
+    "a training step of a GPT-2 of width 128, after `tr.enable()`": (
+        "Programs", "GPT-2 of width 128: a training step", "enable"),
+    "the same step under `torch.compile`": (
+        "Compiled", "GPT-2 of width 128: a training step", "enable"),
+    "dropout of 4 million elements, forward and backward": (
+        "Draws", "dropout, forward and backward", "stock"),
+    "4 million normals": ("Draws", "normal", "stock"),
+    "dropout of 1,024 elements, after `tr.enable()`": (
+        "The host's time", "dropouts of 1,024 elements, under enable", "stock's time over ours"),
+    "a training step of a BERT of width 16, in `per_sample`": (
+        "The host's time", "a BERT of width 16 on (8, 16), in per_sample", "stock's time over ours"),
+    "16 normals": ("Small calls", "16: randn", "default source"),
+    "the loader, for items that take no time to make": (
+        "The host's time", "a batch of 8 integers from a Dataset's own code",
+        "stock's time over ours"),
+}  # fmt: skip
 
 
-def _machine(hardware: dict[str, object]) -> str:
+def _markdown(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(line)} |" for line in [columns, ["---"] * len(columns), *rows])
+
+
+def _machine(table: Any, path: str) -> str:
     words = "{cores} cores of an {cpu}, on the {path} path, with torch {torch} and Python {python}."
-    return words.format(**hardware)
+    return words.format(**table["hardware"], path=path)
 
 
-def _text(title: str) -> str:
-    if title == "hardware":
-        return "Unless a table names another machine, the figures are from " + _machine(
-            RESULTS["hardware"]
-        )
-    table = RESULTS["tables"][title]
-    lines = [table["columns"], ["---"] * len(table["columns"])]
-    for name, values in table["rows"].items():
-        lines.append([name, *("" if x is None else f"{x:g}" for x in values)])
-    note = f"\n\nThis table is from {_machine(table['hardware'])}" if "hardware" in table else ""
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines) + note
+def misses() -> Iterator[tuple[str, float, Target]]:
+    """Each stored row of the main path that misses a target, with its result and that target."""
+    for title, table in TABLES.items():
+        for row in table["rows"]:
+            values = stored.values_of(table, row)
+            for target, result in stored.verdicts(MAIN_PATH, title, row, values, table["judged"]):
+                if not target.is_met(result):
+                    yield row, result, target
+
+
+def _headlines() -> str:
+    stock, ours = (TABLES["distilgpt2"]["rows"][way] for way in ("stock", "enable"))
+    name = (
+        f"a training step of distilgpt2, which also keeps {1 - ours[1] / stock[1]:.0%} less memory"
+    )
+    ratios = {f"{name} for backward": stock[0] / ours[0]}
+    for name, (title, row, column) in HEADLINES.items():
+        ratios[name] = stored.values_of(TABLES[title], row)[column]
+    rows = [(name, f"{ratio:.2g}") for name, ratio in ratios.items()]
+    return _markdown(["work", "times stock's speed"], rows)
+
+
+def _text(request: str) -> str:
+    if request == "hardware":
+        return f"The figures are from {_machine(TABLES['Draws'], MAIN_PATH)}"
+    if request == "headlines":
+        return _headlines()
+    if request == "missed":
+        found = [(row, f"{x:g}", f"{target.value:g}", target.missed) for row, x, target in misses()]
+        return _markdown(["row", "result", "target", "why"], found)
+    title, _, path = request.partition(", on ")
+    table = stored.load(path or MAIN_PATH)[title]
+    rows = [
+        [name, *("" if x is None else f"{x:g}" for x in xs)] for name, xs in table["rows"].items()
+    ]
+    is_usual = not path and table["hardware"] == TABLES["Draws"]["hardware"]
+    note = "" if is_usual else f"\n\nThis table is from {_machine(table, path or MAIN_PATH)}"
+    return _markdown(table["columns"], rows) + note
 
 
 def filled(page: str) -> str:
@@ -47,8 +102,7 @@ def chart(table: dict[str, Any], path: Path) -> None:
     axes = figure.subplots()
     bars = axes.barh([name for _, name in ratios], [x for x, _ in ratios], color="#2a6f97")
     axes.bar_label(bars, fmt="%.1f", padding=3)
-    path_name = RESULTS["hardware"]["path"].upper()
-    axes.set_title(f"Times stock PyTorch's speed ({path_name}, one thread)", loc="left")
+    axes.set_title(f"Times stock PyTorch's speed ({MAIN_PATH.upper()}, one thread)", loc="left")
     axes.margins(x=0.07, y=0.01)
     axes.set_xticks([])
     axes.tick_params(length=0)
@@ -59,4 +113,4 @@ def chart(table: dict[str, Any], path: Path) -> None:
 if __name__ == "__main__":
     for each in PAGES:
         each.write_text(filled(each.read_text()))
-    chart(RESULTS["tables"]["Draws"], ROOT / "docs/speed.png")
+    chart(TABLES["Draws"], ROOT / "docs/speed.png")

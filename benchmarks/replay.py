@@ -6,18 +6,20 @@ draw twice, and a figure is the mean of the two.
 """
 
 import contextlib
+import operator
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
+from harness.results import Table
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 import torchrand as tr
 
-DRAWS, TURNS, TARGET = 50, 60, 40
+DRAWS, TURNS = 50, 60
 Layer = Callable[[Tensor], Tensor]
 
 
@@ -45,8 +47,8 @@ def twice(function: Layer, x: Tensor) -> Tensor:
 
 CHECKPOINTS: dict[str, Callable[[Layer, Tensor], Tensor]] = {
     "none": twice,
-    "torch's": partial(checkpoint, use_reentrant=True),
-    "a Function": Recompute.apply,
+    "torch's checkpoint": partial(checkpoint, use_reentrant=True),
+    "another Function": Recompute.apply,
 }
 SOURCES: dict[str, tuple[Callable[[], Any], dict[str, Any]]] = {
     "key": (contextlib.nullcontext, {"key": tr.key(0)}),
@@ -77,12 +79,12 @@ def main() -> None:
     cases = [(around, source) for around in CHECKPOINTS for source in SOURCES]
     turns = [[step(*case) for case in cases] for _ in range(TURNS)]
     best = dict(zip(cases, map(min, zip(*turns, strict=True)), strict=True))
-    print(f"Microseconds for a draw in each pass. Replay may add {TARGET}.")
-    for around, source in [case for case in cases if case[0] != "none" and case[1] != "key"]:
-        added = (
-            best[around, source] - best[around, "key"] - best["none", source] + best["none", "key"]
-        )
-        print(f"{around:12} {source:16} {best[around, source]:6.1f}, of which replay {added:5.1f}")
+    sources = [source for source in SOURCES if source != "key"]
+    table = Table("Replay", "µs added inside", *sources, judged=sources, ratios=())
+    for around in [around for around in CHECKPOINTS if around != "none"]:
+        over_key = [best[around, source] - best[around, "key"] for source in sources]
+        outside = [best["none", source] - best["none", "key"] for source in sources]
+        table.add(around, *map(operator.sub, over_key, outside))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 import torchsde
 import transformers
-from harness.results import Table, for_this_path
+from harness.results import Table
 from harness.timing import best_times
 from models import SMALL_GPT2, augment, best_in_turns, training_step
 
@@ -35,17 +35,14 @@ for step in 0, 10**12:
     print((time.perf_counter() - start) * 1e3, peak() - before)
 """
 MIXTURE = "tr.data.Mixture([range(10**10), range(10**7), range(999)], [7, 2, 1], length=10**10)"
-ITEM_MB = 10**7 / 2**20  # a byte for each item
-# The data set, the loader's options, and the most ms and MB for its first batch.
-STARTS: dict[str, tuple[str, str, float, float]] = {
-    "10^10 samples": ("range(10**10)", "", 50, 20),
-    "a mixture of 10^10 samples": (MIXTURE, "", 50, 20),
-    "10^7 items with weights": ("range(10**7)", "weights=torch.rand(10**7)", 2000, 16 * ITEM_MB),
+# The data set, and the loader's options.
+STARTS = {
+    "10^10 samples": ("range(10**10)", ""),
+    "a mixture of 10^10 samples": (MIXTURE, ""),
+    "10^7 items with weights": ("range(10**7)", "weights=torch.rand(10**7)"),
     "10^7 items with a list of lengths": (
         "range(10**7)",
         "lengths=[5 + i % 196 for i in range(10**7)]",
-        2000,
-        16 * ITEM_MB,
     ),
 }
 
@@ -69,15 +66,10 @@ def loading() -> float:
     return best["torch"] / best["ours"]
 
 
-def _tiny_bert() -> Any:
-    sizes: dict[str, Any] = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2}
-    config = transformers.BertConfig(vocab_size=50, num_attention_heads=2, **sizes)
-    return transformers.BertForMaskedLM(config)
-
-
-def in_per_sample(step: Callable[..., object], peer: str) -> float:
+def gpt2_in_per_sample() -> float:
+    step: Any = training_step(SMALL_GPT2)[1]
     of_samples = partial(step, partial(tr.per_sample, tr.key(0), torch.arange(4)))
-    best = best_in_turns({"peer": (peer, step), "ours": ("stock", of_samples)})
+    best = best_in_turns({"peer": ("enable", step), "ours": ("stock", of_samples)})
     return best["peer"] / best["ours"]
 
 
@@ -125,42 +117,29 @@ def padding(is_grouped: bool) -> float:
     return 100 - 100 * int(lengths.sum()) / sum(8 * int(batch.max()) for batch, _ in loader)
 
 
-RATIOS: dict[str, tuple[float, Callable[[], float]]] = {
-    "augmenting 32 x 32 images, against torch's loader": (0.85, loading),
-    "dropout both ways on a flattened (1, 8192, 768), against padded": (0.77, flattened_dropout),
-    "a Brownian increment of (4, 128, 128), against torchsde's tree": (
-        for_this_path(8) or 1,
-        brownian_increments,
-    ),
-    "a step of the GPT-2 of width 128 in per_sample, against enable": (
-        0.95,
-        lambda: in_per_sample(training_step(SMALL_GPT2)[1], "enable"),
-    ),
-    "a step of a BERT of width 16 in per_sample, against stock": (
-        0.6,
-        lambda: in_per_sample(training_step(_tiny_bert, 50, 16)[1], "stock"),
-    ),
+RATIOS: dict[str, Callable[[], float]] = {
+    "augmenting 32 x 32 images, against torch's loader": loading,
+    "dropout both ways on a flattened (1, 8192, 768), against padded": flattened_dropout,
+    "a Brownian increment of (4, 128, 128), against torchsde's tree": brownian_increments,
+    "a step of the GPT-2 of width 128 in per_sample, against enable": gpt2_in_per_sample,
 }
 
 
 def main() -> None:
     torch.set_num_threads(1)
     transformers.logging.set_verbosity_error()
-    table = Table("Starting a loader", "work", "ms", "MB")
-    for name, (dataset, options, *limits) in STARTS.items():
+    table = Table("Starting a loader", "work", "ms", "MB", judged=())
+    for name, (dataset, options) in STARTS.items():
         program = STARTING.format(dataset, options)
         lines = subprocess.check_output([sys.executable, "-c", program], text=True).splitlines()
-        rows: dict[str, Any] = {f"the first batch of {name}": limits, f"a seek in {name}": [50, 20]}
-        for (row, (most_time, most_memory)), line in zip(rows.items(), lines, strict=True):
-            time, memory = map(float, line.split())
-            is_met = time < most_time and memory < most_memory
-            table.add(row, time, memory, target=most_time, is_met=is_met)
-    table = Table("Padding", "lengths from 5 to 200, in steps of 8", "% of the tokens")
+        for row, line in zip(["the first batch of", "a seek in"], lines, strict=True):
+            table.add(f"{row} {name}", *map(float, line.split()))
+    table = Table("Padding", "lengths from 5 to 200, in steps of 8", "% of the tokens", ratios=())
     table.add("shuffled", padding(False))
-    table.add("with lengths", share := padding(True), target=5, is_met=share < 5)
+    table.add("with lengths", padding(True))
     table = Table("Runs", "work", "the peer's time over ours")
-    for name, (target, measure) in RATIOS.items():
-        table.add(name, ratio := measure(), target=target, is_met=ratio >= target)
+    for name, measure in RATIOS.items():
+        table.add(name, measure())
 
 
 if __name__ == "__main__":

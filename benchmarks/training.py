@@ -160,9 +160,9 @@ def report(mode: str, batch: int, length: int, card: Scorecard, options: Any) ->
         name = VARIANTS.get(variant, variant)
         # Stock's own row, or ours where stock failed, has a figure but no peer.
         peer = "stock" if variant != "stock" and "stock" in times else None
-        card.row(f"{name}, ms", times[variant], times[peer] if peer else None, 1)
+        card.row(f"{name}, ms", times[variant], times[peer] if peer else None)
         if peaks[variant] is not None:
-            card.row(f"{name}, peak MiB", peaks[variant], peaks[peer] if peer else None, 1, True)
+            card.row(f"{name}, peak MiB", peaks[variant], peaks[peer] if peer else None)
         if setbacks[variant]:
             print(f"| {name}: {setbacks[variant]} | | | | |", flush=True)
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import io
+import functools
 import operator
 import os
 import re
@@ -73,6 +74,7 @@ def demangled(text: str) -> str:
     return plain.stdout.replace("torchrand::cuda::", "")
 
 
+@functools.cache
 def machine_code(ptx: str, architecture: str) -> str:
     """The SASS of the kernels that have budgets. The library's PTX serves every architecture."""
     sass = ""

@@ -36,6 +36,7 @@ class Card:
 # are the same, and so has the tightest budgets of the three.
 CARDS = {
     "H100": Card("sm_90", 3350 / 132 / 1.93, (128, 64, 64, 16, 64)),
+    "H200": Card("sm_90", 4800 / 132 / 1.93, (128, 64, 64, 16, 64)),
     "RTX 3090": Card("sm_86", 936 / 82 / 1.70, (128, 64, 64, 16, 2)),
 }
 TURNS = 16  # of each thread in a large draw, as in csrc/cuda/sweep.h

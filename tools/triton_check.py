@@ -11,12 +11,14 @@ import contextlib
 import functools
 import itertools
 import re
+import runpy
 import subprocess
 import tempfile
 import timeit
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -30,6 +32,7 @@ import torchrand as tr
 from torchrand._attention import fused
 from torchrand._torch import compiler
 
+HOST_TIME = "The host's time for a GPU's attention, in ms"
 SHARED_BYTES = 99 * 1024
 # The dtype, the length, the width of a head, the groups, and the mask's shape and dtype if any.
 VARIANTS: dict[str, tuple[torch.dtype, int, int, int, Any]] = {
@@ -87,6 +90,9 @@ def launches(variant: str, capability: int) -> dict[str, Any]:
 
 def print_host_time() -> None:
     """Of a tiny call, with all of Triton's launch but the driver's call. No time is asserted."""
+    targets_of = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/targets.py"))[
+        "targets_of"
+    ]
     q, target = torch.zeros(2, 2, 8, 16).half().requires_grad_(), GPUTarget("cuda", 90, 32)
     forward = partial(tr.scaled_dot_product_attention, q, q, q, None, 0.1, True)
     jobs: dict[str, Callable[[], object]]
@@ -94,7 +100,11 @@ def print_host_time() -> None:
     with launching(lambda kernel, *args, **keywords: binder_of(kernel, target)(*args, **keywords)):
         for name, job in jobs.items():
             best = min(timeit.repeat(job, number=50, repeat=20)) / 50
-            print(f"the host's time for a call, {name}: {best * 1e3:.2f} ms")
+            goals = [
+                f", target {x.value}{', missed' * (not x.is_met(best * 1e3))}"
+                for x in targets_of(HOST_TIME, name)
+            ]
+            print(f"{HOST_TIME}, {name}: {best * 1e3:.2f}{''.join(goals)}")
 
 
 def barriers_in_loop(ptx: str) -> int:

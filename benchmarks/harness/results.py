@@ -1,26 +1,20 @@
-"""Prints the CPU benchmarks' tables, and stores them in the file that RESULTS names, if any."""
+"""Prints a CPU benchmark's tables, and stores them in the folder that RESULTS names, if any."""
 
 from __future__ import annotations
 
-import json
 import os
 import platform
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 
 import torchrand as tr
+from harness import stored
 
 PATH = str(tr.info()["cpu_path"])
-
-
-def for_this_path(target: float | None) -> float | None:
-    """A target is for AVX-512. On AVX2 it is half as high, but is not halved past 0.95."""
-    if target is None or PATH not in ("avx512", "avx2"):
-        return None
-    return target if PATH == "avx512" else max(target / 2, 0.95 * (target >= 0.95))
+_BEFORE = stored.load(PATH)
 
 
 def _hardware() -> dict[str, object]:
@@ -29,35 +23,56 @@ def _hardware() -> dict[str, object]:
     return {
         "cpu": f"{fields.get('model name', platform.machine())} ({model})",
         "cores": os.cpu_count(),
-        "path": PATH,
         "torch": torch.__version__,
         "python": platform.python_version(),
     }
 
 
 class Table:
-    def __init__(self, title: str, *columns: str) -> None:
-        self.title, self.columns = title, columns
+    """Each row is judged against its target, and against the stored result for this CPU path.
+
+    Targets are for the columns that are `judged`, which by default is the last. Only `ratios` to
+    the peer are compared with what is stored, and by default they are the judged ones.
+    """
+
+    def __init__(
+        self,
+        title: str,
+        *columns: str,
+        judged: Sequence[str] | None = None,
+        ratios: Sequence[str] | None = None,
+    ) -> None:
+        self.title, self.columns = title, list(columns)
+        self.judged = list(columns[-1:] if judged is None else judged)
+        self.ratios = self.judged if ratios is None else ratios
         print(f"\n{title}\n\n| {' | '.join(columns)} | target |\n|" + " --- |" * (len(columns) + 1))
 
-    def add(
-        self, name: str, *values: float | None, target: float | None = None, is_met: bool = True
-    ) -> None:
-        rounded = [x and float(f"{x:.3g}") for x in values]
-        verdict = f"{target:.3g}{', missed' * (not is_met)}" if target else ""
+    def add(self, name: str, *results: float | None) -> None:
+        rounded = [x and float(f"{x:.3g}") for x in results]
+        values = dict(zip(self.columns[1:], rounded, strict=True))
         cells = " | ".join(" " * 6 if x is None else f"{x:6g}" for x in rounded)
-        print(f"| {name:60} | {cells} | {verdict} |", flush=True)
-        if path := os.environ.get("RESULTS"):
-            self._store(Path(path), name, rounded)
+        print(f"| {name:60} | {cells} | {'; '.join(self._findings(name, values))} |", flush=True)
+        if folder := os.environ.get("RESULTS"):
+            self._store(Path(folder), name, rounded)
 
-    def _store(self, path: Path, name: str, values: list[float | None]) -> None:
-        """A table never mixes machines. One from another than the file's names its own."""
-        stored: Any = json.loads(path.read_text()) if path.exists() else {"hardware": _hardware()}
-        table = stored.setdefault("tables", {}).setdefault(self.title, {"rows": {}})
-        if table.pop("hardware", stored["hardware"]) != _hardware():
-            table["rows"] = {}
-        if stored["hardware"] != _hardware():
-            table["hardware"] = _hardware()
-        table["columns"], table["rows"][name] = self.columns, values
-        text = json.dumps(stored, indent=1)
-        path.write_text(re.sub(r"\[[^][]*\]", lambda row: " ".join(row[0].split()), text) + "\n")
+    def _findings(self, name: str, values: stored.Values) -> list[str]:
+        found = [
+            f"{'below ' * target.is_limit}{target.value:.3g}{', missed' * (not target.is_met(x))}"
+            for target, x in stored.verdicts(PATH, self.title, name, values, self.judged)
+        ]
+        if (table := _BEFORE.get(self.title)) is not None:
+            before, cpu = stored.values_of(table, name), table["hardware"]["cpu"]
+            where = "" if cpu == _hardware()["cpu"] else f" on {cpu}"
+            for column in stored.regressions(values, before, self.ratios):
+                found.append(f"REGRESSED: {column} was {before[column]:g}{where}")
+        return found
+
+    def _store(self, folder: Path, name: str, results: list[float | None]) -> None:
+        """A table never mixes machines, so another's rows are dropped."""
+        tables = stored.load(PATH, folder)
+        header = {"hardware": _hardware(), "columns": self.columns, "judged": self.judged}
+        old = tables.get(self.title, {})
+        rows = old["rows"] if all(old.get(key) == header[key] for key in header) else {}
+        stored.save(
+            {**tables, self.title: {**header, "rows": {**rows, name: results}}}, PATH, folder
+        )

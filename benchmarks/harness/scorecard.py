@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 
 import torch
+from targets import targets_of
 
 import torchrand as tr
 
@@ -23,17 +24,14 @@ class Scorecard:
         print(f"\n{title}\n\n| {unit:52} |      cost |    peer's | ratio | target |")
         print("|" + " --- |" * 5, flush=True)
 
-    def row(
-        self, name: str, ours: float, peer: float | None, target: float | None, beat: bool = False
-    ) -> None:
-        """The peer's cost over ours must reach `target`, or with `beat` exceed it."""
+    def row(self, name: str, ours: float, peer: float | None) -> None:
         if peer is None:
             print(f"| {name:52} | {ours:9.2f} | | | |", flush=True)
             return
         ratio, verdict = peer / ours, ""
-        if target is not None:
-            is_met = ratio > target if beat else ratio >= target
-            verdict = f"{'over ' * beat}{target:.2f}, {'met' if is_met else 'missed'}"
+        for target in targets_of(self._title, name):
+            is_met = target.is_met(ratio)
+            verdict = f"{target.value:.2f}, {'met' if is_met else 'missed'}"
             self.met += is_met
             if not is_met:
                 self.missed.append(f"{self._title}: {name}: {ratio:.3f}")

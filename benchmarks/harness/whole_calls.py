@@ -19,4 +19,4 @@ def report(title: str, rows: Iterable[Row], only: Sequence[str] = ()) -> None:
             torch.set_num_threads(row.threads)
             times = best_times({"stock": row.stock, "ours": row.ours}, rounds=21)
             ratio, ms = times["stock"] / times["ours"], times["ours"] * 1e3
-            table.add(row.name, ms, ratio, target=row.target, is_met=ratio >= (row.target or 0))
+            table.add(row.name, ms, ratio)

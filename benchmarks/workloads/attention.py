@@ -27,7 +27,6 @@ def _flash(*args: Any, **options: Any) -> Tensor:
 def _row(
     q: Tensor,
     note: str,
-    target: float | None,
     stock: Attention = F.scaled_dot_product_attention,
     groups: int | None = None,
     stocks_rate: float = 0.1,
@@ -42,7 +41,7 @@ def _row(
 
     name = f"attention {tuple(q.shape)}{note}"
     ours = both_ways(tr.scaled_dot_product_attention, 0.1)
-    return Row(name, target, ours, both_ways(stock, stocks_rate))
+    return Row(name, ours, both_ways(stock, stocks_rate))
 
 
 def _padding(q: Tensor) -> Tensor:
@@ -56,18 +55,18 @@ def on_cpu() -> Iterator[Row]:
     """Against the ceiling, which is stock's flash kernel with no dropout, and against stock."""
     free = partial(_row, stocks_rate=0.0)
     small, short, long = map(torch.randn, [(8, 4, 128, 32), (8, 12, 128, 64), (1, 4, 2048, 64)])
-    yield free(small, " causal / no dropout", 0.9, is_causal=True)
+    yield free(small, " causal / no dropout", is_causal=True)
     for q in short, torch.randn(2, 12, 512, 64), long:
-        yield free(q, " / no dropout", 0.9)
+        yield free(q, " / no dropout")
     for q in short, long:
-        yield free(q.bfloat16(), " bfloat16 / no dropout", None)
-        yield replace(free(q, " two threads / no dropout", None), threads=2)
+        yield free(q.bfloat16(), " bfloat16 / no dropout")
+        yield replace(free(q, " two threads / no dropout"), threads=2)
     for q in torch.randn(1, 8, 512, 64), torch.randn(1, 8, 2048, 64):
         note = " one key head, two threads / no dropout"
-        yield replace(free(q, note, None, groups=1, enable_gqa=True), threads=2)
-    yield _row(short, " / stock", None)
-    yield _row(short, " padded / stock", None, attn_mask=_padding(short))
-    yield _row(long, " causal / stock", None, is_causal=True)
+        yield replace(free(q, note, groups=1, enable_gqa=True), threads=2)
+    yield _row(short, " / stock")
+    yield _row(short, " padded / stock", attn_mask=_padding(short))
+    yield _row(long, " causal / stock", is_causal=True)
 
 
 def on_gpu(length: int, device: str) -> Iterator[Row]:
@@ -75,8 +74,8 @@ def on_gpu(length: int, device: str) -> Iterator[Row]:
     new = partial(torch.randn, device=device, dtype=torch.bfloat16)
     flash = _flash if device == "cuda" else F.scaled_dot_product_attention
     q, short = new(8, 16, length, 64), new(32, 12, length // 4, 64)
-    yield _row(q, "", 0.8, flash)
-    yield _row(q, ", causal", None, flash, is_causal=True)
-    yield _row(short, ", padded", None, attn_mask=_padding(short))
+    yield _row(q, "", flash)
+    yield _row(q, ", causal", flash, is_causal=True)
+    yield _row(short, ", padded", attn_mask=_padding(short))
     wide = new(2, 32, length, 128)
-    yield _row(wide, ", causal, 8 groups", None, flash, 8, is_causal=True, enable_gqa=True)
+    yield _row(wide, ", causal, 8 groups", flash, 8, is_causal=True, enable_gqa=True)

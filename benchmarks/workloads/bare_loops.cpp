@@ -105,6 +105,10 @@ bool dropout(Floats* out, int64_t count, uint64_t seed, const Floats* x) {
   for_each_register(seed, 1, count / (2 * kWords), [&](int64_t i, Words w) {
     const Halfwords distance = (Halfwords)w ^ kThreshold;
     nearest = distance < nearest ? distance : nearest;
+    for (int k = 0; k < 2 * kBytes; k += 64) {  // or the loop waits for its stores
+      __builtin_prefetch(reinterpret_cast<const char*>(x + 2 * i) + k + 1024);
+      __builtin_prefetch(reinterpret_cast<const char*>(out + 2 * i) + k + 1024);
+    }
     keep(out + 2 * i, x + 2 * i, (Halfwords)w, kThreshold, 1 / 0.9f);
   });
   for (int i = 0; i < 2 * kWords; ++i) {

@@ -41,7 +41,7 @@ def _rows(path: str, n: int) -> Iterator[Row]:
         bare()
         if out.isclose(expected, atol=1e-4).float().mean() < 0.999:  # all but ties and tails
             raise RuntimeError(f"the bare loop for {name} does not draw what the kernel does")
-        yield Row(f"{name} / a bare loop, {path}", 0.85, ours, bare)
+        yield Row(f"{name} / a bare loop, {path}", ours, bare)
 
 
 def on_cpu(n: int) -> Iterator[Row]:

@@ -22,4 +22,4 @@ def on_cpu() -> Iterator[Row]:
     for shape in (32, 256, 768), (32, 12, 128, 128):
         x = torch.randn(shape)
         name = f"per_sample dropout {shape}, both ways"
-        yield Row(name, 0.7, both_ways(of_samples, x), both_ways(plain, x))
+        yield Row(name, both_ways(of_samples, x), both_ways(plain, x))

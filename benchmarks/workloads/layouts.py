@@ -42,18 +42,18 @@ def layouts(
 
 def draws(x: Tensor, **source: Any) -> Iterator[Row]:
     """Stock has no keys or windows, so it does the plain draw on the same tensor."""
-    yield Row("uniform_", None, partial(tr.uniform_, x, **source), x.uniform_)
-    yield Row("normal_", None, partial(tr.normal_, x, **source), x.normal_)
+    yield Row("uniform_", partial(tr.uniform_, x, **source), x.uniform_)
+    yield Row("normal_", partial(tr.normal_, x, **source), x.normal_)
     coins = partial(tr.bernoulli_, x, 0.3, **source)
-    yield Row("bernoulli_", None, coins, partial(x.bernoulli_, 0.3))
+    yield Row("bernoulli_", coins, partial(x.bernoulli_, 0.3))
     ours, stock = partial(tr.dropout, p=0.1, **source), partial(F.dropout, p=0.1)
-    yield Row("dropout, both ways", None, both_ways(ours, x), both_ways(stock, x))
+    yield Row("dropout, both ways", both_ways(ours, x), both_ways(stock, x))
 
 
 def each_layout(n: int, device: str, dtype: torch.dtype) -> Iterator[Row]:
     for name, x, source in layouts(n, device, dtype):
         for row in draws(x, **source):
-            yield Row(f"{name}: {row.name}", None, row.ours, row.stock)
+            yield Row(f"{name}: {row.name}", row.ours, row.stock)
 
 
 def tensor_parameters(n: int, device: str, dtype: torch.dtype) -> Iterator[Row]:
@@ -62,16 +62,16 @@ def tensor_parameters(n: int, device: str, dtype: torch.dtype) -> Iterator[Row]:
         mean, p = (torch.rand(size, device=device, dtype=dtype) for _ in range(2))
         wide_mean, wide_p = mean.expand(shape), p.expand(shape)
         normal = partial(tr.normal, mean, p, shape)
-        yield Row(f"normal, {name}", None, normal, partial(torch.normal, wide_mean, wide_p))
+        yield Row(f"normal, {name}", normal, partial(torch.normal, wide_mean, wide_p))
         coins = partial(tr.bernoulli, p, size=shape)
-        yield Row(f"bernoulli, {name}", None, coins, partial(torch.bernoulli, wide_p))
+        yield Row(f"bernoulli, {name}", coins, partial(torch.bernoulli, wide_p))
 
 
 def shared_masks(n: int, device: str, dtype: torch.dtype) -> Iterator[Row]:
     images = torch.randn(n // 4096, 16, 16, 16, device=device, dtype=dtype)
     last = images.contiguous(memory_format=torch.channels_last)
     for name, x in (("dropout2d", images), ("dropout2d, channels_last", last)):
-        yield Row(name, None, partial(tr.dropout2d, x, 0.1), partial(F.dropout2d, x, 0.1))
+        yield Row(name, partial(tr.dropout2d, x, 0.1), partial(F.dropout2d, x, 0.1))
 
     tokens = images.view(-1, 16, 256)
 
@@ -79,10 +79,10 @@ def shared_masks(n: int, device: str, dtype: torch.dtype) -> Iterator[Row]:
         return tokens * tokens.new_empty(mask_shape).bernoulli_(0.9).div_(0.9)
 
     paths = partial(tr.drop_path, tokens, 0.1)
-    yield Row("drop_path", None, paths, partial(stock, len(tokens), 1, 1))
+    yield Row("drop_path", paths, partial(stock, len(tokens), 1, 1))
     shape = (len(tokens), 1, 256)
     shared = partial(tr.dropout, tokens, 0.1, mask_shape=shape)
-    yield Row("dropout, one mask along the sequence", None, shared, partial(stock, *shape))
+    yield Row("dropout, one mask along the sequence", shared, partial(stock, *shape))
 
 
 def integers(n: int, device: str) -> Iterator[Row]:
@@ -90,7 +90,7 @@ def integers(n: int, device: str) -> Iterator[Row]:
     for dtype, high in ranges:
         ours = partial(tr.randint, high, (n,), dtype=dtype, device=device)
         stock = partial(torch.randint, high, (n,), dtype=dtype, device=device)
-        yield Row(f"randint({high}), {dtype}", None, ours, stock)
+        yield Row(f"randint({high}), {dtype}", ours, stock)
 
 
 def float8(n: int, device: str, dtype: torch.dtype) -> Iterator[Row]:
@@ -102,4 +102,4 @@ def float8(n: int, device: str, dtype: torch.dtype) -> Iterator[Row]:
 
     for narrow, cut in ((torch.float8_e4m3fn, 20), (torch.float8_e5m2, 21)):
         ours = partial(tr.stochastic_round, x, narrow)
-        yield Row(f"stochastic_round to {narrow}", None, ours, partial(stock, narrow, cut))
+        yield Row(f"stochastic_round to {narrow}", ours, partial(stock, narrow, cut))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,6 @@ import torchrand as tr
 @dataclass(frozen=True)
 class Row:
     name: str
-    target: float | None  # for the peer's time over ours
     ours: Job
     stock: Job
     threads: int = 1
@@ -39,7 +38,7 @@ def rows(n: int, device: str = "cpu") -> Iterator[Row]:
 def _alike(name: str, module: object, *args: object, note: str = "", **source: Any) -> Row:
     """A row for a function that has a namesake in stock."""
     ours, stock = partial(getattr(tr, name), *args, **source), getattr(module, name)
-    return Row(name + note, None, ours, partial(stock, *args))
+    return Row(name + note, ours, partial(stock, *args))
 
 
 def _operands(n: int, device: str) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
@@ -55,24 +54,20 @@ def fills(n: int, device: str, **source: Any) -> Iterator[Row]:
     for fill in FILLS:
         params = fill.timed or fill.typical
         stock = fill.stock(n, device, *params)
-        yield Row(fill.label or fill.name, fill.target, ours(fill.function, *params), stock)
+        yield Row(fill.label or fill.name, ours(fill.function, *params), stock)
 
     wide, half, empty = torch.float64, torch.bfloat16, partial(torch.empty, n, device=device)
-    yield Row(
-        "float64 uniform", 3.5, ours(tr.uniform, dtype=wide), lambda: empty(dtype=wide).uniform_()
-    )
-    yield Row("float64 normal", 5, ours(tr.normal, dtype=wide), lambda: empty(dtype=wide).normal_())
-    yield Row(
-        "bfloat16 normal", 4.2, ours(tr.normal, dtype=half), lambda: empty(dtype=half).normal_()
-    )
+    yield Row("float64 uniform", ours(tr.uniform, dtype=wide), lambda: empty(dtype=wide).uniform_())
+    yield Row("float64 normal", ours(tr.normal, dtype=wide), lambda: empty(dtype=wide).normal_())
+    yield Row("bfloat16 normal", ours(tr.normal, dtype=half), lambda: empty(dtype=half).normal_())
 
     count, prob, shape, rate = (torch.full((n,), v, device=device) for v in (100.0, 0.3, 2.5, 30.0))
     binomial, gamma = partial(torch.binomial, count, prob), partial(torch._standard_gamma, shape)
-    yield Row("binomial, tensor parameters", 3, ours(tr.binomial, count, prob), binomial)
-    yield Row("gamma, tensor parameter", 8, ours(tr.gamma, shape), gamma)
-    yield Row("poisson, tensor parameter", 4, ours(tr.poisson, rate), partial(torch.poisson, rate))
+    yield Row("binomial, tensor parameters", ours(tr.binomial, count, prob), binomial)
+    yield Row("gamma, tensor parameter", ours(tr.gamma, shape), gamma)
+    yield Row("poisson, tensor parameter", ours(tr.poisson, rate), partial(torch.poisson, rate))
     x, p, _ = _operands(n, device)
-    yield replace(_alike("normal", torch, x, p, note=", tensor parameters", **source), target=4)
+    yield _alike("normal", torch, x, p, note=", tensor parameters", **source)
     yield _alike("bernoulli", torch, p, note=", tensor parameter", **source)
 
 
@@ -81,11 +76,10 @@ def perturbations(n: int, device: str, **source: Any) -> Iterator[Row]:
     flat, one = x.flatten(), x.new_ones(())
 
     def row(name: str, args: tuple[object, ...], stock: Job) -> Row:
-        return Row(name, None, partial(getattr(tr, name), *args, **source), stock)
+        return Row(name, partial(getattr(tr, name), *args, **source), stock)
 
     yield Row(
         "dropout, forward and backward",
-        8,
         both_ways(partial(tr.dropout, p=0.1, **source), flat),
         both_ways(partial(F.dropout, p=0.1), flat),
     )
@@ -104,9 +98,9 @@ def roundings(n: int, device: str, **source: Any) -> Iterator[Row]:
     x, p, _ = _operands(n, device)
     half = x.bfloat16()
     rounded = partial(tr.stochastic_round, x, torch.bfloat16, **source)
-    yield Row("stochastic_round", None, rounded, partial(stock_round, x))
+    yield Row("stochastic_round", rounded, partial(stock_round, x))
     added = partial(tr.stochastic_add_, half, p, **source)
-    yield Row("stochastic_add_", None, added, lambda: half.copy_(stock_round(half + p)))
+    yield Row("stochastic_add_", added, lambda: half.copy_(stock_round(half + p)))
 
 
 def choices(n: int, device: str, **source: Any) -> Iterator[Row]:
@@ -114,12 +108,12 @@ def choices(n: int, device: str, **source: Any) -> Iterator[Row]:
     x, p, images = _operands(n, device)
     weights = tr.rand(min(32, n // 16), max(16, n // 32), device=device)
 
-    def row(name: str, args: tuple[object, ...], stock: Job, target: float | None = None) -> Row:
-        return Row(name, target, partial(getattr(tr, name), *args, **source), stock)
+    def row(name: str, args: tuple[object, ...], stock: Job) -> Row:
+        return Row(name, partial(getattr(tr, name), *args, **source), stock)
 
     permuted = partial(tr.randperm, n, device=device, **source)
-    yield Row("randperm", 3, permuted, partial(torch.randperm, n, device=device))
-    yield row("multinomial", (weights, 1), partial(torch.multinomial, weights, 1), 15)
+    yield Row("randperm", permuted, partial(torch.randperm, n, device=device))
+    yield row("multinomial", (weights, 1), partial(torch.multinomial, weights, 1))
     yield _alike("multinomial", torch, p, 4, note=", 4 of 16", **source)
     yield _alike("multinomial", torch, p, 4, True, note=", with replacement", **source)
     yield row("categorical", (x,), lambda: torch.multinomial(x.softmax(-1), 1))
@@ -133,7 +127,7 @@ def normalised(n: int, device: str, **source: Any) -> Iterator[Row]:
     x, p, _ = _operands(n, device)
     yield _alike("gumbel_softmax", F, x, **source)
     stock = torch.distributions.Dirichlet(shifted := p + 1).sample
-    yield Row("dirichlet", None, partial(tr.dirichlet, shifted, **source), stock)
+    yield Row("dirichlet", partial(tr.dirichlet, shifted, **source), stock)
 
 
 GROUPS = fills, perturbations, roundings, choices, normalised

@@ -47,10 +47,10 @@ def on_cpu() -> Iterator[Row]:
     """The filters' peer is Hugging Face's warpers."""
     logits = 3 * torch.randn(16, 128256)
     ours, title = partial(tr.categorical, logits), f"categorical {tuple(logits.shape)}"
-    yield Row(title, None, ours, partial(_sample, logits))
+    yield Row(title, ours, partial(_sample, logits))
     for name, settings in FILTERS.items():
         peer = partial(_by_warpers, logits, settings)
-        yield Row(f"{title}, {name}", 15, partial(ours, **settings), peer)
+        yield Row(f"{title}, {name}", partial(ours, **settings), peer)
 
 
 def on_gpu(classes: int, device: str, dtype: torch.dtype) -> Iterator[Row]:
@@ -61,11 +61,11 @@ def on_gpu(classes: int, device: str, dtype: torch.dtype) -> Iterator[Row]:
         return logits.softmax(-1).div_(torch.empty_like(logits).exponential_()).argmax(-1)
 
     ours, stock = partial(tr.categorical, logits), partial(_sample, logits)
-    yield Row("categorical", 1, ours, stock)
-    yield Row("categorical, a key for each row", 1, partial(ours, key=keys), stock)
-    yield Row("categorical / a race of exponentials", 1, ours, race)
+    yield Row("categorical", ours, stock)
+    yield Row("categorical, a key for each row", partial(ours, key=keys), stock)
+    yield Row("categorical / a race of exponentials", ours, race)
     picked = partial(tr.multinomial, weights, 1)
-    yield Row("multinomial", 1, picked, partial(torch.multinomial, weights, 1))
+    yield Row("multinomial", picked, partial(torch.multinomial, weights, 1))
     for name, settings in FILTERS.items():
         peer = partial(_by_sorting, logits, **settings)
-        yield Row(f"{name} / a sort", 5, partial(ours, **settings), peer)
+        yield Row(f"{name} / a sort", partial(ours, **settings), peer)

@@ -74,28 +74,28 @@ def _rounded(make: Callable[[list[Tensor]], Any], weights: list[Tensor]) -> Any:
 def rows(n: int, device: str = "cpu") -> Iterator[Row]:
     large, many = [torch.zeros(n, device=device)], list(torch.zeros(500, 768, device=device))
     one, small = f"2^{n.bit_length() - 1}", "500 tensors of 768"
-    for name, target, weights, terms in (
-        (f"noise on {one} float32 weights", 5, large, 1),
-        (f"noise on {one} weights, the sum for 32 keys", 6.5, large, 32),
-        (f"noise on {small}", 3, many, 1),
+    for name, weights, terms in (
+        (f"noise on {one} float32 weights", large, 1),
+        (f"noise on {one} weights, the sum for 32 keys", large, 32),
+        (f"noise on {small}", many, 1),
     ):
         ours = partial(tr.add_noise_, weights, 1e-3, key=tr.split(tr.key(0), terms))
-        yield Row(name, target, ours, partial(_stock_noise, weights, terms))
+        yield Row(name, ours, partial(_stock_noise, weights, terms))
     fused = partial(torch.optim.AdamW, fused=True)
     for name, weights in (f"{one} bfloat16 weights", large), (small, many):
         jobs = _step(tr.optim.AdamW, weights), _step(fused, weights)
-        yield Row(f"AdamW on {name}, against fused", 0.85 if weights is large else 0.8, *jobs)
+        yield Row(f"AdamW on {name}, against fused", *jobs)
     sgd = partial(torch.optim.SGD, lr=1e-3, momentum=0.9)
     makers: dict[str, Any] = {"SGD with momentum": sgd, "Lion": Lion}
     for name, make in makers.items():
         jobs = _step(partial(_rounded, make), large), _step(partial(_WithCopy, make), large)
-        yield Row(f"stochastic {name} on {one} weights, against a float32 copy", 0.5, *jobs)
+        yield Row(f"stochastic {name} on {one} weights, against a float32 copy", *jobs)
     wide = [[tr.randn_like(x) for x in large] for _ in range(2)]
     ema = tr.optim.EMA([x.bfloat16() for x in wide[0]], 0.999)
     ema.params[0].add_(0.1)
     lerp = partial(torch._foreach_lerp_, wide[0], wide[1], 0.001)
-    yield Row(f"EMA of {one} bfloat16 weights, against float32's", 0.5, ema.update, lerp)
+    yield Row(f"EMA of {one} bfloat16 weights, against float32's", ema.update, lerp)
     if importlib.util.find_spec("torchao"):
         peer = partial(importlib.import_module("torchao.optim")._AdamW, bf16_stochastic_round=True)
         jobs = _step(tr.optim.AdamW, large), _step(peer, large)
-        yield Row(f"AdamW on {one} bfloat16 weights, against torchao", 6, *jobs)
+        yield Row(f"AdamW on {one} bfloat16 weights, against torchao", *jobs)

@@ -29,8 +29,8 @@ def on_cpu(n: int) -> Iterator[Row]:
     for name, layout, dtype in itertools.product(shared, layouts, ("float32", "bfloat16")):
         x = layouts[layout].to(getattr(torch, dtype))
         ours, stock = (both_ways(function, x) for function in shared[name])
-        yield Row(f"{name} {dtype}{layout}, both ways", 0.95, ours, stock)
+        yield Row(f"{name} {dtype}{layout}, both ways", ours, stock)
     square = images.view(-1, 2048).T
     for layout, x in ("channels_last", layouts[" channels_last"]), ("transposed", square):
         ours, stock = (both_ways(partial(each.dropout, p=0.1), x) for each in (tr, F))
-        yield Row(f"dropout {layout}, both ways", 5, ours, stock)
+        yield Row(f"dropout {layout}, both ways", ours, stock)

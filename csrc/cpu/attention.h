@@ -31,9 +31,8 @@ class PackedGroups {
   // Takes `count` groups, which are `stride` apart.
   void pack(int64_t first, int64_t count, int64_t stride) {
     first_ = first, count_ = count, stride_ = stride;
-    for_each_block(plan_.blocks, [&](const KeyBlock<T>& block, int64_t group, auto&) {
-      block.pack(head_of(group, 0));
-    });
+    for_each_block(plan_.blocks,
+                   [&](const KeyBlock<T>& block, int64_t group) { block.pack(head_of(group, 0)); });
   }
 
   // Takes the queries from `begin` to `end` of one head of each group.
@@ -47,7 +46,7 @@ class PackedGroups {
   // All of backward, for the groups that were packed.
   void differentiate() const {
     for (int64_t head = 0; head < work_.heads; ++head) attend(head, 0, work_.queries);
-    for_each_block(plan_.blocks, [&](const KeyBlock<T>& block, int64_t group, auto&) {
+    for_each_block(plan_.blocks, [&](const KeyBlock<T>& block, int64_t group) {
       block.write_gradients(head_of(group, 0));
     });
   }
@@ -62,7 +61,8 @@ class PackedGroups {
 
   KeyBlock<T> block_of(int64_t group, int64_t index, int64_t thread = 0) const {
     const int64_t place = group * plan_.blocks + index;
-    T* const band = memory_ + bands_offset_ + (work_.is_backward ? place : thread) * plan_.band_size;
+    T* const band =
+        memory_ + bands_offset_ + (work_.is_backward ? place : thread) * plan_.band_size;
     return {work_, plan_, index, memory_ + place * plan_.block_size, band};
   }
 
@@ -75,27 +75,30 @@ class PackedGroups {
   // band, and leaves each block in one core's cache.
   void for_each_block(int64_t blocks, auto visit) const {
     on_threads(threads_, [&](int64_t begin, int64_t end) {
-      ScoreDropper<T> dropper(work_);
       for (int64_t thread = begin; thread < end; ++thread) {
-        for (int64_t i = thread; i < count_ * blocks; i += threads_)
-          visit(block_of(i % count_, i / count_, thread), i % count_, dropper);
+        for (int64_t i = thread; i < count_ * blocks; i += threads_) {
+          const int64_t index = count_ == 1 ? i : i / count_, group = i - index * count_;
+          visit(block_of(group, index, thread), group);
+        }
       }
     });
   }
 
   void attend_band(int64_t head, int64_t first, int64_t rows) const {
-    const auto band_of = [&](int64_t group) { return Band<T>{head_of(group, head), first, rows}; };
+    const Band<T> own{head_of(0, head), first, rows};
+    const auto band_of = [&](int64_t group) {
+      return group ? Band<T>{head_of(group, head), first, rows} : own;
+    };
     const int64_t last_key = work_.is_causal ? min(first + rows, work_.keys) - 1 : work_.keys - 1;
     const int64_t blocks = last_key / plan_.keys + 1;
-    for_each_block(blocks, [&](const KeyBlock<T>& block, int64_t group, ScoreDropper<T>& dropper) {
-      block.score(band_of(group), dropper);
-    });
+    for_each_block(blocks,
+                   [&](const KeyBlock<T>& block, int64_t group) { block.score(band_of(group)); });
     for (int64_t group = 0; group < count_; ++group) {
       join_softmax<T>(blocks, rows, work_.p,
                       [&](int64_t b) -> RowSums<T>& { return block_of(group, b).sums(); });
     }
     if (work_.is_backward) {
-      for_each_block(blocks, [&](const KeyBlock<T>& block, int64_t group, auto&) {
+      for_each_block(blocks, [&](const KeyBlock<T>& block, int64_t group) {
         block.differentiate(band_of(group));
       });
     }
@@ -137,7 +140,8 @@ class Attention {
  public:
   Attention(const AttentionWork& work, const AttentionHost& host)
       : work_(work), host_(host), plan_(work) {
-    // Groups that add to the same elements of the mask's gradient make a chain, which runs in order.
+    // Groups that add to the same elements of the mask's gradient make a chain, which runs in
+    // order.
     int axes = 0;
     for (const bool is_chained : {false, true}) {
       for (int i = 0; i < work.axes; ++i) {
@@ -181,7 +185,8 @@ class Attention {
     }
     for (int64_t unit = begin; unit < end; ++unit) {
       const int64_t heads = unit / bands_, first = unit % bands_ * kBandRows;
-      if (unit == begin || unit % (bands_ * work_.heads) == 0) packed.pack(heads / work_.heads, 1, 0);
+      if (unit == begin || unit % (bands_ * work_.heads) == 0)
+        packed.pack(heads / work_.heads, 1, 0);
       packed.attend(heads % work_.heads, first, min(first + kBandRows, work_.queries));
     }
     return true;

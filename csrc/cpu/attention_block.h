@@ -14,8 +14,20 @@ struct BlockPlan {
   using P = Products<T>;
   // Those before kKColumns hold one band, and forward reuses them for other blocks.
   enum Buffer {
-    kScores, kGradWeights, kQ, kGradResult, kPairs, kPanel,
-    kKColumns, kV, kK, kDk, kDv, kPartial, kSums, kBuffers
+    kScores,
+    kGradWeights,
+    kQ,
+    kGradResult,
+    kPairs,
+    kPanel,
+    kKColumns,
+    kV,
+    kK,
+    kDk,
+    kDv,
+    kPartial,
+    kSums,
+    kBuffers
   };
 
   int64_t blocks, keys;                     // the second is of each block but the last
@@ -104,7 +116,8 @@ class KeyBlock {
   }
 
   // All that a band needs of this block before join_softmax.
-  void score(const Band<T>& band, ScoreDropper<T>& dropper) const {
+  void score(const Band<T>& band) const {
+    ScoreDropper<T> dropper(work_);
     const Scores<T> scores = scores_of(band);
     T *const q = buffer(Plan::kQ), *const grad = buffer(Plan::kGradResult);
     band.head.read(q, W::kQ, band.first, band.rows, work_.width, plan_.q_scale);
@@ -176,7 +189,7 @@ class KeyBlock {
       memset(rows + count * pitch, 0, (squared - count) * pitch * sizeof(T));
       if (plan_.has_pairs) rows = P::pair_up(buffer(Plan::kPairs), rows, squared * pitch);
       for (int i = 0; i < squared; i += 4) {
-        for (int64_t j = 0; j < depth; j += 4)
+        for (int64_t j = 0; j < (plan_.has_pairs ? (width + 1) / 2 : width); j += 4)
           transpose_square<4>(to + j * P::kPanel + i, P::kPanel, rows + i * depth + j, starts);
       }
     }

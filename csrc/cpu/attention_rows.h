@@ -57,7 +57,7 @@ void join_softmax(int64_t count, int64_t rows, double p, auto sums_of) {
     top = select(top == kUnseen<T>, zero, top);
     for (int64_t b = 0; b < count; ++b) {
       RowSums<T>& sums = sums_of(b);
-      const auto share = exp_of_gap<T>(load(sums.top + at) - top);
+      const auto share = count == 1 ? Lanes<T>(T(1)) : exp_of_gap<T>(load(sums.top + at) - top);
       store(sums.factor + at, share);
       all = fma(share, load(sums.all + at), all), kept = fma(share, load(sums.kept + at), kept);
     }
@@ -87,7 +87,7 @@ void differentiate_softmax(const Scores<T>& scores, int64_t rows, const RowSums<
   }
 }
 
-// One thread's means of masking, exponentiating and dropping scores.
+// Masks, exponentiates and drops the scores of a band.
 template <class T>
 class ScoreDropper {
  public:
@@ -104,7 +104,8 @@ class ScoreDropper {
     const int64_t together = kTile / scores.seen;
     for (int64_t first = 0; first < band.rows; first += together) {
       const int count = int(min(together, band.rows - first));
-      for (int i = 0; i < count; ++i) sums.top[first + i] = mask(band, scores, first + i);
+      for (int i = 0; i < count; ++i) mask(band, scores, first + i);
+      for (int i = 0; i < count; ++i) sums.top[first + i] = highest(scores, first + i);
       const Tile tile = tile_of(band, scores, first, count);
       planes_.start(tile);
       for (int i = 0; i < count; ++i) exponentiate<Backward>(scores, first + i, i, sums);
@@ -135,8 +136,8 @@ class ScoreDropper {
     stride == 1 ? add(1) : add(stride);
   }
 
-  // Masks a row, pads it to whole lanes, and gives its highest score.
-  T mask(const Band<T>& band, const Scores<T>& scores, int64_t row) const {
+  // Masks a row, and pads it to whole lanes.
+  void mask(const Band<T>& band, const Scores<T>& scores, int64_t row) const {
     T* const values = scores.values + row * scores.pitch;
     const int64_t query = band.first + row, up_to_query = max(query + 1 - scores.first_key, 0);
     const int64_t seen = work_.is_causal ? min(up_to_query, scores.seen) : scores.seen;
@@ -150,8 +151,12 @@ class ScoreDropper {
       store(values + at, Lanes<T>(kUnseen<T>));
     if (scores.grad_weights)
       store(scores.grad_weights + row * scores.pitch + scores.seen, Lanes<T>(T(0)));
+  }
+
+  static T highest(const Scores<T>& scores, int64_t row) {
+    const T* const values = scores.values + row * scores.pitch;
     Lanes<T> top = kUnseen<T>;
-    for (int64_t at = 0; at < seen; at += kLanes) top = max(load(values + at), top);
+    for (int64_t at = 0; at < scores.seen; at += kLanes) top = max(load(values + at), top);
     return fold(top, [] TR_LAMBDA(auto a, auto b) { return max(a, b); });
   }
 

@@ -26,24 +26,53 @@ TR_OUTLINE void draw_carefully(const S& sampler, Column column, const Stored* in
   store_stored(out, sampler.sample(column, load_stored(input)));
 }
 
+// The rows of memory that each of a tile's rows stands for, which all have its coins.
+struct Repeats {
+  int count = 1;
+  int64_t input_pitch = 0, out_pitch = 0;
+};
+
+// Where rows share their coins, as a channels_last image's pixels do, makes each row of the work
+// stand for several, of up to `most` elements in all. A tile then sweeps more memory at once.
+inline Repeats join_shared_rows(Work& work, int64_t most) {
+  const int64_t length = work.axis[0].size;
+  Axis& rows = work.axis[1];
+  if (length % kLanes || length > kTile || !repeats_along(rows)) return {};
+  Repeats repeats{int(min(most / length, rows.size)), rows.stride[kInput], rows.stride[kOut]};
+  while (rows.size % repeats.count) --repeats.count;
+  rows.size /= repeats.count;
+  rows.stride[kInput] *= repeats.count, rows.stride[kOut] *= repeats.count;
+  return repeats;
+}
+
 // A tile whose rows are whole packs of lanes.
 template <class S>
-void draw_rows(const S& prepared, Planes& planes, const Work& work, const Tile& tile) {
+void draw_rows(const S& prepared, Planes& planes, const Work& work, const Tile& tile,
+               Repeats repeats) {
   with_storage<kDirect<typename S::Value>>(work.dtype[kOut], [&]<class Stored>(Stored) {
     const uint16_t* const halfwords = planes.halfwords();
     const S sampler = with_one_register_each(prepared);
     const Rows from(tile, kInput), to(tile, kOut);
-    const int length = min(from.length, to.length), end = tile.size();
-    const auto* input = reinterpret_cast<const Stored*>(address_of(work, tile, kInput));
-    auto* out = reinterpret_cast<Stored*>(address_of(work, tile, kOut));
-    for (int first = 0; first < end; first += length, input += from.pitch, out += to.pitch) {
+    const int length = repeats.count > 1 ? int(tile.columns.size) : min(from.length, to.length);
+    // The next tile continues short rows, whose memory the CPU cannot foresee.
+    const bool has_short_rows = length < tile.size() && repeats.count == 1;
+    const int ahead = has_short_rows ? int(length * sizeof(Stored)) : kFarAhead;
+    const auto draw_row = [&] TR_LAMBDA(int first, const Stored* input, Stored* out) {
       for (int at = 0; at < length; at += kLanes) {
+        prefetch_pack(input + at, ahead), prefetch_pack(out + at, ahead);
         SpeculativeColumn<S> column{halfwords + first + at, nullptr};
         const auto value = sampler.sample(column, load_stored(input + at));
         if (TR_RARELY(column.is_spoilt))
           draw_carefully(prepared, {planes, first + at}, input + at, out + at);
         else store_stored(out + at, value);
       }
+    };
+    const auto* input = reinterpret_cast<const Stored*>(address_of(work, tile, kInput));
+    auto* out = reinterpret_cast<Stored*>(address_of(work, tile, kOut));
+    for (int first = 0; first < tile.size();
+         first += length, input += from.pitch, out += to.pitch) {
+      for (int i = 0; i < repeats.count; ++i)
+        draw_row(first, input + i * repeats.input_pitch, out + i * repeats.out_pitch);
     }
   });
 }
@@ -75,7 +104,10 @@ TR_INLINE void draw_line(const S& sampler, Flipped coin, const Stored* input, St
   };
   const int64_t last = length - kLanes, end = length % kLanes ? last - kLanes : length;
   int64_t at = 0;
-  for (; at < end; at += kLanes) store_stored(out + at, drawn(at));
+  for (; at < end; at += kLanes) {
+    prefetch_pack(input + at), prefetch_pack(out + at);
+    store_stored(out + at, drawn(at));
+  }
   if (at == length) return;
   const auto before = drawn(at), overlapping = drawn(last);
   store_stored(out + at, before), store_stored(out + last, overlapping);

@@ -35,7 +35,7 @@ struct Kernel {
   // Rows `begin` to `end`, for a sampler that filters.
   void (*filter)(const Work&, int64_t begin, int64_t end);
   // For a dropout: see cpu/direct_dropout.h.
-  void (*rows)(Buffers&, Planes&, const Work&, const Tile&);
+  void (*rows)(Buffers&, Planes&, const Work&, const Tile&, Repeats);
   void (*lines)(Buffers&, Planes&, const Work&, const Tile&, int64_t length);
   bool takes_narrow_params;
 
@@ -50,8 +50,9 @@ struct Kernel {
     else kernel.run = run_lanes<S>;
     if constexpr (S::kTakesArgmax) kernel.sift = sift_lanes<S>;
     if constexpr (kIsDropout<S>) {
-      kernel.rows = [](Buffers& buffers, Planes& planes, const Work& work, const Tile& tile) {
-        draw_rows(prepared<S>(buffers), planes, work, tile);
+      kernel.rows = [](Buffers& buffers, Planes& planes, const Work& work, const Tile& tile,
+                       Repeats repeats) {
+        draw_rows(prepared<S>(buffers), planes, work, tile, repeats);
       };
       kernel.lines = [](Buffers& buffers, Planes& planes, const Work& work, const Tile& tile,
                         int64_t length) {
@@ -67,21 +68,24 @@ struct Kernel {
     return *std::launder(reinterpret_cast<const S*>(buffers.sampler));
   }
 
-  template <class S>
+  // A pack of each parameter, as lanes of Param.
+  template <class S, class Param = typename S::Param>
   struct Params {
-    Lanes<typename S::Param> lanes[S::kParams + 1];
+    Lanes<Param> lanes[S::kParams + 1];
 
     TR_INLINE Params(const Buffers& buffers, int at) {
-      using Param = typename S::Param;
       TR_UNROLL
       for (int i = 0; i < S::kParams; ++i) {
-        if constexpr (std::is_same_v<Param, double>) {
+        if constexpr (std::is_floating_point_v<Param>) {
           if (buffers.is_narrow[i]) {
-            lanes[i] = convert<double>(load(static_cast<const float*>(buffers.params[i]) + at));
+            const float* const own = static_cast<const float*>(buffers.params[i]) + at;
+            prefetch_pack(own);
+            lanes[i] = convert<Param>(load(own));
             continue;
           }
         }
-        lanes[i] = load(static_cast<const Param*>(buffers.params[i]) + at);
+        lanes[i] =
+            convert<Param>(load(static_cast<const typename S::Param*>(buffers.params[i]) + at));
       }
     }
   };
@@ -138,9 +142,16 @@ struct Kernel {
     }
     for (int pack = 0; pack < packs; ++pack) {
       const int at = speculated ? spoilt[pack] : pack * kLanes;
-      if (varying) prepare_lanes<S>(buffers, at);
       const Loaded<T, S::kInputs> inputs(buffers.inputs, at);
       Column column{planes, at};
+      if constexpr (S::kRoundsParams && kIsFloat<T>) {  // which is quick to construct, from floats
+        if (varying) {
+          const S sampler = construct<S>(buffers.format, Params<S, float>(buffers, at).lanes);
+          store(out + at, unfinished(sampler, column, inputs.lanes));
+          continue;
+        }
+      }
+      if (varying) prepare_lanes<S>(buffers, at);
       const auto result = unfinished(prepared<S>(buffers), column, inputs.lanes);
       if constexpr (S::kRejects) {
         store(out + at, result.value);
@@ -152,6 +163,7 @@ struct Kernel {
       }
     }
     if constexpr (Finishing<S>) {
+      if (varying) prepare_lanes<S>(buffers, 0);  // any element's sampler can finish them all
       for (int at = 0; at < count; at += kLanes)
         store(out + at, prepared<S>(buffers).finish(load(out + at)));
     }

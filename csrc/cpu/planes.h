@@ -48,13 +48,13 @@ class Planes {
   }
 
   // Calls use(at, plane) for each pack of lanes, where the plane is the first of words, or that of
-  // halfwords. If it can, it computes the plane only a batch ahead, so that Philox overlaps with
-  // the kernel's arithmetic and with its waits for memory.
-  template <class W>
+  // halfwords. For a kernel that has inputs, it computes the plane only a batch ahead if it can, so
+  // that Philox overlaps with the waits for memory.
+  template <class W, bool HasInputs = true>
   TR_INLINE void in_step(auto use) {
     constexpr int kSlot = sizeof(W) == 2 ? kHalfwords : 0, kAtOnce = kBatch * kPerBlock<W>;
     const int count = count_;
-    if constexpr (kInStep) {
+    if constexpr (kInStep && HasInputs) {
       if (!plane_[kSlot] && count % kAtOnce == 0 && has_whole_blocks<W>()) {
         uint32_t* const buffer = buffer_[kSlot];
         plane_[kSlot] = buffer;
@@ -118,15 +118,15 @@ class Planes {
     if (chosen_) {
       pick(plane, [&](auto add) { walk_chosen(add); });
     } else if (rows == 1 && runs_along(across)) {
-      plane = run<W>(buffer, place(0, 0), columns);
+      plane = run<W>(buffer, columns);
     } else if (has_whole_blocks<W>()) {
       list_rows<W>();
       compute_list<true>(buffer, kTag<W>);
     } else if (runs_along(across)) {
-      const W* blocks = blocks_from<W>(columns, [&](auto add) { walk(0, down, rows, add); });
+      const W* blocks = blocks_from<W>(columns, down, rows);
       copy_runs(plane, blocks, begin_, rows, columns);
     } else if (runs_along(down)) {
-      const W* blocks = blocks_from<W>(rows, [&](auto add) { walk(0, across, columns, add); });
+      const W* blocks = blocks_from<W>(rows, across, columns);
       transpose_runs(plane, width, blocks, begin_, columns, rows);
     } else {
       pick(plane, [&](auto add) {
@@ -178,17 +178,27 @@ class Planes {
     }
   }
 
-  // Lists a run of `length` from each place that `places` visits, and where each will begin.
+  // Lists a run of `length` from each of `count` places along an axis, and where each will begin.
   template <class W>
-  TR_INLINE void list(int length, auto places) {
+  TR_INLINE void list(int length, const Axis axis, int count) {
+    constexpr unsigned kPer = kPerBlock<W>;
+    const Place first = place(0, 0);
+    const uint64_t step = axis.stride[kPosition];
     int size = 0, runs = 0;
-    places([&] TR_LAMBDA(Place from) {
-      const int skipped = int(from.position % kPerBlock<W>);
-      const int blocks = (skipped + length + kPerBlock<W> - 1) / kPerBlock<W>;
-      begin_[runs++] = uint16_t(size * kPerBlock<W> + skipped);
-      list_.put(size, from.seed, from.position / kPerBlock<W>, blocks, UINT64_MAX / kPerBlock<W>);
-      size += blocks;
-    });
+    if (axis.stride[kKey] == 0 && length <= int(kPer) && (first.position | step) % kPer == 0) {
+      for (; size < count; ++size) {  // each run is one block, and this loop is vectorised
+        begin_[size] = uint16_t(size * kPer);
+        list_.put(size, first.seed, (first.position + size * step) / kPer);
+      }
+    } else {
+      walk(0, axis, count, [&] TR_LAMBDA(Place from) {
+        const int skipped = int(from.position % kPer),
+                  blocks = (skipped + length + kPer - 1) / kPer;
+        begin_[runs++] = uint16_t(size * kPer + skipped);
+        list_.put(size, from.seed, from.position / kPer, blocks, UINT64_MAX / kPer);
+        size += blocks;
+      });
+    }
     list_.close(size);
     listed_ = sizeof(W);
   }
@@ -206,8 +216,7 @@ class Planes {
   template <class W>
   __attribute__((noinline)) void list_rows() {
     if (listed_ == sizeof(W)) return;
-    list<W>(int(tile_->columns.size),
-            [&](auto add) { walk(0, tile_->rows, int(tile_->rows.size), add); });
+    list<W>(int(tile_->columns.size), tile_->rows, int(tile_->rows.size));
   }
 
   template <bool OneSeed>
@@ -221,8 +230,8 @@ class Planes {
 
   // Computes those runs. One list serves all of an attempt's planes of W.
   template <class W>
-  TR_INLINE const W* blocks_from(int length, auto places) {
-    if (listed_ != sizeof(W)) list<W>(length, places);
+  TR_INLINE const W* blocks_from(int length, const Axis axis, int count) {
+    if (listed_ != sizeof(W)) list<W>(length, axis, count);
     if (has_several_keys()) {
       compute_list<false>(blocks_, kTag<W>);
     } else {
@@ -246,16 +255,17 @@ class Planes {
 
   bool has_several_keys() const { return tile_->rows.stride[kKey] || tile_->columns.stride[kKey]; }
 
-  // One run of consecutive positions.
+  // One run of consecutive positions, from the tile's first.
   template <class W>
-  W* run(uint32_t* buffer, Place from, int length) {
+  W* run(uint32_t* buffer, int length) {
+    const Place from = place(0, 0);
     const int skipped = int(from.position % kPerBlock<W>);
     const int blocks = (skipped + length + kPerBlock<W> - 1) / kPerBlock<W>;
     if (const BlockRun run{from.seed, from.position / kPerBlock<W>, blocks};
         run.has_one_high_word()) {
       compute_run(buffer, run, kTag<W>);
     } else {
-      list<W>(length, [&](auto add) { add(from); });
+      list<W>(length, tile_->rows, 1);
       compute_list<true>(buffer, kTag<W>);
     }
     return reinterpret_cast<W*>(buffer) + skipped;

@@ -45,7 +45,7 @@ TR_OUTLINE int draw_speculatively(const S& prepared, Planes& planes, const void*
   const S sampler = with_one_register_each(prepared);
   const void* const from[kMaxInputs] = {inputs[0], inputs[1]};
   int count = 0;
-  planes.in_step<FirstWord<S>>([&] TR_LAMBDA(int at, const FirstWord<S>* first) {
+  planes.in_step<FirstWord<S>, (S::kInputs > 0)>([&] TR_LAMBDA(int at, const FirstWord<S>* first) {
     SpeculativeColumn<S> column{first + at, S::kWords == 2 ? second + at : nullptr};
     const auto value = unfinished(sampler, column, Loaded<T, S::kInputs>(from, at).lanes);
     if constexpr (S::kInputs == 0) {

@@ -49,20 +49,28 @@ int64_t find_invalid(const Work& work, ParallelFor parallel_for) {
 void filter(const Work& work, ParallelFor parallel_for) {
   int64_t rows = 1;
   for (int i = 1; i < work.axes; ++i) rows *= work.axis[i].size;
-  in_pieces(parallel_for, rows, max(kGrain / work.axis[0].size, 1), [&](int64_t begin, int64_t end) {
-    Samplers::kTable<Kernel>[work.sampler].filter(work, begin, end);
-  });
+  in_pieces(parallel_for, rows, max(kGrain / work.axis[0].size, 1),
+            [&](int64_t begin, int64_t end) {
+              Samplers::kTable<Kernel>[work.sampler].filter(work, begin, end);
+            });
 }
 
 void draw(const Work& work, ParallelFor parallel_for) {
   const Signature& signature = Samplers::kSignatures[work.sampler];
   if (signature.filters) return filter(work, parallel_for);
-  if (Samplers::kTable<Kernel>[work.sampler].lines && is_direct(work, signature) &&
-      has_shared_coins(work)) {
-    Work lines = work;
-    const int64_t length = make_lines(lines, 4 * kGrain);
-    const auto visit = [&](Worker& worker, const Tile& tile) { worker.draw_lines(tile, length); };
-    return for_each_tile(lines, parallel_for, visit, length / 4);
+  if (Samplers::kTable<Kernel>[work.sampler].lines && is_direct(work, signature)) {
+    Work joined = work;
+    if (has_shared_coins(work)) {
+      const int64_t length = make_lines(joined, 4 * kGrain);
+      const auto visit = [&](Worker& worker, const Tile& tile) { worker.draw_lines(tile, length); };
+      return for_each_tile(joined, parallel_for, visit, length / 4);
+    }
+    if (const Repeats repeats = join_shared_rows(joined, kGrain); repeats.count > 1) {
+      const auto visit = [&](Worker& worker, const Tile& tile) {
+        worker.draw_repeated(tile, repeats);
+      };
+      return for_each_tile(joined, parallel_for, visit, repeats.count);
+    }
   }
   for_each_tile(work, parallel_for, [](Worker& worker, const Tile& tile) { worker.draw(tile); });
 }

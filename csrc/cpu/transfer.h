@@ -18,6 +18,16 @@ struct Loaded {
   }
 };
 
+constexpr int kFarAhead = 8192;  // bytes, which a core takes longer to reach than memory to deliver
+
+// Asks for the pack of lanes that lies `ahead` bytes on. It need not be inside the tensor.
+template <class Stored>
+TR_INLINE void prefetch_pack(const Stored* from, int ahead = kFarAhead) {
+  TR_UNROLL
+  for (size_t byte = 0; byte < kLanes * sizeof(Stored); byte += 64)
+    __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(from) + ahead + byte));
+}
+
 // Fills the last lanes with the last element, so that kernels see only values that occur.
 template <class T>
 TR_INLINE void pad(T* buffer, int count) {

@@ -54,6 +54,13 @@ class Worker {
     kernel_.lines(buffers_, planes_, work_, tile, length);
   }
 
+  // A dropout's tile, each of whose rows stands for several.
+  void draw_repeated(const Tile& tile, Repeats repeats) {
+    prepare_once();
+    planes_.start(tile);
+    kernel_.rows(buffers_, planes_, work_, tile, repeats);
+  }
+
  private:
   typedef uint64_t __attribute__((may_alias)) Cell;  // holds any kernel type
 
@@ -102,11 +109,7 @@ class Worker {
     const bool is_dense = tile.is_dense(kOut) && tile.is_dense(kInput);
     if ((is_dense ? tile.size() : tile.columns.size) % kLanes) return false;
     if (is_dense && work_.dtype[kOut] == signature_.value) return false;
-    if (is_dense) expect(tile, kOut, false), expect(tile, kInput, false);
-    prepare_once();
-    planes_.start(tile);
-    kernel_.rows(buffers_, planes_, work_, tile);
-    planes_.upcoming.clear();
+    draw_repeated(tile, {});
     return true;
   }
 

@@ -16,7 +16,7 @@ struct LocationScale : Sampler<T, 2> {
     return is_finite<T>(check, 0, location) && is_scale<T>(check, 1, scale);
   }
 
-  TR_INLINE LocationScale(const Format& format, Doubles location, Doubles scale)
+  TR_INLINE LocationScale(const Format& format, auto location, auto scale)
       : location(convert<T>(location)),
         scale(convert<T>(scale)),
         support(Support<T>::finite(format)) {}

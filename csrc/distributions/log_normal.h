@@ -9,8 +9,7 @@ template <class T>
 struct LogNormal : Normal<T> {
   static constexpr char kName[] = "log_normal";
 
-  TR_INLINE LogNormal(const Format& format, Doubles mean, Doubles std)
-      : Normal<T>(format, mean, std) {
+  TR_INLINE LogNormal(const Format& format, auto mean, auto std) : Normal<T>(format, mean, std) {
     this->support = Support<T>::positive(format);
   }
 

@@ -21,12 +21,17 @@ inline bool attend(const Torch& torch, PyObject* tensors, PyObject* window, PyOb
           "malformed attention");
   work.is_causal = is_causal, work.is_backward = PyTuple_GetItem(tensors, W::kDq) != Py_None;
 
+  static constexpr int64_t kOneKey[] = {2};
   Argument parts[W::kParts];
   for (int k = 0; k < W::kPositions; ++k) {
     PyObject* const object = PyTuple_GetItem(tensors, k);
     const bool is_gradient = k >= W::kDq && k <= W::kDv;
     if (object == Py_None && (is_gradient ? !work.is_backward : k == W::kMask || k == W::kDmask))
       continue;
+    if (k == W::kKeys && read_key(object, work.key)) {
+      parts[k].sizes = kOneKey, parts[k].strides = kOneKey;
+      continue;
+    }
     const DTypeSet dtypes = k == W::kKeys
                                 ? set_of(DType::kInt64) | set_of(DType::kUInt64)
                                 : portable::kFloating | (k == W::kMask) * set_of(DType::kBool);

@@ -90,7 +90,10 @@ class DrawCall {
 
   bool read_source() {
     if (given_.key == Py_None) return (key_taker_ = torch_.key_taker(given_.generator));
-    return given_.generator == Py_None && read_keys(given_.key, use_ >= Use::kRedraw);
+    if (!read_keys(given_.key, use_ >= Use::kRedraw)) return false;
+    // Beside a source of batched keys, `key` only has the shape of those that it will give.
+    return given_.generator == Py_None ||
+           ((key_taker_ = torch_.batch_taker(given_.generator)) && is_contiguous(call_.keys.view));
   }
 
   bool read_keys(PyObject* object, bool may_be_integers) {
@@ -251,11 +254,11 @@ class DrawCall {
     const int device = call_.out.device;
     // CUDA cannot capture the default stream, so most calls need not ask.
     capturing_ = stream_.handle && gpu_->is_capturing(stream_);
-    if (key_ && !are_keys_usable()) return false;
+    if (!key_taker_ && !are_keys_usable()) return false;
     if (const WithoutGil others_run(device == kCpu && draw.cost() > 32768); !draw.check()) {
       return false;
     }
-    if (!key_ && !take_key(draw.positions())) return false;
+    if (key_taker_ && !take_key(draw.positions())) return false;
     const WithoutGil others_run(device != kCpu || draw.cost() > 2048);
     draw.run(call_.keys);
     return true;
@@ -277,7 +280,10 @@ class DrawCall {
     taken_.emplace(call(key_taker_, given_.generator, integer(positions), integer(call_.out.device),
                         capturing_ ? Py_True : Py_False));
     if (*taken_ == Py_None) return false;
-    require(read_keys(*taken_, true) && call_.keys.batch().empty(), "a generator gave no key");
+    const Extents batch = call_.keys.batch();
+    require(read_keys(*taken_, true) && std::ranges::equal(call_.keys.batch(), batch) &&
+                (batch.empty() || is_contiguous(call_.keys.view)),
+            "a generator gave no key");
     hold_single_key(call_.keys);
     require(are_keys_usable(), "a generator gave a key on another device");
     return true;

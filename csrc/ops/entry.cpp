@@ -3,6 +3,7 @@
 #include "ops/draw_call.h"
 // Python's header and the target come first.
 #include "ops/attention_call.h"
+#include "ops/children.h"
 #include "ops/faults.h"
 #include "ops/update_call.h"
 
@@ -67,12 +68,27 @@ PyObject* advance(Arguments arguments) {
   return tuple_of(taken).release();
 }
 
-PyObject* fold_in(Arguments arguments) {
-  require(arguments.size() == 2, "fold_in takes a seed and an integer");
+PyObject* split_keys(Arguments arguments) {
+  require(arguments.size() == 2, "split takes keys and a number");
+  return split(*torch, arguments[0], arguments[1]).release();
+}
+
+PyObject* fold_in_keys(Arguments arguments) {
+  require(arguments.size() == 2, "fold_in takes keys and data");
+  return fold_in(*torch, arguments[0], arguments[1]).release();
+}
+
+PyObject* fold_into_seed(Arguments arguments) {
+  require(arguments.size() == 2, "fold_into_seed takes a seed and an integer");
   const uint64_t seed = PyLong_AsUnsignedLongLongMask(arguments[0]);
   const auto data = int64_t(PyLong_AsUnsignedLongLongMask(arguments[1]));
   if (PyErr_Occurred()) throw Error{};
-  return tuple_of(child_key({seed, 0}, data)).release();
+  const int64_t size[] = {2}, stride[] = {1};
+  Object key = torch->empty_on_cpu(size, stride, DType::kInt64);
+  Argument halves;
+  require(torch->read_new(key, set_of(DType::kInt64), halves), "torch gave no tensor");
+  *static_cast<Key*>(halves.data) = child_key({seed, 0}, data);
+  return key.release();
 }
 
 PyObject* update(Arguments arguments) {
@@ -132,11 +148,12 @@ PyObject* find_fault(Arguments arguments) {
 }
 
 PyObject* can_read(Arguments arguments) {
-  require(arguments.size() == 1, "can_read takes one argument");
-  Argument tensor;
-  return PyBool_FromLong(torch->is_plain(arguments[0]) && !torch->is_watched() &&
-                         torch->read(arguments[0], ~DTypeSet{0}, tensor) &&
-                         (tensor.device == kCpu || gpus.serving(tensor.device)));
+  const auto is_readable = [](PyObject* object) {
+    Argument tensor;
+    return torch->is_plain(object) && torch->read(object, ~DTypeSet{0}, tensor) &&
+           (tensor.device == kCpu || gpus.serving(tensor.device));
+  };
+  return PyBool_FromLong(!torch->is_watched() && std::ranges::all_of(arguments, is_readable));
 }
 
 PyObject* is_watched(Arguments) { return PyBool_FromLong(torch->is_watched()); }
@@ -240,7 +257,9 @@ PyMethodDef methods[] = {
     method<update>("update"),
     method<attend_on_cpu>("attend"),
     method<advance>("advance"),
-    method<fold_in>("fold_in"),
+    method<split_keys>("split"),
+    method<fold_in_keys>("fold_in"),
+    method<fold_into_seed>("fold_into_seed"),
     method<can_read>("can_read"),
     method<is_watched>("is_watched"),
     method<set_recording>("set_recording"),

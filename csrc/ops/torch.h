@@ -77,6 +77,11 @@ class Torch {
     return PyDict_GetItem(key_takers_, reinterpret_cast<PyObject*>(Py_TYPE(generator)));
   }
 
+  // The same for a source that gives a key for each row.
+  PyObject* batch_taker(PyObject* source) const {
+    return PyDict_GetItem(batch_takers_, reinterpret_cast<PyObject*>(Py_TYPE(source)));
+  }
+
   bool read_dtype(PyObject* object, DType& dtype) const {
     const auto found = std::find(dtypes_, dtypes_ + kDTypes, object) - dtypes_;
     return dtype = DType(found), found < kDTypes;
@@ -252,6 +257,7 @@ class Torch {
   PyObject* const gpu_indices_ = named("gpu_indices");
   PyObject* const empty_ = named("empty");
   PyObject* const key_takers_ = named("key_takers");
+  PyObject* const batch_takers_ = named("batch_takers");
   PyObject* const requires_grad_ = interned("requires_grad");
   PyObject* const is_inference_ = interned("is_inference");
   PyObject* const is_meta_ = interned("is_meta");

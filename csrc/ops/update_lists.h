@@ -3,19 +3,10 @@
 
 #include "ops/torch.h"
 // Python's header comes first.
-#include "distributions/child_key.h"
+#include "ops/children.h"
 #include "ops/gpus.h"
 
 namespace torchrand::python {
-
-inline Key child_key(Key parent, int64_t index) {
-  const auto half = [&](int which) {
-    return uint64_t(portable::ChildKey({}, int64_t(parent.seed), int64_t(parent.offset), index,
-                                       2 * portable::kTagFoldIn + which)
-                        .half);
-  };
-  return {half(0), half(1)};
-}
 
 constexpr DTypeSet kWide = set_of(DType::kFloat32) | set_of(DType::kFloat64);
 

@@ -14,7 +14,7 @@ from data_sets import Images, Noisy, lengthen, mixing
 from helpers import KEY, assert_same, enabled, everything
 from loaders import RUN, WORKERS, loader, rows
 from scipy import stats
-from torch.utils.data import Subset, get_worker_info
+from torch.utils.data import Subset, TensorDataset, get_worker_info
 
 import torchrand as tr
 
@@ -275,3 +275,46 @@ def test_what_would_go_wrong_in_silence():
         list(loader(dataset=Exhausted()))
     with ThreadPoolExecutor(1) as pool, tr.data.seeded(KEY):
         assert "two threads" in str(pool.submit(list, loader()).exception())
+
+
+@pytest.mark.parametrize("normals", [0, 1, 2])
+@pytest.mark.parametrize("swaps", [False, True])
+def test_numpy_is_put_back_with_its_spare_normal(normals, swaps):
+    np.random.seed(7)
+    expected = np.random.randn(normals + 3)[normals:]
+    np.random.seed(7)
+    np.random.randn(normals)
+    with tr.data.seeded(KEY):
+        np.random.randn()
+        if swaps:
+            np.random.set_bit_generator(np.random.PCG64(0))
+    assert np.random.randn(3).tolist() == expected.tolist()
+
+
+class Jittered(torch.Tensor):
+    def __getitem__(self, index):
+        return torch.rand(())
+
+
+class JitteredList(list):
+    def __getitem__(self, index):
+        return torch.rand(())
+
+
+@pytest.mark.parametrize(
+    "dataset",
+    [
+        JitteredList(range(8)),
+        Subset(JitteredList(range(8)), range(8)),
+        TensorDataset(torch.zeros(8).as_subclass(Jittered)),
+    ],
+    ids=["a list", "a Subset", "a TensorDataset"],
+)
+def test_a_container_with_code_of_its_own_is_seeded(dataset):
+    """Only torch's and Python's own containers are read with no seeds."""
+
+    def epoch(size):
+        batches = tr.data.DataLoader(dataset, size, seed=0, global_batch_size=4)
+        return torch.cat([x if isinstance(x, torch.Tensor) else x[0] for x, _ in batches])
+
+    assert_same(epoch(4), epoch(1))

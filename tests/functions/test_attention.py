@@ -1,12 +1,13 @@
 """Attention: its values, its memory, its refusals, and what it works with."""
 
 import operator
+import sys
 from functools import partial
 
 import pytest
 import torch
 import torch.nn.functional as F
-from attention_cases import CASES, P, bias, ours, reference, seen
+from attention_cases import CASES, CAUSAL, GROUPED, P, Case, bias, ours, reference, seen
 from distribution_table import FLOATING
 from helpers import (
     KEY,
@@ -15,6 +16,7 @@ from helpers import (
     cpu_path,
     each_dropout_conversion,
     peak_bytes,
+    python,
     saved_bytes,
     threads,
 )
@@ -136,6 +138,61 @@ def test_every_cpu_path_on_any_threads(path, length):
             found.append(both_ways(partial(ours, key=KEY), xs))
     assert_close(found[0], found[1], rtol=0, atol=0)
     assert_close(found[0], both_ways(partial(reference, key=KEY), xs))
+
+
+LONG = {
+    "more blocks than a thread holds": Case((2, 1, 50, 5), (2, 1, 5000, 5)),
+    "causal": Case((1, 2, 2100, 4), (1, 1, 2100, 4), options=CAUSAL | GROUPED),
+    "whole blocks unseen": Case((2, 1, 9, 4), (2, 1, 5000, 4), mask=seen(9, 5000)),
+    "a bias for each query": Case((2, 1, 9, 4), (2, 1, 3000, 4), None, bias(9, 1), {}, True),
+    "a bias for all": Case((3, 2, 9, 4), (3, 2, 5000, 4), None, bias(9, 5000), {}, True),
+    "one head of keys": Case((1, 6, 130, 7), (1, 1, 130, 7), options=GROUPED),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("case", LONG)
+def test_threads_that_share_a_group_give_what_one_does(case, dtype):
+    LONG[case].check(dtype)
+    found = []
+    for count in 1, 2, 5:
+        with threads(count):
+            found.append(LONG[case].both_ways(ours, dtype))
+    assert_close(found[1:], found[:1] * 2, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("scale", [0.3, -0.7, 1e-30, 0.0])
+@pytest.mark.parametrize("width", [1, 7, 64, 300])
+def test_bfloat16_is_float32_rounded_once(width, scale):
+    """Some CPUs multiply bfloat16 numbers in pairs, and must lose nothing by that."""
+    case = Case((2, 50, width), (2, 70, width), options={"scale": scale / width**0.5})
+    wide = case.both_ways(ours, torch.bfloat16, precision=torch.float32)
+    for narrow, exact in zip(case.both_ways(ours, torch.bfloat16), wide, strict=True):
+        assert_close(narrow.float(), exact, rtol=2**-8, atol=1e-5 * float(exact.abs().max()))
+
+
+WORKING_MEMORY = """
+import re, torch, torchrand as tr
+def peak():
+    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
+for keys, width, threads, learns in {}:
+    torch.set_num_threads(threads)
+    q, k = (torch.ones(1, 1, n, width, requires_grad=learns) for n in (768, keys))
+    open("/proc/self/clear_refs", "w").write("5")  # which resets the peak
+    before, out = peak(), tr.scaled_dot_product_attention(q, k, k, None, 0.1)
+    learns and out.backward(out)
+    print(peak() - before)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_memory_does_not_grow_with_the_threads():
+    runs = [(100_000, 64, threads, learns) for learns in (False, True) for threads in (1, 16)]
+    result = python("-c", WORKING_MEMORY.format([*runs, (400_000, 8, 16, False)]))
+    alone, shared, back_alone, back_shared, narrow = map(float, result.stdout.split())
+    assert 40 < alone < 70 and shared < alone + 10 and back_shared < back_alone + 10
+    assert narrow < 100
 
 
 def test_the_gpus_causal_blocks_skip_what_they_cannot_see(monkeypatch):

@@ -195,3 +195,15 @@ def test_a_line_whose_coin_ties():
     y = tr.drop_path(torch.ones(lines, 64), 0.5 + 2**-17, key=KEY)
     assert ties > 0
     assert_same(y[:, -1] == 0, tr.bernoulli(0.5 + 2**-17, lines, dtype=torch.bool, key=KEY))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(3, 64, 32, 32), (2, 192, 7, 7), (5, 1024, 3, 1), (9, 64, 1, 13)]
+)
+def test_channels_that_fill_whole_vectors_in_channels_last(shape, dtype, device):
+    x = tr.randn(shape, key=KEY, dtype=dtype, device=device)
+    last = x.contiguous(memory_format=torch.channels_last)
+    kept = ~tr.bernoulli(0.5, size=(*shape[:2], 1, 1), dtype=torch.bool, key=KEY, device=device)
+    for own in last, last[:, :, ::2]:
+        assert_same(tr.dropout2d(own, 0.5, key=KEY), torch.where(kept, 2 * own, 0))

@@ -8,23 +8,23 @@ from helpers import ROOT, python
 pytestmark = pytest.mark.slow
 
 FAULTS = """
-import os, sys
+import os, sys, time
 sys.path.insert(0, {benchmarks!r})
 from gpu import Row, Table, report, scorecard
 
 def faulty():
-    yield Row("raises", None, lambda: 1 / 0, int)
-    yield Row("crashes", None, lambda: os._exit(7), int)
-    yield Row("follows", None, int, int)
+    yield Row("raises", lambda: 1 / 0, int)
+    yield Row("crashes", lambda: os._exit(7), int)
+    yield Row("follows", int, int)
     raise MemoryError("no operands")
 
 def sound():
-    yield Row("easy", 0, int, int)
-    yield Row("hopeless", float("inf"), int, int)
+    yield Row("easy", int, lambda: time.sleep(0.01))
+    yield Row("hopeless", lambda: time.sleep(0.01), int)
 
 if __name__ == "__main__":
     with scorecard("cpu") as card:
-        report([Table("first", faulty), Table("second", sound, None)], card, rounds=0)
+        report([Table("2^0, first", faulty), Table("2^0, second", sound)], card, rounds=0)
 """
 
 

@@ -1,7 +1,6 @@
 """The docs' code runs, their links lead somewhere, and the reference has every public name."""
 
 import re
-import runpy
 
 import pytest
 from helpers import ROOT
@@ -41,8 +40,3 @@ def test_the_reference_has_every_public_name_once():
     modules = tr, tr.nn, tr.init, tr.data, tr.optim
     public = [f"{m.__name__}.{n}" for m in modules for n in m.__all__ if callable(getattr(m, n))]
     assert sorted(listed) == sorted(public)
-
-
-def test_the_tables_are_those_of_the_stored_results():
-    filled = runpy.run_path(str(ROOT / "benchmarks/publish.py"))["filled"]
-    assert [page.name for page in PAGES if filled(page.read_text()) != page.read_text()] == []

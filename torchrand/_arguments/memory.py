@@ -12,6 +12,8 @@ from .._torch import private
 from .errors import Unavailable
 from .strided import Strided, near_pairs
 
+MOST_UNTRIED = 2**26  # elements of a result, above which `check_allocates` tries to make it
+
 
 def is_parameter(tensor: Tensor) -> bool:
     """Whether autograd accumulates into this tensor, or into what it is a view of."""
@@ -28,9 +30,10 @@ def as_initialiser(target: Tensor | None) -> contextlib.AbstractContextManager[o
 
 def is_recorded(values: Sequence[object]) -> bool:
     """Whether autograd would record an operation on these values."""
-    return torch.is_grad_enabled() and any(
-        [isinstance(x, Tensor) and x.requires_grad for x in values]
-    )
+    for x in values if torch.is_grad_enabled() else ():
+        if isinstance(x, Tensor) and x.requires_grad:
+            return True
+    return False
 
 
 def is_concrete(tensor: Tensor) -> bool:
@@ -58,7 +61,7 @@ def check_allocates(shape: Sequence[int], dtype: torch.dtype, device: torch.devi
     The pages are never touched, so the trial costs next to nothing.
     """
     is_traced = is_dynamo_compiling() or private.dispatch_modes() or private.jit_tracing()
-    if not is_traced and math.prod(shape) > 2**26:
+    if not is_traced and math.prod(shape) > MOST_UNTRIED:
         torch.empty(shape, dtype=dtype, device=device)
 
 

@@ -23,6 +23,11 @@ def _unexpanded(x: Tensor) -> Tensor:
     return x[tuple([slice(None if stride else 1) for stride in x.stride()])]
 
 
+def _copy(x: Tensor) -> Tensor:
+    own = _unexpanded(x)
+    return x.clone() if own is x else own.clone().expand(x.shape)
+
+
 def _copy_of_mask(mask: Tensor) -> Tensor:
     """A mask grows with the square of the length, so layers with equal masks share one copy."""
     global _last_mask
@@ -43,7 +48,7 @@ def private_copies(
         return q, k, v, mask
     if compiler.is_compiling():  # inductor drops needless copies
         return q.clone(), k.clone(), v.clone(), mask if mask is None else mask.clone()
-    copies = {id(x): x for x in (q, k, v)}
-    copies = {name: _unexpanded(x).clone().expand(x.shape) for name, x in copies.items()}
-    mask = mask if mask is None else _copy_of_mask(mask)
-    return copies[id(q)], copies[id(k)], copies[id(v)], mask
+    q_copy = _copy(q)
+    k_copy = q_copy if k is q else _copy(k)
+    v_copy = q_copy if v is q else k_copy if v is k else _copy(v)
+    return q_copy, k_copy, v_copy, mask if mask is None else _copy_of_mask(mask)

@@ -21,9 +21,11 @@ from .._operators.library import WINDOW, define_composite
 from .._record.listening import unlisted
 from .._sources.layouts import refusal
 from .._sources.placement import Placement
+from .._sources.sample_keys import samples_for_entry
 from .._sources.source import Generators, Source, parse_source
 from .._torch import compiler, private
 from .copies import private_copies
+from .direct import offer
 from .operands import (
     FUNCTION,
     WideValues,
@@ -91,6 +93,15 @@ def scaled_dot_product_attention(
         tensor([[1., 0.],
                 [0., 0.]])
     """
+    if key is window is None and not torch.compiler.is_dynamo_compiling():
+        given = q, k, v, attn_mask, dropout_p, is_causal, scale, enable_gqa
+        if (result := offer(*given, generator)) is not None:
+            return result
+        if (samples := samples_for_entry(generator)) is not None:
+            with private.no_function_modes():
+                result = offer(*given, samples)
+            if result is not None:
+                return result
 
     def stock() -> Tensor:
         return F.scaled_dot_product_attention(
@@ -113,23 +124,25 @@ def scaled_dot_product_attention(
     if q.shape[-1] == 0:  # every score is 0
         q, k = F.pad(q, (0, 1)), F.pad(k, (0, 1))
     # The fused kernels need half precision, but a CPU would only convert it back.
-    result = autocast_dtype(q)
-    given = torch.promote_types(torch.promote_types(q.dtype, k.dtype), v.dtype)
-    dtype = result if compiler.is_gpu(q.device) else given
+    result_dtype = autocast_dtype(q)
+    promoted = torch.promote_types(torch.promote_types(q.dtype, k.dtype), v.dtype)
+    dtype = result_dtype if compiler.is_gpu(q.device) else promoted
     q, k, v = [_as_dtype(x, dtype) for x in (q, k, v)]
     attn_mask = attn_mask if attn_mask is None else with_overflows(attn_mask)
     if enable_gqa and k.shape[-3] != v.shape[-3]:
         k, v = [x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (k, v)]
     if is_dtensor(q):
         drop = functools.partial(dropout, p=p, generator=generator, key=key, window=window)
-        return unfused(q, k, v, attn_mask, numbers[1], scale_of(q, numbers[2]), drop).to(result)
+        return unfused(q, k, v, attn_mask, numbers[1], scale_of(q, numbers[2]), drop).to(
+            result_dtype
+        )
 
     q, k, v, attn_mask = private_copies(q, k, v, attn_mask)
     wide = WideValues(v, shape)
     placed, operands = _placed(source, shape, _aligned(q, k, wide.joined(v), attn_mask, shape))
     whole, start = placed.window[0] or shape, placed.window[1] or [0] * len(shape)
     out = placed.restore(_attend(operands, numbers, placed.key, whole, start))
-    return placed.listed(_as_dtype(wide.parted(out), result))
+    return placed.listed(_as_dtype(wide.parted(out), result_dtype))
 
 
 def _as_dtype(x: Tensor, dtype: torch.dtype) -> Tensor:

@@ -50,7 +50,7 @@ def covers(problem: Problem) -> bool:
     """Whether the kernels are written for such operands. It is known without their values."""
     q, v = problem.q, problem.v
     is_half = q.dtype in (torch.float16, torch.bfloat16)
-    return compiler.is_gpu(q.device) and is_half and max(q.shape[-1], v.shape[-1]) <= _WIDEST
+    return is_half and compiler.is_gpu(q.device) and max(q.shape[-1], v.shape[-1]) <= _WIDEST
 
 
 @functools.cache
@@ -73,8 +73,9 @@ def _triton_works() -> bool:
 
 
 def runs(problem: Problem) -> bool:
-    has_rows = isinstance(problem.key, Tensor) and problem.key.dim() <= problem.q.dim()
-    return covers(problem) and has_rows and can_launch(problem.q.device)
+    """Whether they serve a problem that they cover. A key for each weight is too many."""
+    has_rows = isinstance(problem.key, tuple) or problem.key.dim() <= problem.q.dim()
+    return has_rows and can_launch(problem.q.device)
 
 
 Strided = tuple[Tensor, tuple[int, ...]]

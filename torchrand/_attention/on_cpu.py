@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .._kernels.native import entry
-from .._operators.launch import Refused, in_memory, key_tensor
+from .._operators.launch import Refused, in_memory
 from .operands import FUNCTION, factors_of
 from .problem import Problem
 
@@ -21,7 +21,8 @@ def runs(problem: Problem) -> bool:
 
 
 def _attend(problem: Problem, *others: Tensor | None) -> None:
-    tensors = *problem[:4], *others, key_tensor(problem.key).cpu()
+    key = problem.key
+    tensors = *problem[:4], *others, key if type(key) is tuple else key.cpu()  # type: ignore[union-attr]
     rest = (
         (problem.whole, problem.start),
         (problem.p, problem.is_causal, *factors_of(problem.scale)),

@@ -17,6 +17,7 @@ from .._arguments.tensors import check_on, check_tensor
 from .._torch.compiler import is_known
 
 FUNCTION = "scaled_dot_product_attention"
+MOST_SCALE = torch.finfo(torch.float32).max
 
 
 class BadArgument(ValueError, RuntimeError):
@@ -25,11 +26,11 @@ class BadArgument(ValueError, RuntimeError):
 
 def autocast_dtype(tensor: Tensor) -> torch.dtype:
     """The dtype in which stock's kernel would be given this tensor."""
-    device = tensor.device.type
-    is_cast = tensor.is_floating_point() and tensor.dtype is not torch.float64
-    if is_cast and device != "meta" and torch.is_autocast_enabled(device):
-        return torch.get_autocast_dtype(device)
-    return tensor.dtype
+    device, dtype = "cpu" if tensor.is_cpu else tensor.device.type, tensor.dtype
+    if device == "meta" or not torch.is_autocast_enabled(device):
+        return dtype
+    is_cast = dtype.is_floating_point and dtype is not torch.float64
+    return torch.get_autocast_dtype(device) if is_cast else dtype
 
 
 def with_overflows(mask: Tensor) -> Tensor:
@@ -98,9 +99,9 @@ def check_scale(scale: float | None, q: Tensor) -> float | None:
     """A finite scale must be finite in the precision of the scores too."""
     if scale is None:
         return None
-    number, limit = as_number(FUNCTION, "scale", scale), torch.finfo(torch.float32).max
+    number = as_number(FUNCTION, "scale", scale)
     is_narrow = q.dtype is not torch.float64 and not torch.compiler.is_dynamo_compiling()
-    if is_narrow and limit < abs(number) < math.inf:
+    if is_narrow and MOST_SCALE < abs(number) < math.inf:
         raise BadArgument(*bad_value(FUNCTION, "scale", "be in float32's range", scale).args)
     return number
 

@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._arguments.memory import is_recorded
-from .._arguments.tensors import PLAIN_TYPES
 from .._functions.dropout import DROPOUT
+from .._kernels.native import entry
 from .._operators.derivatives import savable
 from .._operators.launch import key_tensor
-from .._operators.library import define_opaque, is_unwatched, library
+from .._operators.library import define_opaque, library
 from .._operators.saved import keep, restore
 from .._record.listening import list_operator
 from .._torch import compiler, graphs, private
 from .._types import Args, Dims, Function, VmapInfo
-from . import blockwise, fused, on_cpu
+from . import fused, passes
 from .operands import FUNCTION
 from .problem import Problem
-from .unfused import unfused, without_autocast
+from .unfused import unfused
 
 _PROBLEM = (
     "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor key, float p, bool is_causal, "
@@ -30,56 +31,40 @@ _PROBLEM = (
 _OPERANDS, _ARGUMENTS = 4, len(Problem._fields)  # the operands are the tensors before the key
 
 
-def _like(x: Tensor) -> Tensor:
-    """An empty tensor in x's layout, which a model's projection then takes without a copy."""
-    return torch.empty_like(x) if x.dim() <= 4 else x.new_empty(x.shape)
+# An operator returns an empty tensor for what it does not compute.
+
+
+def _with_statistics(out: Tensor, statistics: Tensor | None) -> tuple[Tensor, Tensor]:
+    if statistics is None:
+        statistics = out.new_empty((*out.shape[:-1], 0), dtype=torch.float32)
+    return out, statistics
+
+
+def _with_mask(gradients: list[Tensor]) -> tuple[Tensor, ...]:
+    return (*gradients, gradients[0].new_empty(0))[:4]
 
 
 def _allocate(*args: Any) -> tuple[Tensor, Tensor]:
-    """The result, laid out as stock's is, and the statistics that the fused kernels need."""
     problem = Problem(*args)
-    q, width = problem.q, problem.v.shape[-1]
-    if compiler.is_gpu(q.device) and compiler.is_tracing():
+    if compiler.is_gpu(problem.q.device) and compiler.is_tracing():
         graphs.rewrite_before_lowering()
-    is_fused = fused.covers(problem)
-    out = _like(q) if is_fused and q.shape[-1] == width else q.new_empty((*q.shape[:-1], width))
-    return out, q.new_empty((*q.shape[:-1], fused.STATISTICS * is_fused), dtype=torch.float32)
+    return _with_statistics(*passes.allocate(problem))
 
 
 def _forward(*args: Any) -> tuple[Tensor, Tensor]:
-    problem, (out, statistics) = Problem(*args), _allocate(*args)
-    if out.numel() == 0 or problem.k.numel() == 0:  # which vmap and the compiler cannot foresee
-        return out.zero_(), statistics.zero_()
-    if fused.runs(problem):
-        fused.forward(problem, out, statistics)
-    else:
-        with without_autocast(out):
-            _path_of(problem).forward(problem, out)
-        statistics.zero_()
+    problem = Problem(*args)
+    out, statistics = _with_statistics(*passes.forward(problem))
     size = *out.shape[:-1], problem.k.shape[-2]
     list_operator(FUNCTION, out, problem.key, size, None, problem.whole, problem.start)
     return out, statistics
 
 
 def _allocate_gradients(*args: Any) -> tuple[Tensor, ...]:
-    (q, k, v, mask), wants_mask = args[:_OPERANDS], args[-1]
-    dmask = mask.new_empty(mask.shape) if wants_mask else q.new_empty(0)
-    return _like(q), _like(k), _like(v), dmask
+    return _with_mask(passes.allocate_gradients(Problem(*args[:_ARGUMENTS]), args[-1]))
 
 
 def _backward(*args: Any) -> tuple[Tensor, ...]:
-    problem, (grad, out, statistics, wants_mask) = Problem(*args[:_ARGUMENTS]), args[_ARGUMENTS:]
-    dq, dk, dv, dmask = _allocate_gradients(*args)
-    if grad.numel() == 0 or problem.k.numel() == 0:
-        return dq.zero_(), dk.zero_(), dv.zero_(), dmask.zero_()
-    if out is not None and not wants_mask and fused.runs(problem):
-        fused.backward(problem, grad, out, statistics, dq, dk, dv)
-        return dq, dk, dv, dmask
-    total = dmask.zero_().to(torch.promote_types(dmask.dtype, problem.precision))
-    with without_autocast(grad):
-        path = _path_of(problem)
-        path.backward(problem, grad, dq, dk, dv, total if wants_mask else None)
-    return dq, dk, dv, total.to(dmask.dtype)
+    return _with_mask(passes.backward(Problem(*args[:_ARGUMENTS]), *args[_ARGUMENTS:]))
 
 
 _attend = define_opaque(f"_attention({_PROBLEM}) -> (Tensor, Tensor)", _forward, _allocate)
@@ -108,28 +93,27 @@ def _gradients_in_steps(problem: Problem, grad: Tensor, *operands: object) -> tu
     return torch.func.vjp(lambda *xs: in_steps(Problem(*xs, *rest)), *operands)[1](grad)
 
 
-def _path_of(problem: Problem) -> Any:
-    """The module that computes what the fused kernels do not cover."""
-    return on_cpu if on_cpu.runs(problem) else blockwise
-
-
-def _is_plain(x: Tensor) -> bool:
-    """Whether its memory holds its values, which the dispatcher would otherwise see to."""
-    return type(x) in PLAIN_TYPES and not (
-        private.is_special(x) or x.is_neg() or private.is_zero_tensor(x)
-    )
-
-
 def _is_direct(args: Args) -> bool:
     """Whether nothing could tell that the dispatcher was skipped. It is a third of a small call."""
-    return is_unwatched() and all([_is_plain(x) for x in args if isinstance(x, Tensor)])
+    if torch.compiler.is_dynamo_compiling():
+        return False
+    return entry.can_read(*[x for x in args if isinstance(x, Tensor)])
 
 
-def attend(*args: object) -> Tensor:
+def attend(*args: Any) -> Tensor:
     """The result of the Problem with these fields."""
     if not _is_direct(args):
         return _attend(*args)[0]
-    return (_Forward.apply if is_recorded(args[:_OPERANDS]) else _forward)(*args)[0]
+    problem = Problem(*args)
+    return attend_directly(problem, keep(problem.key) if is_recorded(args) else None)  # type: ignore[arg-type]
+
+
+def attend_directly(problem: Problem, kept_key: object) -> Tensor:
+    """For a problem that the entry can read. Nothing may change `kept_key` before backward."""
+    operands = problem[:_OPERANDS]
+    if is_recorded(operands):
+        return _Direct.apply(*operands, problem, kept_key)
+    return passes.forward(problem)[0]
 
 
 def _below(operator: Function, args: Args) -> Any:
@@ -140,18 +124,55 @@ def _below(operator: Function, args: Args) -> Any:
             return operator(*args)
 
 
-def _save(ctx: Any, args: Args, *others: Tensor | None) -> None:
+def _save(ctx: Any, args: Args, kept_key: object, *others: Tensor | None) -> None:
     ctx.save_for_backward(*[x if x is None else savable(x) for x in (*args[:_OPERANDS], *others)])
-    ctx.key, ctx.numbers = keep(args[_OPERANDS]), args[_OPERANDS + 1 : _ARGUMENTS]
+    ctx.key, ctx.numbers = kept_key, args[_OPERANDS + 1 : _ARGUMENTS]
 
 
 def _saved(ctx: Any, grad: Tensor) -> tuple[Problem, Args]:
-    saved, key = ctx.saved_tensors, key_tensor(restore(ctx.key, grad))
+    saved, key = ctx.saved_tensors, restore(ctx.key, grad)
     return Problem(*saved[:_OPERANDS], key, *ctx.numbers), saved[_OPERANDS:]  # type: ignore[call-arg]
 
 
-def _padded(gradients: tuple[Tensor | None, ...], count: int) -> tuple[Tensor | None, ...]:
+def _with_key_tensor(problem: Problem) -> Problem:
+    return problem._replace(key=key_tensor(problem.key))
+
+
+def _padded(gradients: Sequence[Tensor], count: int) -> tuple[Tensor | None, ...]:
     return *gradients, *[None] * (count - len(gradients))
+
+
+def _gradients(ctx: Any, grad: Tensor) -> Sequence[Tensor]:
+    """Those of q, k and v, and of the mask if it needs one."""
+    (problem, (out, statistics)), wants_mask = _saved(ctx, grad), ctx.needs_input_grad[3]
+    if not torch.is_grad_enabled() and _is_direct(
+        (*problem[: _OPERANDS + 1], grad, out, statistics)
+    ):
+        return passes.backward(problem, grad, out, statistics, wants_mask)
+    problem, count = _with_key_tensor(problem), 3 + wants_mask
+    if private.in_forward_mode():
+        return _gradients_in_steps(problem, grad, *problem[:count])
+    out = out if out is None else out.detach()
+    return _attend_backward(*problem, grad, out, statistics, wants_mask)[:count]
+
+
+# Without the fused kernels the result is not kept, and so may be changed in place.
+
+
+class _Direct(private.SingleLevelFunction):
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Tensor:
+        problem, kept_key = args[_OPERANDS:]
+        out, statistics = passes.forward(problem)
+        _save(ctx, problem, kept_key, None if statistics is None else out, statistics)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return _padded(_gradients(ctx, grad), _OPERANDS + 2)
+
+
+_Direct.call_backward_directly()
 
 
 class _Forward(private.SingleLevelFunction):
@@ -159,36 +180,28 @@ class _Forward(private.SingleLevelFunction):
     def forward(ctx: Any, *args: Any) -> tuple[Tensor, Tensor]:
         out, statistics = _forward(*args) if _is_direct(args) else _below(_attend, args)
         ctx.mark_non_differentiable(statistics)
-        # Without the fused kernels the result is not kept, and so may be changed in place.
-        _save(ctx, args, *((out, statistics) if fused.covers(Problem(*args)) else (None, None)))
+        results = (out, statistics) if fused.covers(Problem(*args)) else (None, None)
+        _save(ctx, args, keep(args[_OPERANDS]), *results)
         return out, statistics
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor, _: object) -> tuple[Tensor | None, ...]:
-        (problem, (out, statistics)), count = _saved(ctx, grad), 3 + ctx.needs_input_grad[3]
-        if private.in_forward_mode():
-            found = _gradients_in_steps(problem, grad, *problem[:count])
-        else:
-            out = out if out is None else out.detach()
-            args = *problem, grad, out, statistics, count == 4
-            is_direct = not torch.is_grad_enabled() and _is_direct(args)
-            found = (_backward if is_direct else _attend_backward)(*args)[:count]
-        return _padded(found, _ARGUMENTS)
+        return _padded(_gradients(ctx, grad), _ARGUMENTS)
 
 
 class _Backward(private.SingleLevelFunction):
     @staticmethod
     def forward(ctx: Any, *args: Any) -> tuple[Tensor, ...]:
-        _save(ctx, args, args[_ARGUMENTS])
+        _save(ctx, args, keep(args[_OPERANDS]), args[_ARGUMENTS])
         ctx.count = 3 + args[-1]
         return _below(_attend_backward, args)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         problem, (grad,) = _saved(ctx, grads[0])
-        first = functools.partial(_gradients_in_steps, problem)
+        first = functools.partial(_gradients_in_steps, _with_key_tensor(problem))
         by_grad, *found = torch.func.vjp(first, grad, *problem[: ctx.count])[1](grads[: ctx.count])
-        return *_padded(tuple(found), _ARGUMENTS), by_grad, None, None, None
+        return *_padded(found, _ARGUMENTS), by_grad, None, None, None
 
 
 def _recording(operator: Function, function: type[private.SingleLevelFunction]) -> Function:

@@ -6,6 +6,8 @@ a call goes straight to the native entry, as those of our own functions do.
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -20,6 +22,7 @@ from .._sources.overrides import marks
 from .._sources.tracing import KEY_RANGE
 from .._torch import frames, private
 from .._types import Function
+from . import offers
 from .table import RANDPERM
 
 # The fills whose sampler takes stock's numbers as they are.
@@ -62,21 +65,28 @@ def offering(operator: str, otherwise: Function) -> Function:
     return permute if operator == RANDPERM.kernels else otherwise
 
 
-def skipping_idle(drop_in: bool, otherwise: Function) -> Function:
-    """A dropout's kernel, which returns the input at once where stock would."""
+def offering_dropout(offer: Function | None, drop_in: bool, otherwise: Function) -> Function:
+    """A dropout's kernel. It returns the input at once where stock would."""
 
     def kernel(input: Tensor, p: float, train: bool) -> object:
         if (not train or (drop_in and p == 0)) and 0 <= p <= 1 and type(input) in PLAIN_TYPES:
             return input
+        if offer and _is_usual() and (result := offer(None, input, p, train)) is not None:
+            return result
         return otherwise(input, p, train)
 
     return kernel
 
 
-def skipping_undropped(stock: Function, otherwise: Function) -> Function:
-    """Attention's kernel, which hands stock a call with no dropout at once."""
+def offering_attention(on_any_device: bool, stock: Function, otherwise: Function) -> Function:
+    """Attention's kernel. It hands stock a call with no dropout at once."""
 
-    def kernel(*args: object, **kwargs: object) -> object:
-        return (stock if len(args) < 5 or args[4] == 0 else otherwise)(*args, **kwargs)
+    def kernel(*args: Any, **kwargs: Any) -> object:
+        if len(args) < 5 or args[4] == 0:
+            return stock(*args, **kwargs)
+        is_ours = (on_any_device or args[0].is_cpu) and _is_usual()
+        if is_ours and (result := offers.attention(None, *args, **kwargs)) is not None:
+            return result
+        return otherwise(*args, **kwargs)
 
     return kernel

@@ -30,7 +30,7 @@ from .attention import FUSED, stays_fused
 from .fallback import IN_KERNEL, IN_STOCK, call_stock, leave
 from .opaque_calls import HIDDEN
 from .python_patches import prepare_for_override
-from .table import SERVED, serve
+from .table import ATTENTION, SERVED, serve
 
 
 def _opened(function: Function) -> Function:
@@ -84,6 +84,8 @@ class Serving(Override):
             if _is_inert(func) or (func not in _OPENED and is_off(self)):
                 return func(*args, **kwargs)
             replay.note_draw_in_block()
+            if (result := self._offer(func, args, kwargs)) is not None:
+                return result
         if func in SERVED or func in _OPENED:
             is_plain = all([kind in (torch.Tensor, torch.nn.Parameter) for kind in types])
             if not (is_plain or is_dynamo_compiling()):
@@ -117,6 +119,15 @@ class Serving(Override):
         result = func(*args, **kwargs)  # which is not served, and may draw
         draw_count.check_generator(f"torch.ops.{func}")
         return result
+
+    def _offer(self, func: Function, args: Args, kwargs: Kwargs) -> object:
+        """The entry declines while any other mode is on, so no other block can have a say."""
+        call = SERVED.get(func)
+        if call is None or call.offer is None or is_marked_stock():
+            return None
+        if call is ATTENTION and stays_fused(self.attention, args, kwargs):
+            return None
+        return call.offer(self.generator, *args, **kwargs)
 
     def _samples(self) -> SampleKeys | None:
         """A per_sample block further out outranks this mode's generator."""

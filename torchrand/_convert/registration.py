@@ -25,7 +25,7 @@ from .._torch import dispatcher
 from .._types import Function
 from . import kernels
 from .fallback import why_stocks
-from .fast_path import offering, skipping_idle, skipping_undropped
+from .fast_path import offering, offering_attention, offering_dropout
 from .table import ATTENTION, TABLE, Call
 
 
@@ -88,7 +88,7 @@ def _taking_key_set(make: Callable[..., Function], operator: str, key: str) -> K
     return Kernel(operator, key, make(name, _stock_kernel(operator, key)), True)
 
 
-def _above_autograd(call: Call, drop_in: bool, operator: str, key: str) -> Kernel:
+def _above_autograd(call: Call, settings: Settings, operator: str, key: str) -> Kernel:
     """Dropouts and attention are composites, which need no key set. It would slow `eval` down."""
     if not call.is_dropout:
         return _taking_key_set(partial(kernels.above_autograd, call), operator, key)
@@ -96,8 +96,10 @@ def _above_autograd(call: Call, drop_in: bool, operator: str, key: str) -> Kerne
     stock = stock if call is ATTENTION else dispatcher.as_the_compiler_would(operator, stock)
     kernel = partial(kernels.above_autograd(call, operator, stock), keys)
     if call is ATTENTION:
-        return Kernel(operator, key, skipping_undropped(partial(stock, keys), kernel), False)
-    return Kernel(operator, key, skipping_idle(drop_in, kernel), False)
+        first = offering_attention(settings.attention, partial(stock, keys), kernel)
+    else:
+        first = offering_dropout(call.offer, settings.drop_in, kernel)
+    return Kernel(operator, key, first, False)
 
 
 def _at_device(call: Call, operator: str, key: str) -> Kernel:
@@ -122,7 +124,7 @@ def _places(settings: Settings) -> Iterator[tuple[str, list[str], Callable[[str,
             yield operator, devices, partial(_at_device, call)
         for operator in call.differentiable.split():
             autocast = [f"Autocast{device}" for device in devices if call is ATTENTION]
-            yield operator, autocast + autograd, partial(_above_autograd, call, settings.drop_in)
+            yield operator, autocast + autograd, partial(_above_autograd, call, settings)
     for operator in () if settings.drop_in else dispatcher.HIDDEN_KERNELS:
         yield operator, ["CUDA"], partial(_taking_key_set, kernels.unserved)
 

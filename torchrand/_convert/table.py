@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .. import init
 from .._functions import continuous, discrete, structured_dropout
-from .._functions.dropout import alpha_dropout, dropout
+from .._functions.dropout import ALPHA_DROPOUT, DROPOUT, alpha_dropout, dropout
 from .._functions.factories import rand, rand_like, randn, randn_like
 from .._functions.gamma import dirichlet, gamma
 from .._functions.integers import randint, randint_like
@@ -20,7 +20,7 @@ from .._sources.sample_keys import SampleKeys, named_generator_error, refuse_sam
 from .._sources.source import AnyGenerator
 from .._torch import dispatcher
 from .._types import Args, Function, Kwargs
-from . import adapters
+from . import adapters, offers
 from .adapters import factory, filling, of_floats
 from .attention import attention
 from .fallback import IN_STOCK, NO_VALUES, REFUSALS, call_stock, leave, reason_for
@@ -41,6 +41,7 @@ class Call(NamedTuple):
     differentiable: str = ""
     generator_at: int | None = None  # where it takes a torch.Generator by position
     is_dropout: bool = False  # whether `enable` converts its operators by default
+    offer: Function | None = None  # what may make a usual call sooner than the adapter
 
     def operators(self) -> list[str]:
         return f"{self.kernels} {self.wrappers} {self.differentiable}".split()
@@ -57,6 +58,7 @@ ATTENTION = Call(
     (F.scaled_dot_product_attention,),
     differentiable="scaled_dot_product_attention",
     is_dropout=True,
+    offer=offers.attention,
 )
 RANDPERM = Call(
     adapters.randperm,
@@ -128,13 +130,16 @@ for _name in ("rrelu_with_noise rrelu_with_noise.out", "rrelu_with_noise_"):
     _adapter = adapters.rrelu_with_noise(inplace=_name.endswith("_"))
     TABLE.append(Call(_adapter, (), _name, generator_at=5))
 _ours: Function
-for _ours in (dropout, alpha_dropout):
+_PERTURBATIONS = {dropout: DROPOUT, alpha_dropout: ALPHA_DROPOUT}
+for _ours in _PERTURBATIONS:
     for _prefix in ("", "feature_"):
         for _suffix in ("", "_"):
             _name = _prefix + _ours.__name__ + _suffix
             _adapter = adapters.dropping(_ours, bool(_suffix), bool(_prefix))
             _stock = getattr(torch, _name)
-            TABLE.append(Call(_adapter, (_stock,), differentiable=_name, is_dropout=True))
+            _call = Call(_adapter, (_stock,), differentiable=_name, is_dropout=True)
+            _offer = offers.of_dropout(_PERTURBATIONS[_ours], is_in_place=bool(_suffix))
+            TABLE.append(_call if _prefix else _call._replace(offer=_offer))
 
 # The rest are Python functions around those operators. A mode is off inside the call that it
 # handles, so it must know them too.
@@ -143,8 +148,11 @@ for _ours in (
     *(structured_dropout.dropout3d, alpha_dropout, structured_dropout.feature_alpha_dropout),
 ):
     _stock = getattr(F, _ours.__name__)
-    _adapter = adapters.functional_dropout(_ours, _stock, "alpha" not in _ours.__name__)
-    TABLE.append(Call(_adapter, (_stock,)))
+    _trains = "alpha" not in _ours.__name__
+    _call = Call(adapters.functional_dropout(_ours, _stock, _trains), (_stock,))
+    if _ours in _PERTURBATIONS:
+        _call = _call._replace(offer=offers.of_dropout(_PERTURBATIONS[_ours], _trains))
+    TABLE.append(_call)
 for _dims in (2, 3):
     for _suffix in ("", "_with_indices"):
         _stock = getattr(F, f"fractional_max_pool{_dims}d{_suffix}")

@@ -16,12 +16,14 @@ from .._arguments.memory import check_allocates, check_writable, is_recorded, ob
 from .._arguments.numbers import check_flag
 from .._arguments.shapes import Size, as_shape
 from .._arguments.tensors import PLAIN_TYPES, check_out, store
-from .._arguments.window import Window, unpack_window
+from .._arguments.window import Window
 from .._kernels.native import entry
 from .._operators.derivatives import Recorded
 from .._operators.launch import Key
 from .._operators.saved import keep
+from .._sources.sample_keys import SampleKeys, samples_for_entry
 from .._sources.source import AnyGenerator, Source, parse_source
+from .._torch import private
 from .._types import Args
 from . import dtensor
 from .jagged import draw_jagged, first_jagged, is_jagged
@@ -52,24 +54,14 @@ class Perturbation(PerturbationOperators):
                 if type(number) is not float:
                     numbers = self.check_numbers(function or self.name, numbers, torch.float64)
                     break
-            values, mask = inputs + self.constants(*numbers), mask_shape
-            sampler, into = self.sampler, inputs[0] if inplace else out
-            result: Tensor | tuple[Tensor, Key] | None = None
-            if self.vanishes and numbers[0] == 0 and out is None:
-                result = entry.skip(sampler, values, mask, window, generator, key)
-            elif into is None and self.find_dtype is None:
-                result = entry.perturb(sampler, None, None, values, mask, window, generator, key)
-            elif dtype := self._dtype_for_entry(inputs, numbers, into):
-                result = entry.perturb(sampler, into, dtype, values, mask, window, generator, key)
-            if isinstance(result, tuple):  # autograd must record it
-                whole, start = (None, None) if window is None else unpack_window(self.name, window)
-                others = *numbers, None if mask is None else tuple(mask), whole, start
-                # Only the caller's own key can change before backward. A copy costs a GPU a launch.
-                kept = keep(key) if result[1] is key else result[1]
-                call = self.pure.derivative, kept, others
-                return Recorded.apply(*inputs, (result[0], None, call))
-            if result is not None:
+            args = inputs, numbers, inputs[0] if inplace else out, mask_shape
+            if (result := self.offer(*args, generator, key, window, out is None)) is not None:
                 return result
+            if key is window is None and (samples := samples_for_entry(generator)) is not None:
+                with private.no_function_modes():
+                    result = self.offer(*args, samples, None, None, out is None)
+                if result is not None:
+                    return result
 
         function = function or self.name
         check_flag(function, "training", training)
@@ -87,6 +79,41 @@ class Perturbation(PerturbationOperators):
         if jagged is not None:
             return self._apply_jagged(source, jagged, inputs, numbers, training, target, mask_shape)
         return self._apply_checked(source, inputs, numbers, training, target, mask_shape)
+
+    def offer(
+        self,
+        inputs: tuple[Tensor, ...],
+        numbers: Args,
+        target: Tensor | None,
+        mask: Any,
+        generator: AnyGenerator,
+        key: Tensor | None = None,
+        window: Window | None = None,
+        may_skip: bool = True,
+    ) -> Tensor | None:
+        """Has the entry make a draw whose numbers are floats, or returns None and moves nothing."""
+        if type(generator) is SampleKeys:
+            is_plain = key is window is None and type(inputs[0]) in PLAIN_TYPES
+            is_plain = is_plain and not (inputs[0].is_nested or entry.is_watched())
+            if not (is_plain and (found := generator.geometry_for_entry(inputs[0].shape, mask))):
+                return None
+            key, (window, mask) = generator.own, found
+        sampler, values = self.sampler, inputs + self.constants(*numbers)
+        result: Tensor | tuple[Tensor, Key] | None = None
+        if self.vanishes and numbers[0] == 0 and may_skip:
+            result = entry.skip(sampler, values, mask, window, generator, key)
+        elif target is None and self.find_dtype is None:
+            result = entry.perturb(sampler, None, None, values, mask, window, generator, key)
+        elif dtype := self._dtype_for_entry(inputs, numbers, target):
+            result = entry.perturb(sampler, target, dtype, values, mask, window, generator, key)
+        if type(result) is not tuple:
+            return result  # type: ignore[return-value]
+        # Autograd must record it. The entry has found that the window holds only integers.
+        whole, start = (None, None) if window is None else map(tuple, window)
+        others = *numbers, None if mask is None else tuple(mask), whole, start
+        # Only the caller's own key can change before backward. A copy costs a GPU a launch.
+        kept = keep(key) if result[1] is key else result[1]
+        return Recorded.apply(*inputs, (result[0], None, (self.pure.derivative, kept, others)))
 
     def _dtype_for_entry(
         self, inputs: Sequence[Tensor], numbers: Args, target: Tensor | None

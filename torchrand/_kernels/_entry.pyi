@@ -167,14 +167,20 @@ def may_be_replayed() -> bool:
 def default_cpu_key() -> tuple[int, int]:
     """Draws a key from torch's generator on the CPU."""
 
-def can_read(tensor: object, /) -> bool:
-    """Whether nothing is watching, and this is a plain tensor that the kernels could read."""
+def can_read(*tensors: object) -> bool:
+    """Whether nothing is watching, and these are plain tensors that the kernels could read."""
 
 def advance(state: Tensor, positions: int, /) -> tuple[int, int]:
     """Returns a Generator's state on the CPU, and moves it on in place."""
 
-def fold_in(seed: int, data: int, /) -> tuple[int, int]:
-    """torchrand.fold_in(torchrand.key(seed), data), with no tensors."""
+def split(keys: object, num: object, /) -> Tensor | None:
+    """torchrand.split, for int64 keys on the CPU."""
+
+def fold_in(keys: object, data: object, /) -> Tensor | None:
+    """torchrand.fold_in, for int64 keys on the CPU, and an int or an int64 tensor."""
+
+def fold_into_seed(seed: int, data: int, /) -> Tensor:
+    """torchrand.fold_in(torchrand.key(seed), data), which no mode sees."""
 
 def find_invalid(sampler: bytes, dtype: torch.dtype, params: tuple[Tensor, ...], /) -> int:
     """The first row-major index of the broadcast CPU parameters that the sampler refuses, or -1."""

@@ -27,6 +27,9 @@ except ImportError as error:
 # nothing, if its key would be on the wrong device or be frozen into a CUDA graph. The entry takes
 # the CPU's default keys itself, unless a checkpoint may replay them.
 key_takers: dict[type, Function] = {}
+# The same for a source that gives a key for each row. Its caller passes as `key` a contiguous batch
+# of that shape, whose values are not used.
+batch_takers: dict[type, Function] = {}
 
 
 def _empty(
@@ -68,6 +71,7 @@ TORCH = types.SimpleNamespace(
     gpu_indices=_GPU_INDICES,
     empty=_empty,
     key_takers=key_takers,
+    batch_takers=batch_takers,
 )
 isolated(lambda: entry.use_torch(TORCH))  # it makes a tensor, which must be a plain one
 

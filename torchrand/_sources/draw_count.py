@@ -89,7 +89,8 @@ def _next(uses_ids: bool) -> int:
     return number
 
 
-def _count(uses_ids: bool) -> int:
+def count_draw(uses_ids: bool) -> int:
+    """Counts a draw in eager code, and says how many came before it."""
     replay.note_draw_in_block()
     return replay.recall(Count, None, lambda: _next(uses_ids))
 
@@ -117,7 +118,7 @@ _begin_counting = define_in_order(
 )
 _count_draw = define_in_order(
     "_count_draw(Tensor anchor) -> Tensor",
-    lambda anchor: anchor.new_full((), _count(True), dtype=torch.int64),
+    lambda anchor: anchor.new_full((), count_draw(True), dtype=torch.int64),
     lambda anchor: anchor.new_empty((), dtype=torch.int64),
     torch.Tag.nondeterministic_seeded,
 )
@@ -149,7 +150,7 @@ def begin(tally: Tally) -> None:
 
 def next_number(uses_ids: bool = True) -> int | Tensor:
     """How many draws came before this one: an int, or in compiled code a tensor."""
-    return saved_key(_count_draw, False) if compiler.is_compiling() else _count(uses_ids)
+    return saved_key(_count_draw, False) if compiler.is_compiling() else count_draw(uses_ids)
 
 
 def end(tally: Tally, is_checked: bool) -> None:

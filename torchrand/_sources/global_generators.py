@@ -7,6 +7,7 @@ import re
 import sys
 import threading
 import time
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -16,30 +17,36 @@ from .._torch.twister import WORDS
 
 TORCHS, PYTHONS, NUMPYS = "torch's generator", "Python's random", "NumPy's global generator"
 numpy = sys.modules.get("numpy")  # which torch has imported, if it is installed
+NUMPYS_BYTES = 4 * (WORDS + 1)  # at the address that `numpys_words` gives
 _NEVER_DRAW = re.compile("QueueFeederThread|_pin_memory_loop|tqdm_monitor")  # threads, by name
 
 
 def numpys_words() -> int | None:
     """The address of the 624 words and the position of NumPy's Twister, if that is its generator.
 
-    Its own `get_state` and `set_state` take 80 microseconds each.
+    Its own `get_state` and `set_state` take 30 times as long as a copy.
     """
     bits: Any = numpy and numpy.random.get_bit_generator()
     is_twister = numpy is not None and isinstance(bits, numpy.random.MT19937)
     return bits.ctypes.state_address if is_twister else None
 
 
-def states() -> dict[str, object]:
-    """The three generators' states, by their names, in a form that can be compared."""
+def _numpys_state() -> object:
     if (address := numpys_words()) is not None:
-        numpys: object = ctypes.string_at(address, 4 * (WORDS + 1))
-    else:
-        numpys = numpy and repr(numpy.random.get_state(legacy=False))
-    return {
-        TORCHS: without_ticket(torch.default_generator.get_state()),
-        PYTHONS: random.getstate(),
-        NUMPYS: numpys,
-    }
+        return ctypes.string_at(address, NUMPYS_BYTES)
+    return numpy and repr(numpy.random.get_state(legacy=False))
+
+
+_READERS: dict[str, Callable[[], object]] = {
+    TORCHS: lambda: without_ticket(torch.default_generator.get_state()),
+    PYTHONS: random.getstate,
+    NUMPYS: _numpys_state,
+}
+
+
+def states(names: Iterable[str] = _READERS) -> dict[str, object]:
+    """The generators' states, by their names, in a form that can be compared."""
+    return {name: _READERS[name]() for name in names}
 
 
 def other_threads() -> dict[int, int]:

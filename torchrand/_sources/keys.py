@@ -132,22 +132,8 @@ _child_key = Operator(
 )
 
 
-_PARTS = {
-    tag: torch.tensor([2 * tag, 2 * tag + 1], device="cpu") for tag in (_TAG_SPLIT, _TAG_FOLD_IN)
-}
-
-
 def _children(function: str, parent: Tensor, index: Tensor, tag: int) -> Tensor:
     batch = broadcast(function, {"the key's batch": parent.shape[:-1], "data": index.shape})
-    is_direct = not is_dynamo_compiling() and entry.can_read(parent) and entry.can_read(index)
-    if is_direct and parent.is_cpu:  # the operator takes twice as long
-        part = _PARTS[tag]
-        params = *parent.split_with_sizes((1, 1), -1), index.unsqueeze(-1), part
-        keys = entry.draw_new(
-            _CHILD_KEY, (*batch, 2), part.dtype, part.device, params, None, None, part
-        )
-        if isinstance(keys, Tensor):
-            return keys
     return _child_key(parent.expand(*batch, 2), index.unsqueeze(-1), tag)
 
 
@@ -166,6 +152,8 @@ def split(key: Tensor, num: int = 2) -> Tensor:
         >>> torch.equal(tr.rand(4, key=for_weights), tr.rand(4, key=for_dropout))
         False
     """
+    if not is_dynamo_compiling() and (keys := entry.split(key, num)) is not None:
+        return keys
     key, num = as_key("split", "key", key), as_count("split", "num", num)
     index = torch.arange(num, device=key.device).reshape(num, *[1] * (key.dim() - 1))
     return _children("split", key, index, _TAG_SPLIT)
@@ -186,7 +174,11 @@ def fold_in(key: Tensor, data: Integers) -> Tensor:
         >>> torch.equal(keys[3], tr.fold_in(tr.key(0), 3))
         True
     """
+    if not is_dynamo_compiling() and (keys := entry.fold_in(key, data)) is not None:
+        return keys
     key = as_key("fold_in", "key", key)
     if isinstance(data, Tensor) and key.is_cpu:
         key = cuda.moved("fold_in", key, data.device)
-    return _children("fold_in", key, as_int64("fold_in", "data", data, key.device), _TAG_FOLD_IN)
+    index = as_int64("fold_in", "data", data, key.device)
+    keys = None if is_dynamo_compiling() else entry.fold_in(key, index)
+    return _children("fold_in", key, index, _TAG_FOLD_IN) if keys is None else keys

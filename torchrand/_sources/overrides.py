@@ -89,9 +89,13 @@ def remove_overrides(which: Callable[[Override], bool]) -> None:
     _replace_modes([mode for mode in modes if not (isinstance(mode, Override) and which(mode))])
 
 
-@contextlib.contextmanager
-def set_aside(which: Callable[[Override], bool]) -> Iterator[None]:
+def set_aside(which: Callable[[Override], bool]) -> contextlib.AbstractContextManager[None]:
     """Turns off some of this thread's Override modes."""
+    return _without(which) if private.function_modes() else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _without(which: Callable[[Override], bool]) -> Iterator[None]:
     before = private.function_modes()
     remove_overrides(which)
     try:

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from .._arguments.errors import SourceMismatch
-from .._arguments.shapes import Sizes
+from .._arguments.shapes import Shape, Sizes
+from .._arguments.window import Window
 from .._kernels import cuda
-from .._kernels.native import entry
+from .._kernels.native import batch_takers
 from .._torch import compiler, private
 from . import draw_count, sample_placement
 from .cuda_graphs import beside_draw
@@ -22,15 +23,12 @@ from .layouts import ADJACENT, SHARED, Fit, Layout, refusal
 from .overrides import Override, StockMode, is_marked_stock, overrides, remove_overrides, set_aside
 from .placement import Placement
 
-_KEYS_AT_ONCE = 128  # which take about as long to derive as the call does
-
 
 class SampleKeys:
     """`own` has a key for each sample, and `shared` is for the draws that have no batch axis."""
 
     def __init__(self, own: Tensor, shared: Tensor, layout: Layout) -> None:
         self.own, self.shared, self.layout = own, shared, layout
-        self.ahead: dict[int, Tensor] = {}  # the samples' keys for later draws, by their number
         self.fits: list[Fit] | None = None  # how each draw fitted, if `check_per_sample` asks
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
@@ -41,7 +39,7 @@ class SampleKeys:
     def along(self, dim: int, heads: int | None = None) -> SampleKeys:
         """The same samples with another batch axis. `heads` is for attention, as in a Layout."""
         other = SampleKeys(self.own, self.shared, self.layout.along(dim, heads))
-        other.ahead, other.fits = self.ahead, self.fits
+        other.fits = self.fits
         return other
 
     def place(
@@ -74,17 +72,35 @@ class SampleKeys:
         if torch.compiler.is_dynamo_compiling():
             return self._derive(is_own, number)
         with private.no_function_modes():
-            if isinstance(number, Tensor) or not is_own or entry.is_watched():
-                return self._derive(is_own, number)
-            if (keys := self.ahead.pop(number, None)) is None:
-                numbers = range(number, number + _KEYS_AT_ONCE // (len(self.own) + 1) + 1)
-                column = torch.arange(numbers.start, numbers.stop, device="cpu").unsqueeze(1)
-                keys, *later = fold_in(self.own, column).unbind()
-                self.ahead.update(zip(numbers[1:], later, strict=True))
-            return keys
+            return self._derive(is_own, number)
 
     def _derive(self, is_own: bool, number: int | Tensor) -> Tensor:
         return fold_in(self.own if is_own else self.shared[None], number)
+
+    def geometry_for_entry(
+        self, shape: Shape, mask: Any = None, is_attention: bool = False
+    ) -> tuple[Window, Shape | None] | None:
+        """The window and the mask with which the entry can make a draw, or None if it cannot."""
+        layout = self.layout
+        has_rows = is_attention or (layout.dim == 0 and layout.heads is None)
+        if not (has_rows and shape and shape[0] == layout.count > 0):
+            return None
+        if layout.segments is not None or self.fits is not None:
+            return None
+        if mask is None:
+            return sample_placement.geometry_of_rows(shape, None)
+        is_plain = isinstance(mask, tuple | list) and set(map(type, mask)) == {int}
+        return sample_placement.geometry_of_rows(shape, tuple(mask)) if is_plain else None
+
+    def take(self, positions: int, gpu: int, capturing: bool) -> Tensor | None:
+        """Counts a draw and gives its keys, once the entry has checked the draw."""
+        if capturing:
+            return None
+        keys = fold_in(self.own, draw_count.count_draw(True))
+        return keys if gpu < 0 else cuda.moved("per_sample", keys, torch.device("cuda", gpu))
+
+
+batch_takers[SampleKeys] = SampleKeys.take
 
 
 def _blocks() -> list[SampleKeys]:
@@ -104,6 +120,18 @@ def samples_of(generator: object = None) -> SampleKeys | None:
         found = _blocks()
         return found[-1] if found else None
     return generator if isinstance(generator, SampleKeys) else None
+
+
+def samples_for_entry(generator: object) -> SampleKeys | None:
+    """As `samples_of`, but None if another library's mode must see the draw.
+
+    torchrand's modes only look for stock's calls. So its own functions may turn them off, and offer
+    a draw to the entry.
+    """
+    if not private.in_function_mode():
+        return None
+    are_ours = all([isinstance(mode, Override) for mode in private.function_modes()])
+    return samples_of(generator) if are_ours else None
 
 
 def refuse_samples(function: str, generator: object, reason: str) -> None:

@@ -8,6 +8,7 @@ its sample's, with the offset moved on to where the row would begin in the padde
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable
 from typing import TypeVar
@@ -18,6 +19,7 @@ from torch import Tensor
 
 from .._arguments.memory import as_initialiser
 from .._arguments.shapes import Shape, Sizes
+from .._arguments.window import Window
 from .layouts import (
     COPIES,
     ROW_OF_TOKENS,
@@ -94,6 +96,22 @@ def place(
             spans = whole if shown is None else shown[-1:]
     geometry = None if mask is None else [*batch, *spans], (*batch, *whole), [0] * len(sizes)
     return SamplePlacement(function, deliver(keys), sizes, *geometry).of_draw(shape, fit)
+
+
+@functools.lru_cache(maxsize=256)
+def geometry_of_rows(shape: Shape, mask: Shape | None) -> tuple[Window, Shape | None] | None:
+    """The window and the mask of a draw that has one row for each sample, along its first axis.
+
+    Such a draw needs no other view of its operands. The result is None if `place` must judge it.
+    """
+    if len(shape) not in _BITS or max(shape[1:], default=0) > 2 ** _BITS[len(shape)]:
+        return None
+    whole = shape[0], *[2 ** _BITS[len(shape)]] * (len(shape) - 1)
+    window = Window(whole, (0,) * len(shape))
+    if mask is None:
+        return window, None
+    fits = len(mask) == len(shape) and all(n in (1, shape[i]) for i, n in enumerate(mask))
+    return (window, _spans(whole, mask)) if fits and mask[0] == shape[0] else None
 
 
 def _spans(whole: Shape, mask: Sizes) -> Shape:

@@ -11,6 +11,7 @@ import torch
 # Code that torch generates has no module, and a name in angle brackets or in torch's own folder.
 _GENERATED = "<", os.path.join(os.path.dirname(torch.__file__), "")
 _OPERATORS = "torch._ops"
+_GRAPHS_CALLERS = _OPERATORS, "torch._inductor"
 _CONTROL_FLOW = "cond", "switch", "while_loop", "map", "scan", "associative_scan"
 
 
@@ -76,6 +77,6 @@ def may_be_graph(depth: int) -> bool:
     A graph calls through torch.ops, or from a wrapper in C++ that inductor's own code runs.
     """
     try:
-        return module_of(sys._getframe(depth + 1)).startswith((_OPERATORS, "torch._inductor"))
+        return sys._getframe(depth + 1).f_globals.get("__name__", "").startswith(_GRAPHS_CALLERS)
     except ValueError:  # as in a thread that C++ has started
         return False

@@ -13,7 +13,7 @@ from torch import Tensor
 from .._arguments.errors import bad_type, bad_value
 from .._arguments.limits import as_list
 from .._arguments.memory import check_disjoint, check_storage, check_writable, is_concrete
-from .._arguments.tensors import check_tensor
+from .._arguments.tensors import CPU, check_tensor
 from .._elementwise.dtensor import Block, is_dtensor
 from .._kernels.native import entry
 from .._record.listening import listed
@@ -104,13 +104,16 @@ def windows_of(
 
 def by_device(tensors: list[Tensor]) -> dict[torch.device, Callable[[list[T]], list[T]]]:
     """For each device that has memory, a function that picks its tensors' entries from a list."""
-    devices = [x.device for x in tensors]
+    devices = [CPU if x.is_cpu else x.device for x in tensors]
+    distinct = set(devices)
 
     def picker(device: torch.device) -> Callable[[list[T]], list[T]]:
+        if len(distinct) == 1:
+            return list
         own = [each == device for each in devices]
         return lambda values: list(itertools.compress(values, own))
 
-    return {device: picker(device) for device in set(devices) if device.type != "meta"}
+    return {device: picker(device) for device in distinct if device.type != "meta"}
 
 
 def check_lists(

@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.utils.data import Dataset, default_collate
 
@@ -17,7 +16,7 @@ from .._sources.overrides import set_aside
 from .._sources.stray_draws import StrayDraw
 from ._eval_schedule import AnySchedule
 from ._items import Items
-from ._keys import COLLATION, ITEMS
+from ._keys import COLLATION, ITEMS, as_id_tensor
 from ._seeding import restoring, seed_in_turn
 
 Batch = tuple[Any, list[int], list[int]]  # and its samples' indices and ids
@@ -36,18 +35,24 @@ class Batches(Dataset[Batch]):
 
     def __getitem__(self, position: int) -> Batch:
         # Suspend `override` and `per_sample`, so that items do not depend on `num_workers`.
-        with set_aside(lambda mode: True), restoring():
+        with set_aside(lambda mode: True):
             indices, ids = self.schedule.samples(position)
+            if self.collate is default_collate and not self.items.can_draw:
+                return default_collate(self.items.stored(indices)), indices, ids
             try:
-                return self._batch(position, indices, torch.tensor(ids, device="cpu")), indices, ids
+                with restoring():
+                    return self._batch(position, indices, as_id_tensor(ids)), indices, ids
             except StopIteration as error:  # which would end the epoch in silence
                 raise RuntimeError(f"the batch of items {indices} raised {error!r}") from error
 
     def _batch(self, position: int, indices: list[int], ids: Tensor) -> object:
         schedule = self.schedule
         seed = functools.partial(seed_in_turn, sets_words=not schedule.drop_last)
-        keys = fold_in(schedule.key(ITEMS, position), ids)
-        items = self.items.read(indices, functools.partial(seed, keys))
+        if self.items.can_draw:
+            keys = fold_in(schedule.key(ITEMS, position), ids)
+            items = self.items.read(indices, functools.partial(seed, keys))
+        else:
+            items = self.items.stored(indices)
         if self.collate is default_collate:  # which draws nothing
             return default_collate(items)
         key = schedule.key(COLLATION, position)

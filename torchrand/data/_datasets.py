@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sized
 from typing import Any
 
-from torch.utils.data import IterableDataset, Subset
+from torch import Tensor
+from torch.utils.data import IterableDataset, Subset, TensorDataset
 
 from .._arguments.errors import bad_type, bad_value
 from .._arguments.numbers import as_integer
 from .._functions.permutations import LONGEST
+from .._sources.global_generators import numpy
 
 
 def as_positive(function: str, name: str, value: object) -> int:
@@ -35,6 +37,16 @@ def reads_batches(dataset: object) -> bool:
     while getattr(type(dataset), "__getitems__", None) is Subset.__getitems__:
         dataset = dataset.dataset  # type: ignore[attr-defined]
     return bool(getattr(dataset, "__getitems__", None))
+
+
+def only_stores(dataset: Any) -> bool:
+    """Whether reading an item runs no code that could draw, so that nothing needs a seed."""
+    kind = type(dataset)
+    if kind is Subset:
+        return only_stores(dataset.dataset) and only_stores(dataset.indices)
+    if kind is TensorDataset:
+        return all(map(only_stores, dataset.tensors))
+    return kind in (range, list, tuple, Tensor) or (numpy is not None and kind is numpy.ndarray)
 
 
 def read_item(dataset: Any, index: int) -> object:

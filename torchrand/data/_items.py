@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 from .._sources.global_generators import NUMPYS, PYTHONS, TORCHS, other_threads, states
-from ._datasets import read_item, reads_batches
+from ._datasets import only_stores, read_item, reads_batches
 from ._mixture import Mixture
 
 Seeding = Callable[[Container[str]], Iterator[None]]  # `seed_in_turn`, with the items' keys
@@ -23,7 +23,12 @@ class Items:
     def __init__(self, dataset: Any) -> None:
         self.dataset, self.reads_batches = dataset, reads_batches(dataset)
         self.unused = {PYTHONS, NUMPYS, TORCHS} if self.reads_batches else {PYTHONS, NUMPYS}
+        self.can_draw = not only_stores(dataset)
         self.is_mixture, self.is_new = isinstance(dataset, Mixture), True
+
+    def stored(self, indices: list[int]) -> list[object]:
+        """The items of a data set that cannot draw."""
+        return [self.dataset[index] for index in indices]
 
     def read(self, indices: list[int], seeding: Seeding) -> Any:
         if threading.current_thread() is threading.main_thread():
@@ -46,7 +51,7 @@ class Items:
     def _read(self, indices: list[int], seeding: Seeding, after_each: Callable[[], None]) -> Any:
         turns = seeding(self.unused)
         next(turns)
-        before = states()
+        before = states(self.unused)
         if TORCHS in self.unused:
             items = self.dataset.__getitems__(list(indices))
             after_each()
@@ -63,8 +68,7 @@ class Items:
 
     def _note_draws(self, before: dict[str, object]) -> bool:
         """Whether a generator that was thought unused has moved."""
-        now = states() if self.unused else before
-        moved = {name for name in self.unused if now[name] != before[name]}
+        moved = {name for name, now in states(self.unused).items() if now != before[name]}
         if moved:
             self.unused -= {TORCHS, *moved}
         return bool(moved)

@@ -62,6 +62,10 @@ class Reader:
             raise bad_value(
                 loader.sampler.function, "dataset", f"keep its length of {schedule.length}", length
             )
+        if loader.num_workers == 0 and not loader.pin_memory:  # torch's loader has nothing to add
+            self.persistent = {}
+            batches = _batches(loader, schedule)
+            return (batches[position] for position in positions)
         inner = (
             self.persistent[schedule] if schedule in self.persistent else _inner(loader, schedule)
         )
@@ -79,9 +83,13 @@ class Reader:
         return not self.persistent or id(stream) == self.newest
 
 
+def _batches(loader: Any, schedule: AnySchedule) -> Batches:
+    return Batches(loader.dataset, schedule, loader.collate_fn, loader.per_sample_collate)
+
+
 def _inner(loader: Any, schedule: AnySchedule) -> Any:
     return DataLoader(
-        Batches(loader.dataset, schedule, loader.collate_fn, loader.per_sample_collate),
+        _batches(loader, schedule),
         batch_size=None,
         sampler=_Positions(),
         collate_fn=_as_it_is,  # type: ignore[arg-type]

@@ -7,13 +7,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from .._per_sample.block import Block, new_block
 from .._sources.draw_count import Tally
 from ._eval_schedule import AnySchedule
-from ._keys import STEPS
+from ._keys import STEPS, as_id_tensor
 
 
 class Samples:
@@ -48,7 +47,7 @@ class Samples:
     ) -> None:
         self.indices, self.epoch, self.step, self.ends_step = indices, epoch, step, ends_step
         self.key, self.ids = key, list(indices) if ids is None else ids
-        self._id_tensor = torch.tensor(self.ids, dtype=torch.int64, device="cpu")
+        self._id_tensor = as_id_tensor(self.ids)
         self._tally = Tally()
         self._on_first_use: Callable[[], None] | None = None
 

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import os
 import random
 import threading
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 
 import torch
 from torch import Tensor
 
 from .._functions.discrete import bits
 from .._record.listening import unlisted
-from .._sources.global_generators import NUMPYS, PYTHONS, numpy, numpys_words
+from .._sources.global_generators import NUMPYS, NUMPYS_BYTES, PYTHONS, numpy, numpys_words
 from .._sources.keys import split
 from .._torch import private, twister
 
@@ -78,22 +79,37 @@ def restoring() -> Iterator[None]:
                 "torchrand.data: two threads cannot seed the global generators at once. Give a "
                 "loader that another thread reads num_workers of 1 or more"
             )
-        torchs, pythons, numpys = torch.default_generator.get_state(), random.getstate(), _numpys()
+        torchs, pythons = torch.default_generator.get_state(), random.getstate()
+        restore_numpys = _save_numpys()
         try:
             yield
         finally:
             torch.default_generator.set_state(torchs)
             random.setstate(pythons)
-            if numpy is not None:
-                numpy.random.set_state(numpys)
+            restore_numpys()
     finally:
         if thread in _users:  # or else the process was forked inside
             _users.remove(thread)
 
 
-def _numpys() -> object:
-    """The state of NumPy's generator. It sets a Twister's words ten times as fast from a list."""
-    state = numpy and numpy.random.get_state(legacy=False)
-    if state and state["bit_generator"] == "MT19937":
-        state["state"]["key"] = state["state"]["key"].tolist()
-    return state
+def _save_numpys() -> Callable[[], object]:
+    """Returns what puts NumPy's generator back. Until that is called, the generator may have moved.
+
+    A Twister's words are copied from its memory. NumPy also keeps a spare normal, which is found by
+    asking for a normal: the words move only if there was none.
+    """
+    if numpy is None:
+        return bool
+    if (address := numpys_words()) is None:
+        return functools.partial(numpy.random.set_state, numpy.random.get_state(legacy=False))
+    owner, words = numpy.random.get_bit_generator(), ctypes.string_at(address, NUMPYS_BYTES)
+    spare = numpy.random.standard_normal()
+    has_spare = ctypes.string_at(address, NUMPYS_BYTES) == words
+
+    def restore() -> None:
+        numpy.random.set_bit_generator(owner)  # which forgets any spare normal
+        ctypes.memmove(address, words, NUMPYS_BYTES)
+        if has_spare:
+            numpy.random.set_state((*numpy.random.get_state()[:3], 1, spare))
+
+    return restore
