@@ -46,6 +46,10 @@ _BARE = (
     "Philox takes three quarters of a uniform's time. The rest is the parameters, the clamps and "
     "the tails, which the bare loop lacks, and 8% for starting each tile."
 )
+_AT_MEMORYS_SPEED = (
+    "Both sides move the data at the memory's speed. Ours also runs Python both ways, which takes "
+    "0.1 ms once the data has emptied the caches."
+)
 
 Tables = Mapping[str, Mapping[str, Target | tuple[Target, ...]]]
 
@@ -73,7 +77,7 @@ CPU: Tables = {
         "multinomial": wide(29),
     },
     "Attention": {"* / no dropout": Target(0.95)},
-    "Layouts": {"dropout2d *": wide(0.95), "drop_path *": wide(0.95), "dropout *": wide(5)},
+    "Layouts": {"dropout *": wide(5), "*": wide(0.95, _AT_MEMORYS_SPEED)},
     "Whole models": {
         "noise on * float32 weights": wide(5),
         "noise on *, the sum for 32 keys": wide(6.5),
@@ -101,9 +105,17 @@ CPU: Tables = {
         "dropouts *, in per_sample": Target(0.5),
         "attention *, under enable": Target(1.4),
         "attention *, in per_sample": Target(1),
-        "a BERT *, under enable": Target(1),
+        "a BERT *, under enable": Target(
+            1,
+            "Its seven draws are 15% of the step on both sides. Each of ours runs Python both ways, "
+            "with cold caches, which takes as long as the kernels save.",
+        ),
         "a BERT *, in per_sample": Target(0.75),
-        "a batch of 8 integers*": Target(0.33),
+        "a batch of 8 integers*": Target(
+            0.33,
+            "Code that may draw needs three generators saved, seeded, compared and put back for "
+            "each batch. For Python's random alone that takes more than all of the target's time.",
+        ),
     },
     "Programs": {
         "Llama *": Target(0.95),

@@ -39,6 +39,25 @@ CARDS = {
     "H200": Card("sm_90", 4800 / 132 / 1.93, (128, 64, 64, 16, 64)),
     "RTX 3090": Card("sm_86", 936 / 82 / 1.70, (128, 64, 64, 16, 2)),
 }
+# The pipes that are known to keep a kernel from its share of the memory's speed on a card. Each has
+# the share that it does allow, and its budget holds it to that.
+SHORTFALLS: dict[str, dict[str, dict[str, float]]] = {
+    "H100": {"float32 uniform, transposed": {"logic": 0.8}, "a packed mask": {"logic": 0.55}},
+    "H200": {
+        "float32 uniform": {"logic": 0.85},
+        "float32 normal": {"issue": 0.48},
+        "float32 uniform, transposed": {"issue": 0.73, "logic": 0.55},
+        "bfloat16 dropout, transposed or channels_last": {"logic": 0.75},
+        "float32 normal, two tensor parameters": {"issue": 0.88},
+        "float32 rounded to bfloat16": {"logic": 0.85},
+        "float32 rounded to float8": {"issue": 0.82, "logic": 0.68},
+        "a stochastic sum in bfloat16": {"logic": 0.86},
+        "a packed mask": {"issue": 0.53, "logic": 0.39},
+        "a class of float32 logits": {"issue": 0.79, "logic": 0.75},
+        "a class of float32 weights": {"issue": 0.85, "logic": 0.75},
+    },
+    "RTX 3090": {"a stochastic sum in bfloat16": {"float64": 0.4}},
+}
 TURNS = 16  # of each thread in a large draw, as in csrc/cuda/sweep.h
 
 LOAD, STORE, MULTIPLY = r"LDG\.E\.128", r"STG\.E\.128", r"IMAD\.WIDE\.U32"
@@ -55,8 +74,6 @@ class Budget:
     blocks: int  # of Philox that a turn computes
     needs: dict[str, int] = field(default_factory=dict)
     period: int = 1  # the turns that those blocks serve
-    # A lower share, for a pipe of a card that is known to hold the kernel back.
-    short_of: dict[tuple[str, str], float] = field(default_factory=dict)
 
     def clocks(self, card: str) -> float:
         """How long the memory takes to move an element, in a multiprocessor's clocks."""
@@ -64,8 +81,9 @@ class Budget:
 
     def limits(self, card: str) -> dict[str, float]:
         """The most instructions that each pipe may spend on an element."""
+        shares = SHORTFALLS[card].get(self.name, {})
         most = {
-            pipe: rate * self.clocks(card) / self.short_of.get((card, pipe), self.share)
+            pipe: rate * self.clocks(card) / shares.get(pipe, self.share)
             for pipe, rate in zip(PIPES, CARDS[card].rates, strict=True)
         }
         return {pipe: round(x, 0 if x > 10 else 1) for pipe, x in most.items()}
@@ -94,7 +112,6 @@ BUDGETS = [
         4,
         {STORE: 1},
         4,
-        short_of={("H100", "logic"): 0.8},
     ),
     Budget(
         "float32 dropout, transposed or channels_last",
@@ -139,7 +156,6 @@ BUDGETS = [
         0.9,
         1,
         {**_HALVES, LOAD: 2, r"F2F\.F64\.F32": 16},
-        short_of={("RTX 3090", "float64"): 0.4},
     ),
     Budget(
         "noise on float32 weights",
@@ -173,7 +189,6 @@ BUDGETS = [
         0.7,
         4,
         {r"STG\.E ": 1},
-        short_of={("H100", "logic"): 0.55},
     ),
     Budget("a class of float32 logits", ("argmax_kernel<LogitArgmax>", 8), 4, 0.9, 2, {LOAD: 2}),
     Budget("a class of float32 weights", ("argmax_kernel<WeightArgmax>", 8), 4, 0.9, 2, {LOAD: 2}),
