@@ -31,7 +31,8 @@ HEADLINES = {
     "dropout of 1,024 elements, after `tr.enable()`": (
         "The host's time", "dropouts of 1,024 elements, under enable", "stock's time over ours"),
     "a training step of a BERT of width 16, in `per_sample`": (
-        "The host's time", "a BERT of width 16 on (8, 16), in per_sample", "stock's time over ours"),
+        "The host's time", "a BERT of width 16 on (8, 16), in per_sample",
+        "stock's time over ours"),
     "16 normals": ("Small calls", "16: randn", "default source"),
     "the loader, for items that take no time to make": (
         "The host's time", "a batch of 8 integers from a Dataset's own code",

@@ -50,6 +50,7 @@ _AT_MEMORYS_SPEED = (
     "Both sides move the data at the memory's speed. Ours also runs Python both ways, which takes "
     "0.1 ms once the data has emptied the caches."
 )
+_WITHIN_THE_SPREAD = "It is on the line: the ratio moves by a tenth between runs, to either side."
 
 Tables = Mapping[str, Mapping[str, Target | tuple[Target, ...]]]
 
@@ -74,9 +75,16 @@ CPU: Tables = {
         "normal, tensor parameters": wide(4),
         "dropout, forward and backward": wide(9),
         "randperm": wide(3.8),
-        "multinomial": wide(29),
+        "multinomial": wide(29, _WITHIN_THE_SPREAD),
     },
-    "Attention": {"* / no dropout": Target(0.95)},
+    "Attention": {
+        "*2048, 64) bfloat16 *": Target(
+            0.95,
+            "Four of its seven matrix products take float32 weights, and run at the CPU's peak. "
+            "Stock rounds the weights to bfloat16, which is less exact and halves those four.",
+        ),
+        "* / no dropout": Target(0.95),
+    },
     "Layouts": {"dropout *": wide(5), "*": wide(0.95, _AT_MEMORYS_SPEED)},
     "Whole models": {
         "noise on * float32 weights": wide(5),
@@ -87,7 +95,10 @@ CPU: Tables = {
         "stochastic *": wide(1),
         "EMA *": wide(0.75),
     },
-    "Samples and tokens": {"per_sample *": Target(0.7), "categorical *top-*": wide(30)},
+    "Samples and tokens": {
+        "per_sample *": Target(0.7),
+        "categorical *top-*": wide(30, _WITHIN_THE_SPREAD),
+    },
     "Bare loops": {"*": Target(0.85, _BARE)},
     "Small calls": {
         "16: randn": Target(0.3, "Stock's whole call takes less than our key and our allocation."),
@@ -107,8 +118,8 @@ CPU: Tables = {
         "attention *, in per_sample": Target(1),
         "a BERT *, under enable": Target(
             1,
-            "Its seven draws are 15% of the step on both sides. Each of ours runs Python both ways, "
-            "with cold caches, which takes as long as the kernels save.",
+            "Each of its seven draws runs Python both ways, with cold caches, which takes as long "
+            "as the kernels save.",
         ),
         "a BERT *, in per_sample": Target(0.75),
         "a batch of 8 integers*": Target(
