@@ -10,7 +10,7 @@ OLDEST := $(VENV)-oldest
 RUN := $(BIN)/python
 NATIVE := $(wildcard csrc/*/* tests/native/* tests/emulator/* benchmarks/*/*.cpp)
 
-.PHONY: demo docs wheel test test-slow test-oldest test-full full-digest bench bench-models bench-host bench-runs bench-replay results cliffs battery gallery package-check build gpu-check cuda-check lint format clean
+.PHONY: demo docs wheel test test-slow test-oldest test-full workflow-check full-digest bench bench-models bench-host bench-runs bench-replay results cliffs battery gallery package-check build gpu-check cuda-check lint format clean
 
 demo: build
 	$(RUN) examples/train.py
@@ -35,13 +35,19 @@ test-oldest: build $(OLDEST)/ready
 
 # What only the kernels and the packaging can change. Run it before a release, and commit the digest
 # that it writes: .ci/run runs it whenever that is out of date.
-FULL_SOURCES := csrc build_support tests/native tests/kernels setup.py MANIFEST.in pyproject.toml \
+FULL_SOURCES := csrc build_support tests/native tests/kernels setup.py MANIFEST.in pyproject.toml .github \
 	tests/support/native_build.py tools/package_check.sh
-test-full: build
+test-full: build workflow-check
 	$(RUN) $(PYTEST) -m full
 	TORCHRAND_TEST_GRAPHS=9 $(RUN) $(PYTEST) -k random_graphs
 	$(MAKE) package-check STEPS=wheel
 	$(MAKE) --silent --no-print-directory full-digest >.ci/full-digest
+
+workflow-check: build/actionlint/bin/actionlint
+	$< .github/workflows/*.yml
+
+build/actionlint/bin/actionlint:
+	micromamba create -qy -p ./build/actionlint -c conda-forge actionlint
 
 full-digest:
 	@git ls-files -z $(FULL_SOURCES) | xargs -0 cat | sha256sum

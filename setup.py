@@ -13,9 +13,10 @@ sys.path.insert(0, str(ROOT / "build_support"))
 
 import build_settings  # noqa: E402
 
-# Both exit with a message, which should come before anything slow.
+# The first two exit with a message, which should come before anything slow.
 build_settings.refuse_unsupported()
 build_settings.cuda()
+build_settings.target_this_mac()
 
 import compiler_flags as flags  # noqa: E402
 import cuda_build  # noqa: E402

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import sys
 import sysconfig
 
@@ -10,7 +11,7 @@ import sysconfig
 def refuse_unsupported() -> None:
     """Exits with a message on a platform where the kernels could not be built or loaded."""
     if sys.platform == "win32":
-        raise SystemExit("torchrand does not support Windows. Install it under WSL 2, or on Linux.")
+        raise SystemExit("torchrand does not support Windows. Install it under WSL 2.")
     if sysconfig.get_config_var("Py_GIL_DISABLED"):
         raise SystemExit(
             "torchrand does not support free-threaded Python, since its kernels rely on the GIL. "
@@ -24,6 +25,14 @@ def cuda() -> str:
     if setting not in ("", "0", "1", "pypi"):
         raise SystemExit(f"TORCHRAND_CUDA must be 0, 1, pypi or unset, not {setting!r}")
     return setting
+
+
+def target_this_mac() -> None:
+    """A universal Python would compile each source for both architectures, and for an old macOS."""
+    if sys.platform == "darwin":
+        oldest = os.environ.setdefault("MACOSX_DEPLOYMENT_TARGET", "14.0")  # as torch's wheels
+        os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")
+        os.environ.setdefault("_PYTHON_HOST_PLATFORM", f"macosx-{oldest}-{platform.machine()}")
 
 
 def jobs() -> int:

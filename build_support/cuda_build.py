@@ -30,6 +30,8 @@ def build(package: Path, work: Path) -> None:
     try:
         if build_settings.cuda() == "0":
             raise Unusable("it was built with TORCHRAND_CUDA=0")
+        if torch.version.hip and not build_settings.cuda():
+            raise Unusable("it was built beside a torch for ROCm, whose GPUs draw through the CPU")
         toolkit = cuda_toolkit.find()
         architectures = cuda_architectures.choose(toolkit)
         shutil.copy(_library(toolkit, architectures, work), package / LIBRARY)

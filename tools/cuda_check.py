@@ -8,9 +8,9 @@ package, whose CPU kernels `make build` has compiled.
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib.util
 import io
-import functools
 import operator
 import os
 import re

@@ -8,6 +8,7 @@ import warnings
 import torch
 
 from . import _known_answers
+from ._arguments.devices import draws_through_cpu
 from ._attention import fused
 from ._kernels import cuda, cuda_problems, native
 from ._kernels.info import info
@@ -22,7 +23,7 @@ def _say(subject: str, text: object) -> None:
 
 
 def _check(device: str, name: str) -> bool:
-    start, total = time.perf_counter(), len(_known_answers.CHECKS)
+    start, total = time.perf_counter(), len(_known_answers.checks_for(device))
     with warnings.catch_warnings(record=True) as warned:
         wrong = _known_answers.wrong_on(device)
     right = f"{total - len(wrong)} of" if wrong else "all"
@@ -52,6 +53,8 @@ def _check_gpu(index: int) -> bool:
 
 
 def _why_no_gpu(driver: cuda_problems.Version | None) -> str:
+    if cuda.IS_ROCM:
+        return "check rocm-smi and HIP_VISIBLE_DEVICES"
     if torch.version.cuda is None:
         return "this torch has no CUDA"
     if driver is None:
@@ -74,11 +77,14 @@ def main() -> int:
     _say("CUDA kernels", built if cuda.toolkit else "not built")
 
     passed = [_check("cpu", f"{native.cpu_path}, {facts['threads']} threads")]
-    if torch.cuda.is_available():
+    other = torch.accelerator.current_accelerator(check_available=True)
+    if other is not None and draws_through_cpu(other):
+        passed.append(_check(other.type, "through the CPU"))
+    elif torch.cuda.is_available():
         passed += [_check_gpu(index) for index in range(torch.cuda.device_count())]
     else:
         _say("cuda", f"torch sees no GPU: {_why_no_gpu(driver)}")
-        if cuda.problem:
+        if cuda.problem and sys.platform != "darwin":
             _say("for a GPU", cuda.problem)
     return 0 if all(passed) else 1
 

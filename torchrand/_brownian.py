@@ -12,11 +12,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ._arguments.devices import Device, as_device
 from ._arguments.dtypes import FLOATING, as_dtype
 from ._arguments.errors import bad_value
 from ._arguments.numbers import as_number
 from ._arguments.shapes import as_shape
-from ._arguments.tensors import Device, as_device
 from ._sources.keys import as_key, check_key_batch, fold_in
 from ._updates.noise import add_noise_
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 import torchrand as tr
 
+from ._arguments.devices import draws_through_cpu
 from ._functions.packed_mask import BITS, packed_mask
 
 Draw = Callable[[str, Tensor], Tensor]  # of a device and a key
@@ -104,6 +105,7 @@ ANSWERS: dict[str, tuple[str, Draw]] = {
     "strided average": ("b5de929481a6593c", functools.partial(_average, stride=2)),
     "split": ("8909b5dbe3f5c8bd", lambda device, key: tr.split(key.to(device), 100)),
 }
+_WITH_FLOAT64 = "float64 normal", "moving average", "strided average"
 _KEY = 0x0123456789ABCDEF, 2**34 - 1003
 
 
@@ -140,10 +142,16 @@ CHECKS: dict[str, Callable[[str], bool]] = {
 }
 
 
+def checks_for(device: str) -> dict[str, Callable[[str], bool]]:
+    """A device that draws through the CPU may lack float64, and so skips the checks that use it."""
+    skipped = _WITH_FLOAT64 if draws_through_cpu(torch.device(device)) else ()
+    return {name: check for name, check in CHECKS.items() if name not in skipped}
+
+
 def wrong_on(device: str) -> list[str]:
     """The checks that fail on this device, each with any error that it raised."""
     wrong = []
-    for name, is_right in CHECKS.items():
+    for name, is_right in checks_for(device).items():
         try:
             wrong += [] if is_right(device) else [name]
         except Exception as error:  # which must not hide what the other kernels do

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
-from attention_cases import CASES, CAUSAL, GROUPED, P, Case, bias, ours, reference, seen
+from attention_cases import CASES, CAUSAL, GROUPED, Case, P, bias, ours, reference, seen
 from distribution_table import FLOATING
 from helpers import (
     KEY,

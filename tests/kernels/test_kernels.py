@@ -4,9 +4,12 @@ import os
 import platform
 import shutil
 import subprocess
+import sys
+import sysconfig
 
 import pytest
 from native_build import SANITIZE, build, fuzz, fuzz_program, run_in_bochs, target_object
+from torch.utils import cpp_extension
 
 import torchrand as tr
 
@@ -55,6 +58,21 @@ def test_neon_gives_the_bits_of_this_cpu():
     objects = [target_object("neon", compiler=ARM), target_object("portable", ["-O1"], ARM)]
     emulated = fuzz("neon", objects, ["-O1", "-static"], [40], ARM, ["qemu-aarch64"])
     assert_matches_this_cpu("neon", emulated, 40)
+
+
+@pytest.mark.parametrize(
+    "source", ["neon", "portable", "cpu/targets.cpp", "ops/cpu.cpp", "ops/entry.cpp"]
+)
+def test_it_compiles_for_apple_silicon(source):
+    """Zig has clang, with the headers of macOS and of its C++ library. Nothing is linked or run."""
+    zig = f"{sys.executable} -m ziglang c++ -target aarch64-macos.14.0"
+    if "." not in source:
+        output = target_object(source, ["-O0", "-Werror"], zig)
+    else:
+        headers = cpp_extension.include_paths()[0], sysconfig.get_path("include")
+        options = [*[f"-isystem{path}" for path in headers], "-DPy_LIMITED_API=0x030A0000"]
+        output = build("apple.o", [*options, "-O0", "-Werror", "-c", f"csrc/{source}"], zig)
+    assert output.read_bytes()[:8] == bytes.fromhex("cffaedfe0c000001")  # Mach-O, for arm64
 
 
 @without_avx512

@@ -20,7 +20,7 @@ from torch._subclasses import FakeTensorMode
 import torchrand as tr
 from torchrand import __main__ as report
 from torchrand import _known_answers
-from torchrand._arguments.tensors import has_kernels
+from torchrand._arguments.devices import has_kernels
 from torchrand._kernels import cuda, cuda_problems
 
 CODES = {

@@ -1,4 +1,4 @@
-"""Tensors and devices."""
+"""Checks of the arguments that are tensors."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,45 +7,22 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .._kernels import cuda
 from .._kernels.native import entry
 from .._torch import private
 from .._torch.compiler import is_known
+from .devices import Device, as_device
 from .dtypes import as_dtype
-from .errors import Unavailable, bad_type, bad_value
+from .errors import bad_type, bad_value
 from .limits import MOST_CLASSES, check_count
 from .memory import check_storage
 
-Device = torch.device | str | int
-CPU = torch.device("cpu")
 PLAIN_TYPES = frozenset([Tensor, torch.nn.Parameter])
-
-
-def as_device(function: str, name: str, device: Device) -> torch.device:
-    if not isinstance(device, torch.device):
-        if not isinstance(device, str | int):
-            raise bad_type(function, name, "a torch.device or a string", device)
-        try:
-            device = torch.device(device)
-        except RuntimeError:
-            raise bad_value(function, name, "name a device", repr(device)) from None
-    if device.type not in ("cpu", "cuda", "meta"):
-        raise bad_value(function, name, "be cpu, cuda or meta", device)
-    if device.type == "cuda" and (problem := cuda.problem_on(device.index)):
-        raise Unavailable(f"torchrand.{function}: {problem}")
-    return device
-
-
-def has_kernels(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return not cuda.problem_on(device.index)
-    return device.type in ("cpu", "meta")
 
 
 def check_tensor(
     function: str, name: str, tensor: object, dtypes: Sequence[torch.dtype] | None = None
 ) -> None:
-    """Checks that it is dense, on a supported device, and of one of `dtypes` if those are given."""
+    """Checks that it is dense, not on a GPU that lacks its kernels, and of one of `dtypes`."""
     if not isinstance(tensor, Tensor):
         raise bad_type(function, name, "a tensor", tensor)
     has_dtype = dtypes is None or tensor.dtype in dtypes

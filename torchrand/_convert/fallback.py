@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from .. import _settings
+from .._arguments.devices import has_kernels, kernels_device
 from .._arguments.errors import SourceMismatch, Unavailable
-from .._arguments.tensors import has_kernels
 from .._arguments.warning import warn_once
 from .._sources.overrides import in_stock_block, marking_stock, marks
 from .._types import Args, Function, Kwargs
@@ -54,11 +54,11 @@ def leave(
 ) -> object:
     """Has stock make a draw that torchrand cannot. A call that is bad raises stock's own error.
 
-    Unless `warns`, the user hears only of a device that has no kernels.
+    Unless `warns`, the user hears only of an NVIDIA GPU that has no kernels.
     """
     result = call_stock(reason, stock, *args, **kwargs)
     first = result[0] if isinstance(result, tuple) else result
-    if isinstance(first, Tensor) and not has_kernels(first.device):
+    if isinstance(first, Tensor) and not has_kernels(kernels_device(first.device)):
         warn_of_device(first.device)
     elif warns and isinstance(first, Tensor) and first.numel() > 0:
         warn_once(name, f"torchrand leaves the draws of {name} to stock PyTorch: {reason}")

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from .. import _settings
+from .._arguments.devices import draws_through_cpu, has_kernels
 from .._arguments.memory import is_recorded
-from .._arguments.tensors import PLAIN_TYPES, has_kernels
+from .._arguments.tensors import PLAIN_TYPES
 from .._elementwise.dtensor import is_dtensor
 from .._elementwise.jagged import is_jagged
 from .._sources.named_generators import as_in_forward
@@ -81,10 +82,20 @@ def _leave(name: str, reason: str, stock: Function, args: Args, kwargs: Kwargs) 
     return leave(name, reason, stock, args, kwargs, _settings.converts_everything())
 
 
+def _device_of(tensors: list[Tensor], kwargs: Kwargs) -> torch.device | None:
+    """That of a call's result, if the call names one or has tensors."""
+    named = kwargs.get("device")
+    return torch.device(named) if named is not None else tensors[0].device if tensors else None
+
+
 def serve_enabled(call: Call, name: str, stock: Function, args: Args, kwargs: Kwargs) -> Any:
     """Makes a stock call as `enable`'s settings say."""
     if reason := _reason_to_keep(call, args, kwargs):
         return call_stock(reason, stock, *args, **kwargs)
+    device = _device_of(tensors_among(args, kwargs), kwargs)
+    if device is not None and draws_through_cpu(device):  # stock is faster there
+        warn_of_device(device)
+        return call_stock("its device has no kernels", stock, *args, **kwargs)
     if call is ATTENTION and stays_fused(_settings.wants_attention(), args, kwargs):
         return _leave(name, FUSED, stock, args, kwargs)
     refuse_unfollowed("torchrand.enable", "Call enable before the forward")
@@ -122,7 +133,7 @@ def at_top(call: Call, name: str, stock: Function) -> Function:
                     raise
             reason = "it must know a size that depends on the data"
             return _leave(name, reason, stock, (keys, *args), kwargs)
-        device = tensors[0].device if tensors else kwargs.get("device")
+        device = _device_of(tensors, kwargs)
         if (
             call.kernels + call.wrappers
             and device is not None

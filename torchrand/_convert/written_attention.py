@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from .. import _settings
-from .._arguments.tensors import has_kernels
+from .._arguments.devices import has_kernels
 from .._attention.function import scaled_dot_product_attention
 from .._attention.unfused import without_autocast
 from .._torch import compiler, dispatcher, graphs

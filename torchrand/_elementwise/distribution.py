@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from .._arguments.devices import Device, as_device
 from .._arguments.dtypes import COMPLEX, FLOAT8, REAL, as_dtype
 from .._arguments.errors import bad_value
 from .._arguments.memory import (
@@ -26,15 +27,7 @@ from .._arguments.memory import (
 )
 from .._arguments.options import read_options
 from .._arguments.shapes import Shape, Size, Sizes, as_shape, broadcast, check_broadcasts, is_empty
-from .._arguments.tensors import (
-    PLAIN_TYPES,
-    Device,
-    as_device,
-    check_on,
-    check_out,
-    check_tensor,
-    store,
-)
+from .._arguments.tensors import PLAIN_TYPES, check_on, check_out, check_tensor, store
 from .._arguments.window import Window, unpack_window
 from .._kernels.native import entry
 from .._sources.sample_keys import is_parameter_fill, outside_blocks, samples_of

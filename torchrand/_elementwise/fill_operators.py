@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from .._arguments.constraints import Reader, check_parameters
+from .._arguments.devices import CPU, as_device, draws_through_cpu
 from .._arguments.dtypes import FLOATING, REAL, as_dtype
-from .._arguments.memory import is_concrete
+from .._arguments.memory import as_initialiser, is_concrete
 from .._arguments.numbers import as_number
 from .._arguments.shapes import Sizes, as_shape, check_broadcasts
-from .._arguments.tensors import CPU, as_device, check_on, check_tensor
+from .._arguments.tensors import check_on, check_tensor
 from .._arguments.window import check_inside
 from .._kernels import cuda
 from .._kernels.native import Sampler, entry
@@ -21,6 +22,7 @@ from .._operators.launch import Key, launch
 from .._operators.library import WINDOW
 from .._operators.mutating import MutatingOperator
 from .._operators.operator import Operator
+from .._operators.through_cpu import on_cpu, sent
 from .._sources.keys import as_key, check_key_batch
 from .._types import Args
 
@@ -134,6 +136,11 @@ class FillOperators:
         window: Sequence[Sizes | None] = (None, None),
     ) -> Tensor:
         """Calls the right operator, with arguments that need no checks."""
+        if draws_through_cpu(device):  # where the derivatives' float64 may not exist
+            own = self.call(None, on_cpu(key), shape, [*map(on_cpu, params)], dtype, CPU, window)
+            drawn = sent(self.name, own, device)
+            with as_initialiser(target):
+                return drawn if target is None else target.copy_(drawn)
         pure, mutating = self.from_numbers
         if any([isinstance(param, Tensor) for param in params]):
             pure, mutating = self.from_tensors
@@ -193,7 +200,8 @@ class FillOperators:
         if not torch.compiler.is_dynamo_compiling():
             numbers = self.as_known(checked, dtype)
             check_parameters(function, self.sampler, dtype, numbers, self.names, params)
-        tensors = [param for param in params if isinstance(param, Tensor)]
+        checked = [*map(on_cpu, checked)]
+        tensors = [param for param in checked if isinstance(param, Tensor)]
         if tensors and are_used and all([x.is_cpu and is_concrete(x) for x in tensors]):
             tensors = [tensor.resolve_neg() for tensor in self.as_tensors(checked)]
             index = entry.find_invalid(self.sampler, dtype, tuple(tensors))

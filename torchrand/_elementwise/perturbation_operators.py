@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .._arguments.constraints import Reader, check_parameters
+from .._arguments.devices import kernels_device
 from .._arguments.dtypes import FLOATING
 from .._arguments.numbers import as_number
 from .._arguments.shapes import check_broadcasts
@@ -135,7 +136,8 @@ class PerturbationOperators:
         check_tensor(function, "input", input, self.dtypes)
         for i in range(1, len(inputs)):
             check_tensor(function, self.inputs[i], inputs[i], self.dtypes)
-            check_on(function, self.inputs[i], inputs[i], input.device)
+            if inputs[i].dim() or inputs[i].device != kernels_device(input.device):
+                check_on(function, self.inputs[i], inputs[i], input.device)
             check_broadcasts(function, self.inputs[i], inputs[i].shape, input.shape)
         return self.check_numbers(function, numbers, input.dtype)
 

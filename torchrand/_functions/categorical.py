@@ -13,6 +13,7 @@ from .._arguments.tensors import check_out, check_rows, store
 from .._arguments.window import Window
 from .._elementwise.dtensor import refuse_blocks
 from .._operators.library import define_composite
+from .._operators.through_cpu import whole_on_cpu
 from .._sources.source import AnyGenerator, Generators
 from .choosing import check_logits, check_weights, choose, choose_directly
 from .filtering import Setting, filtered, for_rows
@@ -52,6 +53,7 @@ def choose_by_logits(
 
 
 @documented(TOKENS, ON_ROWS)
+@whole_on_cpu("logits")
 def categorical(
     logits: Tensor,
     num_samples: int | None = None,
@@ -92,6 +94,7 @@ def categorical(
 
 
 @documented(ON_ROWS)
+@whole_on_cpu("input")
 def multinomial(
     input: Tensor,
     num_samples: int,

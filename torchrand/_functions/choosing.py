@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from .._arguments.devices import draws_through_cpu
 from .._arguments.dtypes import FLOATING
 from .._arguments.errors import bad_value
 from .._arguments.memory import check_allocates, is_concrete
@@ -13,6 +14,7 @@ from .._arguments.window import Window
 from .._kernels.native import Sampler, entry
 from .._operators.launch import Key, Refused, launch
 from .._operators.operator import Operator
+from .._operators.through_cpu import on_cpu
 from .._record.listening import listed
 from .._sources.layouts import refusal
 from .._sources.sample_keys import SampleKeys
@@ -34,7 +36,7 @@ def _run(out: Tensor, input: Tensor, key: Key, temperature: Tensor, _: int, mode
     if out.numel() == 0 or out.is_meta:
         return
     try:
-        if out.is_cpu:
+        if out.is_cpu or draws_through_cpu(out.device):
             launch(_SAMPLERS[mode], out, key, (input, temperature) if mode == LOGITS else (input,))
         else:
             gpu_rows.choose(out, input, key, temperature, mode)
@@ -150,7 +152,7 @@ def check_weights(function: str, name: str, weights: Tensor, needed: int) -> Non
     if is_known(needed > weights.shape[-1]):
         needs = f"be at most {weights.shape[-1]} without replacement"
         raise bad_value(function, "num_samples", needs, needed)
-    if not can_look(weights):
+    if not can_look(weights := on_cpu(weights)):
         return
     weights = weights.detach()
     if _lie_between(0, weights, math.inf):

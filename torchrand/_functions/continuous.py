@@ -8,14 +8,15 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from .._arguments.devices import Device
 from .._arguments.docstrings import FILL, documented, in_place_of
 from .._arguments.options import Options, Unpack, refuse_keywords
 from .._arguments.shapes import Size
-from .._arguments.tensors import Device
 from .._arguments.window import Window
 from .._elementwise.complex_fill import OfParts
 from .._elementwise.distribution import Distribution
 from .._elementwise.fill_operators import Param
+from .._operators.through_cpu import on_cpu
 from .._sources.source import Generators
 
 Draw = Callable[..., Tensor]
@@ -88,7 +89,7 @@ def _location_scale(
 
 def _normal_parts(mean: Param, std: Param) -> tuple[Param, Param]:
     """As in torch, each part has the mean, and half of the variance."""
-    return mean, (std.double() if isinstance(std, Tensor) else std) * math.sqrt(0.5)
+    return mean, (on_cpu(std).double() if isinstance(std, Tensor) else std) * math.sqrt(0.5)
 
 
 NORMAL = _location_scale("normal", "mean", "std", _normal_parts)

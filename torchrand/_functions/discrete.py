@@ -7,13 +7,13 @@ import math
 import torch
 from torch import Tensor
 
+from .._arguments.devices import Device
 from .._arguments.docstrings import FILL, IN_PLACE, documented, in_place_of
 from .._arguments.dtypes import FLOATING, INTEGER, REAL
 from .._arguments.memory import is_recorded
 from .._arguments.numbers import as_number
 from .._arguments.options import Options, Unpack
 from .._arguments.shapes import Size
-from .._arguments.tensors import Device
 from .._arguments.window import Window
 from .._elementwise.distribution import Distribution
 from .._elementwise.fill_operators import Param

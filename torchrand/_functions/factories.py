@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._arguments.devices import Device
 from .._arguments.docstrings import LIKE, documented
 from .._arguments.options import LikeOptions, Unpack
 from .._arguments.shapes import Size
-from .._arguments.tensors import Device
 from .._arguments.window import Window
 from .._elementwise.distribution import Distribution
 from .._operators.library import define_composite

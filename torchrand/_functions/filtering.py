@@ -18,6 +18,7 @@ from .._kernels.native import Sampler
 from .._operators.launch import launch
 from .._operators.library import define_composite
 from .._operators.operator import Operator
+from .._operators.through_cpu import whole_on_cpu
 from .._torch import private
 from .choosing import can_look, check_logits
 
@@ -92,6 +93,7 @@ def filtered(function: str, logits: Tensor, temperature: Tensor, *filters: Setti
 
 
 @documented(TOKENS)
+@whole_on_cpu("logits")
 def filter_logits(
     logits: Tensor,
     *,

@@ -8,22 +8,25 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from .._arguments.devices import Device, as_device
 from .._arguments.docstrings import FILL, ON_ROWS, documented, in_place_of
 from .._arguments.dtypes import FLOATING, REAL, as_dtype
 from .._arguments.numbers import as_number
 from .._arguments.options import Options, Unpack
 from .._arguments.shapes import Size, as_shape, check_broadcasts
-from .._arguments.tensors import Device, as_device, check_rows
+from .._arguments.tensors import check_rows
 from .._arguments.window import Window
 from .._elementwise.distribution import Distribution
 from .._elementwise.dtensor import refuse_blocks
 from .._elementwise.fill_operators import Param
 from .._operators.library import define_composite
 from .._operators.operator import Operator
+from .._operators.through_cpu import whole_on_cpu
 from .._record.listening import listed_as
 from .._sources.source import AnyGenerator, Generators, parse_source
 from .._torch import private
@@ -178,6 +181,7 @@ _LOG_GAMMA: Distribution = Distribution(
 
 
 @documented(ON_ROWS)
+@whole_on_cpu("concentration")
 def dirichlet(
     concentration: Tensor | Sequence[float],
     size: Size | None = None,
@@ -210,8 +214,10 @@ def dirichlet(
     refuse_blocks(function, window, concentration)
     if isinstance(concentration, list | tuple):
         numbers = [as_number(function, "concentration", x) for x in concentration]
-        concentration = torch.tensor(numbers, dtype=torch.float64)
-        dtype = dtype or torch.get_default_dtype()
+        device = torch.empty(0).device if device is None else device
+        concentration = torch.tensor(numbers, dtype=torch.float64, device="cpu")
+        options: Any = {"dtype": dtype or torch.get_default_dtype(), "device": device}
+        return dirichlet(concentration, size, **options, generator=generator, key=key)
     weights = check_rows(function, "concentration", concentration, REAL)
     dtype = as_dtype(function, "dtype", dtype or _LOG_GAMMA.dtype_of([weights]), FLOATING)
     rows = weights.shape[:-1] if size is None else as_shape(function, "size", size)

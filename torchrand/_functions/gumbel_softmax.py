@@ -18,6 +18,7 @@ from .._arguments.tensors import check_tensor
 from .._arguments.window import Window
 from .._elementwise.dtensor import refuse_blocks
 from .._operators.library import define_composite
+from .._operators.through_cpu import whole_on_cpu
 from .._record.listening import listed_as
 from .._sources.source import AnyGenerator, Generators, parse_source
 from .choosing import can_look, check_logits
@@ -41,6 +42,7 @@ def _as_tau(tau: float | Tensor, logits: Tensor) -> float | Tensor:
 
 
 @documented(ON_ROWS)
+@whole_on_cpu("logits")
 def gumbel_softmax(
     logits: Tensor,
     tau: float | Tensor = 1.0,

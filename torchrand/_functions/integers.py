@@ -8,13 +8,13 @@ from typing import Any, TypedDict
 import torch
 from torch import Tensor
 
+from .._arguments.devices import Device
 from .._arguments.docstrings import IN_PLACE, LIKE, documented
 from .._arguments.dtypes import FLOATING, INTEGER, exact_range
 from .._arguments.errors import bad_value
 from .._arguments.numbers import as_integer
 from .._arguments.options import LikeOptions, Options, Unpack, refuse_keywords
 from .._arguments.shapes import Size, Sizes
-from .._arguments.tensors import Device
 from .._arguments.window import Window
 from .._elementwise.distribution import Distribution
 from .._elementwise.fill_operators import Param

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from .._arguments.devices import Device, as_device, draws_through_cpu
 from .._arguments.docstrings import ON_ROWS, documented
 from .._arguments.dtypes import FLOAT8, FLOATING, INTEGER, REAL, as_dtype, exact_range
 from .._arguments.errors import bad_value
@@ -15,15 +16,7 @@ from .._arguments.memory import check_allocates, check_writable, is_recorded
 from .._arguments.numbers import as_count, check_flag
 from .._arguments.options import Options, Unpack, read_options
 from .._arguments.shapes import as_dim, check_broadcasts
-from .._arguments.tensors import (
-    Device,
-    as_device,
-    check_on,
-    check_out,
-    check_rows,
-    check_tensor,
-    store,
-)
+from .._arguments.tensors import check_on, check_out, check_rows, check_tensor, store
 from .._arguments.window import Window
 from .._elementwise.dtensor import refuse_blocks
 from .._kernels.native import Sampler, entry
@@ -48,7 +41,7 @@ _PICK = Sampler("pick", (*REAL, *FLOAT8), (*REAL, *FLOAT8))
 
 
 def fill_permutation(out: Tensor, key: Key, n: int, *_: object) -> None:
-    if out.is_cpu:
+    if out.is_cpu or draws_through_cpu(out.device):
         launch(PERMUTE, out, key, (n,))
     elif not out.is_meta:
         gpu_rows.permute(out, key, n)

@@ -10,6 +10,7 @@ from .._arguments.numbers import as_count
 from .._operators.launch import Key
 from .._operators.library import define_composite
 from .._operators.operator import Operator
+from .._operators.through_cpu import whole_on_cpu
 from .._record.listening import listed
 from .._sources.keys import Integers, as_int64, as_key
 from .._sources.source import parse_source
@@ -48,6 +49,7 @@ _permute = Operator(
 )
 
 
+@whole_on_cpu("index")
 def permute(index: Integers, n: int, *, key: Tensor) -> Tensor:
     """Computes `randperm(n, key=key)[..., index]`, in time and memory that do not grow with `n`.
 

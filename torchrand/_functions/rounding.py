@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .._arguments.constraints import requiring
+from .._arguments.devices import kernels_device
 from .._arguments.docstrings import IN_PLACE, PERTURBATION, documented
 from .._arguments.dtypes import FLOAT8, FLOATING, as_dtype
 from .._arguments.window import Window
@@ -95,10 +96,11 @@ def stochastic_add_(
         tensor([256., 258., 258., 258.], dtype=torch.bfloat16)
     """
     if isinstance(tensor, Tensor) and (not isinstance(other, Tensor) or other.dim() == 0):
+        device = kernels_device(tensor.device)
         if not isinstance(other, Tensor):
             number = _as_addend("stochastic_add_", "other", other)
-            other = torch.full((), number, dtype=torch.float64, device=tensor.device)
-        other = other.to(tensor.device)
+            other = torch.full((), number, dtype=torch.float64, device=device)
+        other = other.to(device)
     inputs = tensor, cast(Tensor, other)  # a bad `tensor` is refused first
     return _ADD.apply(
         inputs, (alpha,), generator, key, window, inplace=True, function="stochastic_add_"

@@ -14,6 +14,7 @@ from .._arguments.memory import is_concrete
 from .._arguments.tensors import check_rows, check_tensor
 from .._arguments.warning import warn_once
 from .._kernels import cuda
+from .._operators.through_cpu import whole_on_cpu
 from .._sources.keys import as_key, fold_in
 from .categorical import choose_by_logits, kept_logits
 from .filtering import OFF, Setting, check_setting
@@ -115,6 +116,7 @@ class TokenSampler:
             shape = (0, 0) if self._last is None else self._last[0].shape
             self._log_probs = torch.full(shape, torch.nan, device="cpu")
 
+    @whole_on_cpu("scores")
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         check_tensor(_FUNCTION, "input_ids", input_ids, INTEGER)
         check_rows(_FUNCTION, "scores", scores, FLOATING)

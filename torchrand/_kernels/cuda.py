@@ -12,6 +12,7 @@ from .._torch import private
 from . import cuda_problems
 from .native import entry
 
+IS_ROCM = torch.version.hip is not None  # whose GPUs torch calls "cuda" too
 _NOTE = Path(__file__).with_name("_cuda.json")
 _built = json.loads(_NOTE.read_text()) if _NOTE.exists() else {"problem": "they were not built"}
 architectures: str | None = _built.get("architectures")
@@ -21,7 +22,7 @@ toolkit: str | None = _built.get("toolkit")
 @functools.cache
 def gpu_problems() -> dict[int, str]:
     """The GPUs that a loaded library cannot serve, by index, and why. This starts CUDA."""
-    if not (architectures and toolkit and torch.cuda.is_available()):
+    if IS_ROCM or not (architectures and toolkit and torch.cuda.is_available()):
         return {}
     built = architectures, toolkit, cuda_problems.driver_version()
     found = [
@@ -34,6 +35,8 @@ def gpu_problems() -> dict[int, str]:
 
 def _load() -> str | None:
     """Gives the library to the entry, or else says why no GPU can use it."""
+    if IS_ROCM:
+        return "this torch is for ROCm, whose GPUs draw through the CPU"
     if toolkit is None:
         return cuda_problems.not_built(_built.get("problem", "their build is out of date"))
     if reason := cuda_problems.of_machine(toolkit, cuda_problems.driver_version()):

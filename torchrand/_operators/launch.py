@@ -3,11 +3,13 @@
 import torch
 from torch import Tensor
 
+from .._arguments.devices import draws_through_cpu
 from .._arguments.memory import check_apart, check_storage
 from .._arguments.shapes import Sizes
 from .._kernels import cuda
 from .._kernels.native import Sampler, entry
 from .._torch import private
+from .through_cpu import launch_through_cpu, on_cpu
 
 # One key may be held as two integers, which is how the entry gives it back.
 Key = Tensor | tuple[int, int]
@@ -37,11 +39,14 @@ def launch(
     """
     if out.is_meta:
         return
+    if not out.is_cpu and draws_through_cpu(out.device):
+        geometry = mask_shape, window_shape, window_start
+        return launch_through_cpu(launch, sampler, out, key, operands, *geometry)
     window = None if window_shape is window_start is None else (window_shape, window_start)
     run = entry.run_kernel_unchecked if is_new else entry.run_kernel
     if run(sampler, out, operands, mask_shape, window, key) is not None:
         return
-    key = in_memory(key_tensor(key))
+    key = in_memory(on_cpu(key_tensor(key)))
     operands = tuple(in_memory(x) if isinstance(x, Tensor) else x for x in operands)
     tensors = [x for x in (key, *operands) if isinstance(x, Tensor)]
     if all(x.layout is torch.strided and not x.is_nested for x in (out, *tensors)):

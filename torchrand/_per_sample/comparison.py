@@ -37,7 +37,7 @@ def is_close(first: Tensor, other: Tensor) -> bool:
     if not first.is_floating_point():
         return torch.equal(first, other)
     precision = torch.finfo(first.dtype)
-    first, other = first.double(), other.double()
+    first, other = first.cpu().double(), other.cpu().double()
     ordinary = first[first.abs() < precision.max / 2]  # which leaves out masked scores
     low, high = map(float, ordinary.aminmax()) if len(ordinary) else (0, 0)
     tolerance = _SHARE_OF_RANGE * (high - low) + _ROUNDINGS * precision.eps * max(high, -low)

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._arguments.devices import Device
 from .._arguments.errors import bad_type
-from .._arguments.tensors import Device
 from .._kernels import cuda
 from .._kernels.native import entry, key_takers
 from .._operators.launch import Key

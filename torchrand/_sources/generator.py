@@ -16,11 +16,11 @@ import torch
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
+from .._arguments.devices import Device, as_device, has_kernels
 from .._arguments.errors import bad_type, bad_value
 from .._arguments.limits import MOST_OBJECTS
 from .._arguments.memory import check_allocates
 from .._arguments.numbers import as_count
-from .._arguments.tensors import Device, as_device
 from .._kernels import cuda
 from .._kernels.native import entry, key_takers
 from .._operators.launch import Key
@@ -366,9 +366,8 @@ class Generator:
         if stored["format"] != 1:
             raise ValueError(f"this Generator has format {stored['format']}: upgrade torchrand")
         device = torch.device(stored["device"])
-        if device.type == "cuda" and (
-            (device.index or 0) >= torch.cuda.device_count() or cuda.problem_on(device.index)
-        ):
+        is_absent = device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
+        if is_absent or not has_kernels(device):
             device = torch.device("cpu")  # which draws the same values
         self._adopt(make_key(stored["seed"], stored["offset"], device=device))
         self._worker = None

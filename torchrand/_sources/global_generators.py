@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import itertools
 import random
 import re
 import sys
@@ -19,6 +20,7 @@ TORCHS, PYTHONS, NUMPYS = "torch's generator", "Python's random", "NumPy's globa
 numpy = sys.modules.get("numpy")  # which torch has imported, if it is installed
 NUMPYS_BYTES = 4 * (WORDS + 1)  # at the address that `numpys_words` gives
 _NEVER_DRAW = re.compile("QueueFeederThread|_pin_memory_loop|tqdm_monitor")  # threads, by name
+_readings = itertools.count()
 
 
 def numpys_words() -> int | None:
@@ -49,13 +51,20 @@ def states(names: Iterable[str] = _READERS) -> dict[str, object]:
     return {name: _READERS[name]() for name in names}
 
 
+def _time_used(native_id: int) -> int:
+    """A number that has changed if the thread has run. Only Linux can tell that it has not."""
+    if sys.platform != "linux":
+        return next(_readings)
+    # Linux's clock for a thread. pthread_getcpuclockid may crash if the thread has just ended.
+    return time.clock_gettime_ns(~native_id << 3 | 6)
+
+
 def other_threads() -> dict[int, int]:
-    """The CPU time that each has used, leaving out those that are known never to draw."""
+    """`_time_used` for each, leaving out those that are known never to draw."""
     times = {}
     for thread in threading.enumerate():
         is_other = thread is not threading.current_thread() and not _NEVER_DRAW.search(thread.name)
         if is_other and thread.native_id is not None:
-            # Linux's clock for a thread. pthread_getcpuclockid may crash if that has just ended.
-            with contextlib.suppress(OSError):
-                times[thread.native_id] = time.clock_gettime_ns(~thread.native_id << 3 | 6)
+            with contextlib.suppress(OSError):  # it has just ended
+                times[thread.native_id] = _time_used(thread.native_id)
     return times

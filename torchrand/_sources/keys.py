@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from .._arguments.devices import Device, as_device
 from .._arguments.dtypes import INTEGER
 from .._arguments.errors import OutOfRange, bad_value
 from .._arguments.limits import MOST_INTEGERS, check_count, count_of
 from .._arguments.numbers import as_count, as_integer
 from .._arguments.shapes import broadcast
-from .._arguments.tensors import Device, as_device, check_tensor
+from .._arguments.tensors import check_tensor
 from .._kernels import cuda
 from .._kernels.native import Sampler, entry
 from .._operators.launch import launch

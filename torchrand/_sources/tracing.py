@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arguments.tensors import Device
+from .._arguments.devices import Device
 from .._kernels.native import entry
 from .._operators.library import define_opaque, define_side_effect, library
 from .._record.listening import unlisted

@@ -80,7 +80,9 @@ def is_about_an_unknown_size(error: Exception) -> bool:
     return type(error).__name__ == "GuardOnDataDependentSymNode"  # whose module is slow to import
 
 
-GPU = "cuda"  # tests name the CPU here, to run what is compiled for a GPU without one
+# The type of the devices that have GPU kernels of ours. Tests name the CPU here, to run what is
+# compiled for a GPU without one.
+GPU = None if torch.version.hip else "cuda"
 
 
 def is_gpu(device: torch.device) -> bool:

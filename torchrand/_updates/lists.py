@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, TypeVar
 import torch
 from torch import Tensor
 
+from .._arguments.devices import CPU
 from .._arguments.errors import bad_type, bad_value
 from .._arguments.limits import as_list
 from .._arguments.memory import check_disjoint, check_storage, check_writable, is_concrete
-from .._arguments.tensors import CPU, check_tensor
+from .._arguments.tensors import check_tensor
 from .._elementwise.dtensor import Block, is_dtensor
 from .._kernels.native import entry
+from .._operators.through_cpu import on_cpu, sent
 from .._record.listening import listed
 from .._torch import fsdp, private
 
@@ -160,8 +162,26 @@ def run(
         for x in [x for _, columns, *_ in calls for column in columns for x in column]:
             check_storage(function, "a tensor", x)
         check_disjoint(function, written, read)
-        if not entry.update(calls, written, True):
+        if not _update_through_cpu(function, calls, written):
             raise ValueError(f"torchrand.{function}: the kernels cannot read one of the tensors")
+
+
+@torch.no_grad()
+def _update_through_cpu(function: str, calls: list[UpdateCall], written: list[Tensor]) -> bool:
+    """Makes checked calls, on copies of any tensors whose device has no kernels."""
+    tensors = {id(x): x for _, columns, *_ in calls for column in columns for x in column}
+    copies = {name: on_cpu(x) for name, x in tensors.items()}
+    own = [
+        (name, tuple([copies[id(x)] for x in column] for column in columns), windows, settings)
+        for name, columns, windows, settings in calls
+    ]
+    results = [copies.get(id(x), x) for x in written]
+    if not entry.update(own, results, True):
+        return False
+    for x, result in zip(written, results, strict=True):
+        if result is not x:
+            x.copy_(sent(function, result, x.device))
+    return True
 
 
 def apart_from(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> list[Tensor]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .._arguments.devices import kernels_device
 from .._arguments.dtypes import FLOATING, REAL
 from .._arguments.errors import bad_type, bad_value
 from .._arguments.limits import as_list
@@ -16,6 +17,7 @@ from .._arguments.numbers import as_number
 from .._arguments.tensors import check_tensor
 from .._elementwise.dtensor import is_dtensor
 from .._kernels import cuda
+from .._operators.through_cpu import on_cpu
 from .._record.listening import is_listening
 from .._sources.keys import as_key, fold_in
 from . import lists
@@ -64,7 +66,7 @@ def _kernel(
     if base and len(base) != len(tensors):
         _check(tensors, base)
     windows = lists.windows_of(_FUNCTION, tensors, window_shapes, window_starts)
-    key = key.reshape(-1, 2)
+    key, scales = on_cpu(key).reshape(-1, 2), on_cpu(scales)
     # A copy, since the scales may be elements of a tensor that is about to change.
     scales = scales.detach().resolve_neg().to(torch.float64, copy=True)
     scales = scales.expand(len(key)).contiguous()
@@ -75,7 +77,7 @@ def _kernel(
         pair = pick(tensors), pick(base or tensors)
         is_all = len(pair[0]) == len(tensors)  # an index from the host would wait for a GPU
         keys = every_key if is_all else torch.stack(pick(list(every_key)))
-        keys, own = (cuda.moved(_FUNCTION, x, device) for x in (keys, scales))
+        keys, own = (cuda.moved(_FUNCTION, x, kernels_device(device)) for x in (keys, scales))
         calls.append(
             ("add_noise", pair, windows and pick(windows), _Settings(keys, own, stochastic))
         )

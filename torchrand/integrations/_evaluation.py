@@ -55,7 +55,8 @@ class MeanLoss:
         self.sums: Tensor | None = None  # of the losses and of the terms
 
     def add(self, loss: Tensor, terms: Tensor | int) -> None:
-        weight = torch.as_tensor(terms).to(loss.device, torch.float64)
+        loss = loss.cpu() if loss.is_mps else loss  # which has no float64, and no other ranks
+        weight = torch.as_tensor(terms).to(loss.device).double()
         total = torch.where(weight > 0, loss.mean() * weight, 0)  # a mean of no terms is NaN
         own = torch.stack([total, weight])
         self.sums = own if self.sums is None else self.sums + own
