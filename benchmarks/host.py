@@ -14,10 +14,11 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 import transformers
+from harness.conversions import best_in_turns
 from harness.results import Table
 from harness.timing import best_times
-from models import best_in_turns, training_step
 from torch import Tensor
+from workloads.programs import training_step
 
 import torchrand as tr
 

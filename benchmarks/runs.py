@@ -12,9 +12,10 @@ from typing import Any
 import torch
 import torchsde
 import transformers
+from harness.conversions import best_in_turns
 from harness.results import Table
 from harness.timing import best_times
-from models import SMALL_GPT2, augment, best_in_turns, training_step
+from workloads.programs import SMALL_GPT2, augment, training_step
 
 import torchrand as tr
 

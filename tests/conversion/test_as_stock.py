@@ -16,9 +16,11 @@ import torch.autograd.forward_ad as forward_ad
 import torch.nn.functional as F
 from helpers import assert_same, enabled, everything
 from torch import nn
+from torch._subclasses import FakeTensorMode
 from torch.utils._pytree import tree_leaves
 
 import torchrand as tr
+from torchrand._kernels import cuda
 
 pytestmark = pytest.mark.xdist_group("as_stock")
 
@@ -358,12 +360,22 @@ def test_autocast(name):
     assert_as_stock([partial(autocast, lambda x=x: function(x.clone())) for x in inputs])
 
 
-def test_gumbel_softmax_under_a_gpus_autocast_is_float32(monkeypatch):
-    """The meta device stands in, with a softmax that widens as a GPU's autocast has it do."""
-    monkeypatch.setattr(torch, "softmax", partial(torch.softmax, dtype=torch.float32))
-    for converted in (everything, tr.override):
-        with converted():
-            assert F.gumbel_softmax(base(3).half().to("meta"), hard=True).dtype is torch.float32
+@pytest.mark.parametrize("converted", [everything, tr.override])
+def test_gumbel_softmax_under_a_gpus_autocast_has_stocks_dtype(converted, monkeypatch):
+    """Fake tensors pass through the real autocast for CUDA, which widens stock's softmax."""
+    monkeypatch.setattr(cuda, "problem", None)
+    monkeypatch.setattr(cuda, "gpu_problems", dict)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "_lazy_init", lambda: None)
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        x = torch.empty(3, 4, dtype=torch.float16, device="meta")
+        x.fake_device = torch.device("cuda", 0)
+        for is_cast, dtype in (False, torch.float16), (True, torch.float32):
+            with torch.autocast("cuda", torch.float16, is_cast):
+                assert torch.softmax(x, -1).dtype is dtype
+                with converted(), warnings.catch_warnings():
+                    warnings.filterwarnings("error", "torchrand leaves")
+                    assert F.gumbel_softmax(x).dtype is dtype
 
 
 @pytest.mark.cuda

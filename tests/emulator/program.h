@@ -55,7 +55,8 @@ struct Instruction {
   int64_t offset = 0;
 };
 
-// What a register starts with: `bits`, plus what its origin has for that thread.
+// A register that is set before the kernel starts, to `bits` plus the thread's frame address, the
+// arguments' address, the thread's index or the block's, as `origin` says.
 struct Constant {
   enum Origin { kNothing, kFrame, kArguments, kThread, kBlock } origin;
   int index;
@@ -94,8 +95,8 @@ class Program {
     return module_.substr(at, end - at);
   }
 
-  // Returns where the function starts. Those that it calls come first, so that a warp, which runs
-  // its earliest threads, waits for a call to return.
+  // Returns where the function starts. Its callees are placed before it. A warp in lockstep runs
+  // the threads at the earliest instruction first, and so waits for a call to return.
   int parse(const std::string& function, bool is_kernel) {
     if (starts_.contains(function)) return starts_[function];
     const std::string_view text = definition(function, is_kernel);
@@ -181,7 +182,7 @@ class Program {
   }
 
   void decode(Instruction next, std::vector<std::string> words, bool is_kernel) {
-    static const Table table;
+    static const InstructionTable table;
     const auto parts = split(words[0], ".");
     const std::string &name = words[0], &verb = parts[0], &type = parts.back();
     if (verb == "mov" && words.size() == 4) return decode_pair(next, words);

@@ -91,27 +91,22 @@ void load_ptx(const char* path) {
 }
 }
 
-// For tests/native/fuzz.cpp. Successive draws take each order of threads, and some believe in so
-// small a GPU that their threads take turns. Each kernel's name is printed when it first runs.
+// For tests/native/fuzz.cpp. Successive draws take each order of threads. Most are told that the GPU
+// is tiny, so that each thread loops over several groups. A kernel's name is printed when it first
+// runs.
 namespace torchrand::emulated {
+static void draw_for_fuzzer(const Work& work, ParallelFor) {
+  if (runtime().text.empty()) load_ptx(std::getenv("PTX"));
+  const size_t known_kernels = runtime().programs.size();
+  const bool is_long = work.axis[0].size > 1 << 20;
+  emulator.order = is_long ? int(ptx::Order::kLockstep) : emulator.launches % 3;
+  cuda::resident_threads = emulator.launches % 5 ? 16 : 1 << 18;
+  launch(work, {});
+  if (runtime().programs.size() > known_kernels) std::printf("ran %s\n", emulator.kernel);
+}
+
 extern const Target kTarget;
-const Target kTarget{"emulated",
-                     nullptr,
-                     0,
-                     nullptr,
-                     nullptr,
-                     [](const Work& work, ParallelFor) {
-                       if (runtime().text.empty()) load_ptx(std::getenv("PTX"));
-                       const size_t known = runtime().programs.size();
-                       const int turn = emulator.launches;
-                       emulator.order = work.axis[0].size > 1 << 20 ? 0 : turn % 3,
-                       cuda::resident_threads = turn % 5 ? 16 : 1 << 18;
-                       launch(work, {});
-                       if (runtime().programs.size() > known)
-                         std::printf("ran %s\n", emulator.kernel);
-                     },
-                     nullptr,
-                     nullptr};
+const Target kTarget{"emulated", nullptr, 0, nullptr, nullptr, draw_for_fuzzer, nullptr, nullptr};
 }  // namespace torchrand::emulated
 #pragma GCC visibility pop
 
@@ -122,8 +117,9 @@ int __cudaLaunchKernel(const void* function, Dim3 grid, Dim3 block, void** argum
   Runtime& all = runtime();
   const std::string& name = all.names.at(function);
   ptx::require(grid.x > 0 && grid.y * grid.z * block.y * block.z == 1, "invalid configuration");
-  ++emulator.launches, emulator.stream = stream, emulator.blocks = grid.x,
-                       emulator.threads = block.x;
+  ++emulator.launches;
+  emulator.stream = stream;
+  emulator.blocks = grid.x, emulator.threads = block.x;
   std::snprintf(emulator.kernel, sizeof emulator.kernel, "%s", name.c_str());
   const auto order = ptx::Order(emulator.order);
   ptx::Machine machine(all.programs.try_emplace(name, all.text, name).first->second, arguments,
@@ -135,7 +131,7 @@ int __cudaLaunchKernel(const void* function, Dim3 grid, Dim3 block, void** argum
   return 0;
 }
 
-// Before CUDA 13, nvcc calls this in place of the next one and the one above.
+// Before CUDA 13, nvcc calls this in place of __cudaGetKernel and __cudaLaunchKernel.
 int cudaLaunchKernel(const void* function, Dim3 grid, Dim3 block, void** arguments, size_t,
                      void* stream) {
   return __cudaLaunchKernel(function, grid, block, arguments, 0, stream);
@@ -146,8 +142,8 @@ unsigned __cudaPushCallConfiguration(Dim3 grid, Dim3 block, size_t, void* stream
   return runtime().grid = grid, runtime().block = block, runtime().stream = stream, 0;
 }
 int __cudaPopCallConfiguration(Dim3* grid, Dim3* block, size_t* shared, void** stream) {
-  return *grid = runtime().grid, *block = runtime().block, *shared = 0, *stream = runtime().stream,
-         0;
+  *grid = runtime().grid, *block = runtime().block, *shared = 0, *stream = runtime().stream;
+  return 0;
 }
 void __cudaRegisterFunction(void**, const void* function, const char* name, ...) {
   runtime().names[function] = name;

@@ -263,6 +263,18 @@ def test_an_index_one_too_far_is_caught(gpu, tmp_path, access):
         on_both(gpu, lambda: tr.dropout(torch.ones(37), key=KEY))
 
 
+@pytest.mark.parametrize("clearing", [r"mov\.[bsuf]\d+ %\w+, 0(f0+|d0+)?;", r"mov\.pred %p\d+, 0;"])
+def test_a_register_that_is_read_before_it_is_written_is_caught(gpu, tmp_path, clearing):
+    """These write 0, which a machine with clean registers would supply by itself."""
+
+    def draw():
+        return tr.gamma(0.5, size=999, key=KEY)
+
+    assert is_right(gpu, draw)
+    plant(gpu, tmp_path, clearing, "")
+    assert not is_right(gpu, draw)
+
+
 def test_an_unknown_instruction_is_an_error(gpu, tmp_path):
     plant(gpu, tmp_path, r"fma\.rn\.f32", "mad.f32")
     with pytest.raises(RuntimeError, match=r"unknown instruction mad\.f32"):

@@ -38,7 +38,7 @@ class _Blocks:
         if problem.is_causal:
             self.future = self.memory.new_full((self.rows, self.rows), -torch.inf).triu_(1)
         self.constants = DROPOUT.constants(problem.p)
-        self.by_q, self.by_k = factors_of(problem.scale)
+        self.q_scale, self.k_scale = factors_of(problem.scale)
         self.loaded: tuple[Index, Tensor, Tensor] | None = None
 
     def bands(self, slab: Index, groups: Index) -> Iterator[_Band]:
@@ -58,7 +58,7 @@ class _Blocks:
         piece = *groups, slice(seen.start, seen.start + self.keys)
         if self.loaded is None or self.loaded[0] != piece:
             k, v = self.problem.k[piece], self.problem.v[piece]
-            self.loaded = piece, self.matrices(k, factor=self.by_k), self.matrices(v)
+            self.loaded = piece, self.matrices(k, factor=self.k_scale), self.matrices(v)
         _, k, v = self.loaded
         count = seen.stop - seen.start
         return (k, v) if count == k.shape[1] else (k[:, :count], v[:, :count])
@@ -74,7 +74,7 @@ class _Band:
     def __init__(self, blocks: _Blocks, rows: Index, groups: Index) -> None:
         self.blocks, self.rows, self.groups, problem = blocks, rows, groups, blocks.problem
         self.count = torch.Size([own.stop - own.start for own in groups]).numel()
-        self.q = blocks.matrices(problem.q[rows], self.count, blocks.by_q)
+        self.q = blocks.matrices(problem.q[rows], self.count, blocks.q_scale)
         keys = problem.k.shape[-2]
         seen = min(rows[-1].stop, keys) if problem.is_causal else keys
         self.pieces = [slice(at, min(at + blocks.keys, seen)) for at in range(0, seen, blocks.keys)]
@@ -168,15 +168,15 @@ def backward(
                 row_sum = (sum(kept @ v for _, _, v, _, kept in band) * g).sum(-1, keepdim=True)
             for seen, k, v, weights, kept in band:
                 _product(v_sum[..., seen, :], kept.mT, g, adds=i > 0)
-                by_scores = blocks.buffer(2, (*band.rows, seen))
-                ds = torch.bmm(g, v.mT, out=by_scores.view(kept.shape)).mul_(kept)
+                grad_scores = blocks.buffer(2, (*band.rows, seen))
+                ds = torch.bmm(g, v.mT, out=grad_scores.view(kept.shape)).mul_(kept)
                 total = ds.sum(-1, keepdim=True) if row_sum is None else row_sum
                 ds.addcmul_(weights, total, value=-1)
-                _product(q_sum, ds, k, blocks.by_q, seen.start > 0)
-                _product(k_sum[..., seen, :], ds.mT, band.q, blocks.by_k, i > 0)
+                _product(q_sum, ds, k, blocks.q_scale, seen.start > 0)
+                _product(k_sum[..., seen, :], ds.mT, band.q, blocks.k_scale, i > 0)
                 if dmask is not None:
                     part = part_of(dmask, (*band.rows, seen))
-                    part += by_scores.sum_to_size(part.shape)
+                    part += grad_scores.sum_to_size(part.shape)
             if q_sum is not result:
                 result.copy_(q_sum)
         if dk.dtype is not blocks.dtype:

@@ -21,8 +21,8 @@ from .._kernels.native import entry, key_takers
 from .._sources.sample_keys import SampleKeys
 from .._sources.source import AnyGenerator
 from .copies import private_copies
+from .derivatives import attend_directly
 from .operands import MOST_SCALE, autocast_dtype
-from .operators import attend_directly
 from .problem import Problem
 
 _ORIGIN = 0, 0, 0, 0

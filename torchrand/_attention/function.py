@@ -25,6 +25,7 @@ from .._sources.sample_keys import samples_for_entry
 from .._sources.source import Generators, Source, parse_source
 from .._torch import compiler, private
 from .copies import private_copies
+from .derivatives import attend, in_steps
 from .direct import offer
 from .operands import (
     FUNCTION,
@@ -38,7 +39,6 @@ from .operands import (
     with_overflows,
     with_rank,
 )
-from .operators import attend, in_steps
 from .problem import Problem
 from .unfused import unfused
 

@@ -265,8 +265,8 @@ def by_queries(
             weights = _weights(scores, top, log_total, ADDITIVE)
             by_kept = tl.dot(grads, tl.trans(_load(own_v, at, count, KEYS, VALUE_WIDTH, RAGGED)))
             kept = _kept(bits, flat, rows[:, None], at, offsets, KEYS, RAGGED)
-            by_scores = weights * (tl.where(kept, by_kept, 0.0) * gain - delta[:, None])
-            total = tl.dot(by_scores.to(keys.dtype), keys, total)
+            grad_scores = weights * (tl.where(kept, by_kept, 0.0) * gain - delta[:, None])
+            total = tl.dot(grad_scores.to(keys.dtype), keys, total)
     _store(_head(dq, batch, head), first, length, total * scale, WIDTH)
 
 
@@ -327,7 +327,7 @@ def by_keys(
         grads = _load(_head(grad, batch, head), at, length, ROWS, VALUE_WIDTH, RAGGED)
         value_total = tl.dot(tl.where(kept, weights, 0.0).to(grads.dtype), grads, value_total)
         by_weights = tl.where(kept, tl.dot(values, tl.trans(grads)), 0.0) * gain
-        by_scores = weights * (by_weights - tl.load(deltas + before + place))
-        key_total = tl.dot(by_scores.to(queries.dtype), queries, key_total)
+        grad_scores = weights * (by_weights - tl.load(deltas + before + place))
+        key_total = tl.dot(grad_scores.to(queries.dtype), queries, key_total)
     _store(_head(dk, batch, group), first, count, key_total * scale, WIDTH)
     _store(_head(dv, batch, group), first, count, value_total * gain, VALUE_WIDTH)

@@ -28,8 +28,8 @@ def unfused(
     if min(q.dim(), k.dim(), v.dim()) > 2 and 1 < k.shape[-3] < q.shape[-3]:
         k, v = (x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (k, v))
     with without_autocast(q):
-        by_q, by_k = factors_of(scale)
-        scores = (q * by_q) @ (k * by_k).mT
+        q_scale, k_scale = factors_of(scale)
+        scores = (q * q_scale) @ (k * k_scale).mT
         if is_causal:
             mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device=q.device).tril()
         if mask is not None:

@@ -49,7 +49,7 @@ def warn_of_device(device: torch.device) -> None:
     warn_once(device.type, message + "it has no kernels for them, as torchrand.info() shows", False)
 
 
-def leave(
+def fall_back(
     name: str, reason: str, stock: Function, args: Args, kwargs: Kwargs, warns: bool = True
 ) -> object:
     """Has stock make a draw that torchrand cannot. A call that is bad raises stock's own error.

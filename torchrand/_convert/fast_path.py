@@ -17,7 +17,7 @@ from .._functions.discrete import BERNOULLI
 from .._functions.integers import RANDINT
 from .._functions.permutations import PERMUTE
 from .._kernels.native import entry
-from .._record.listening import open_records
+from .._record.logs import open_records
 from .._sources.overrides import marks
 from .._sources.tracing import KEY_RANGE
 from .._torch import frames, private
@@ -43,7 +43,7 @@ def _is_usual() -> bool:
     return not frames.may_be_graph(2) and private.backward_id() == -1
 
 
-def offering(operator: str, otherwise: Function) -> Function:
+def fill_kernel(operator: str, otherwise: Function) -> Function:
     """The operator's kernel at a device's key. What the entry declines goes to `otherwise`."""
     draw, (sampler, defaults) = entry.run_kernel, _FILLS.get(operator, (PERMUTE, ()))
 
@@ -65,7 +65,7 @@ def offering(operator: str, otherwise: Function) -> Function:
     return permute if operator == RANDPERM.kernels else otherwise
 
 
-def offering_dropout(offer: Function | None, drop_in: bool, otherwise: Function) -> Function:
+def dropout_kernel(offer: Function | None, drop_in: bool, otherwise: Function) -> Function:
     """A dropout's kernel. It returns the input at once where stock would."""
 
     def kernel(input: Tensor, p: float, train: bool) -> object:
@@ -78,7 +78,7 @@ def offering_dropout(offer: Function | None, drop_in: bool, otherwise: Function)
     return kernel
 
 
-def offering_attention(on_any_device: bool, stock: Function, otherwise: Function) -> Function:
+def attention_kernel(on_any_device: bool, stock: Function, otherwise: Function) -> Function:
     """Attention's kernel. It hands stock a call with no dropout at once."""
 
     def kernel(*args: Any, **kwargs: Any) -> object:

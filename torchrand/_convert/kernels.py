@@ -32,7 +32,7 @@ from .fallback import (
     NO_VALUES,
     NOT_CONVERTED,
     call_stock,
-    leave,
+    fall_back,
     warn_of_device,
 )
 from .table import ATTENTION, Call, adapt, named_generator
@@ -78,8 +78,8 @@ def _reason_to_keep(call: Call, args: Args, kwargs: Kwargs) -> str | None:
     return "it was compiled as stock's" if compiler.runs_compiled_graph() else None
 
 
-def _leave(name: str, reason: str, stock: Function, args: Args, kwargs: Kwargs) -> object:
-    return leave(name, reason, stock, args, kwargs, _settings.converts_everything())
+def _fall_back(name: str, reason: str, stock: Function, args: Args, kwargs: Kwargs) -> object:
+    return fall_back(name, reason, stock, args, kwargs, _settings.converts_everything())
 
 
 def _device_of(tensors: list[Tensor], kwargs: Kwargs) -> torch.device | None:
@@ -97,7 +97,7 @@ def serve_enabled(call: Call, name: str, stock: Function, args: Args, kwargs: Kw
         warn_of_device(device)
         return call_stock("its device has no kernels", stock, *args, **kwargs)
     if call is ATTENTION and stays_fused(_settings.wants_attention(), args, kwargs):
-        return _leave(name, FUSED, stock, args, kwargs)
+        return _fall_back(name, FUSED, stock, args, kwargs)
     refuse_unfollowed("torchrand.enable", "Call enable before the forward")
     named = named_generator(call, args, kwargs)
     return adapt(call, name, stock, args, kwargs, named, _settings.converts_everything())
@@ -132,7 +132,7 @@ def at_top(call: Call, name: str, stock: Function) -> Function:
                 if not compiler.is_about_an_unknown_size(error):
                     raise
             reason = "it must know a size that depends on the data"
-            return _leave(name, reason, stock, (keys, *args), kwargs)
+            return _fall_back(name, reason, stock, (keys, *args), kwargs)
         device = _device_of(tensors, kwargs)
         if (
             call.kernels + call.wrappers
@@ -210,6 +210,6 @@ def unserved(name: str, stock: Function) -> Function:
     def kernel(keys: torch.DispatchKeySet, *args: object, **kwargs: object) -> object:
         if args[rate] == 0 or in_stock_block() or compiler.runs_compiled_graph():
             return stock(keys, *args, **kwargs)
-        return leave(name, IN_KERNEL, stock, (keys, *args), kwargs)
+        return fall_back(name, IN_KERNEL, stock, (keys, *args), kwargs)
 
     return kernel

@@ -27,7 +27,7 @@ from .._torch.dispatcher import hidden_from_dynamo, is_eager_aten_call
 from .._torch.redirects import once_imported
 from .._types import Args, Function, Kwargs
 from .attention import FUSED, stays_fused
-from .fallback import IN_KERNEL, IN_STOCK, call_stock, leave
+from .fallback import IN_KERNEL, IN_STOCK, call_stock, fall_back
 from .opaque_calls import HIDDEN
 from .python_patches import prepare_for_override
 from .table import ATTENTION, SERVED, serve
@@ -110,7 +110,7 @@ class Serving(Override):
         if is_dynamo_compiling() and func is torch.Tensor.unflatten:
             func = torch.unflatten  # Dynamo cannot trace the method's Python body
         if func in HIDDEN and HIDDEN[func](*args, **kwargs):
-            return self._leave_hidden(func, args, kwargs)
+            return self._fall_back_for_hidden(func, args, kwargs)
         if not (
             is_eager_aten_call(func) and isinstance(self.generator, SampleKeys) and self._samples()
         ):
@@ -134,12 +134,12 @@ class Serving(Override):
         is_own = isinstance(self.generator, SampleKeys) and not is_marked_stock()
         return samples_of(self.generator if is_own else None)
 
-    def _leave_hidden(self, func: Function, args: Args, kwargs: Kwargs) -> object:
+    def _fall_back_for_hidden(self, func: Function, args: Args, kwargs: Kwargs) -> object:
         name, samples = func.__name__.removesuffix(".default"), self._samples()
         refuse_samples(name, samples, "its draws are inside its kernel")
         if in_stock_block():
             return call_stock(IN_STOCK, func, *args, **kwargs)
-        return leave(name, f"{IN_KERNEL}, where override cannot reach", func, args, kwargs)
+        return fall_back(name, f"{IN_KERNEL}, where override cannot reach", func, args, kwargs)
 
     def _serve(self, func: Function, args: Args, kwargs: Kwargs) -> object:
         name, samples = func.__name__, self._samples()
@@ -152,7 +152,7 @@ class Serving(Override):
         if in_stock_block():
             return serve(SERVED[func], name, func, args, kwargs, None)
         if func is F.scaled_dot_product_attention and stays_fused(self.attention, args, kwargs):
-            return leave(name, FUSED, func, args, kwargs)
+            return fall_back(name, FUSED, func, args, kwargs)
         if self.generator is None and active_override() is not None:
             with Override():  # or the draw would follow the outer one's generator
                 return serve(SERVED[func], name, func, args, kwargs, None)

@@ -19,13 +19,13 @@ from typing import NamedTuple
 import torch
 
 from .._kernels.native import entry
-from .._record.stock_draws import listing
+from .._record.stock_draws import listed_kernel
 from .._settings import Settings
 from .._torch import dispatcher
 from .._types import Function
 from . import kernels
 from .fallback import why_stocks
-from .fast_path import offering, offering_attention, offering_dropout
+from .fast_path import attention_kernel, dropout_kernel, fill_kernel
 from .table import ATTENTION, TABLE, Call
 
 
@@ -80,7 +80,7 @@ def _stock_kernel(operator: str, key: str) -> Function:
     kernel = _present_kernel(operator, key)
     if (operator, key) not in _drawing_places():
         return kernel
-    return kernels.replaying_named(listing(operator.partition(".")[0], kernel, why_stocks))
+    return kernels.replaying_named(listed_kernel(operator.partition(".")[0], kernel, why_stocks))
 
 
 def _taking_key_set(make: Callable[..., Function], operator: str, key: str) -> Kernel:
@@ -96,9 +96,9 @@ def _above_autograd(call: Call, settings: Settings, operator: str, key: str) -> 
     stock = stock if call is ATTENTION else dispatcher.as_the_compiler_would(operator, stock)
     kernel = partial(kernels.above_autograd(call, operator, stock), keys)
     if call is ATTENTION:
-        first = offering_attention(settings.attention, partial(stock, keys), kernel)
+        first = attention_kernel(settings.attention, partial(stock, keys), kernel)
     else:
-        first = offering_dropout(call.offer, settings.drop_in, kernel)
+        first = dropout_kernel(call.offer, settings.drop_in, kernel)
     return Kernel(operator, key, first, False)
 
 
@@ -106,7 +106,7 @@ def _at_device(call: Call, operator: str, key: str) -> Kernel:
     stock, keys = _stock_kernel(operator, key), _key_set(key)
     kernel = kernels.at_device(call, operator.partition(".")[0], stock, keys)
     if key != "Meta":
-        return Kernel(operator, key, offering(operator, kernel), False)
+        return Kernel(operator, key, fill_kernel(operator, kernel), False)
     in_python = dispatcher.python_meta_kernel(operator)
     return Kernel(operator, key, kernels.on_meta(kernel, partial(stock, keys), in_python), False)
 

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 
 from .. import _settings
-from .._record import listening
+from .._record import logs
 from .._settings import Settings
 from .._sources import checkpoint, replay
 from .._sources.overrides import marks
@@ -42,7 +42,7 @@ def _listen(for_checkpoints: bool = False) -> None:
     global _has_checkpoints
     with lock:
         _has_checkpoints |= for_checkpoints and _settings.current is not None
-        if not (listening.open_records or _has_checkpoints):
+        if not (logs.open_records or _has_checkpoints):
             _listening.close()
         elif not is_in_force(Patch.LISTENING_KERNELS):
             registration.register(registration.listeners(_settings.current), _listening)
@@ -60,7 +60,7 @@ def _replaying_named() -> Iterator[None]:
         marks.replays_named = before
 
 
-listening.followers.append(_listen)
+logs.on_change.append(_listen)
 checkpoint.watchers.append(_replaying_named)
 
 

@@ -23,7 +23,7 @@ from .._types import Args, Function, Kwargs
 from . import adapters, offers
 from .adapters import factory, filling, of_floats
 from .attention import attention
-from .fallback import IN_STOCK, NO_VALUES, REFUSALS, call_stock, leave, reason_for
+from .fallback import IN_STOCK, NO_VALUES, REFUSALS, call_stock, fall_back, reason_for
 
 
 class Call(NamedTuple):
@@ -206,4 +206,4 @@ def adapt(
     else:
         return call_stock(NO_VALUES, stock, *args, **kwargs) if result is None else result
     refuse_samples(name, generator, reason)
-    return leave(name, reason, stock, args, kwargs, warns)
+    return fall_back(name, reason, stock, args, kwargs, warns)

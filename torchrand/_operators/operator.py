@@ -11,7 +11,8 @@ from torch.compiler import is_dynamo_compiling
 
 from .._arguments.tensors import PLAIN_TYPES
 from .._kernels.native import entry
-from .._record.listening import list_operator, open_records, unlisted
+from .._record.listening import list_operator, unlisted
+from .._record.logs import open_records
 from .._torch import compiler, graphs, private
 from .._types import Args, Dims, Function, Kwargs, VmapInfo
 from .derivatives import Derivative, Recorded, zero_derivative

@@ -23,7 +23,7 @@ _COINS = Sampler("bernoulli", [torch.bool])
 
 
 def on_cpu(value: Any) -> Any:
-    """A tensor of such a device as one on the CPU, which autograd follows. Others stay as they are."""
+    """Copies a tensor from such a device, as autograd follows. Anything else is returned."""
     return value.cpu() if isinstance(value, Tensor) and draws_through_cpu(value.device) else value
 
 

@@ -6,10 +6,8 @@ Stock's draws are listed by the kernels of stock_draws.py.
 """
 
 import contextlib
-import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -17,80 +15,21 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .._kernels import cuda
-from .._kernels.native import entry
 from .._torch import compiler, frames, private
 from .._torch.checkpoints import recomputing
-from .._torch.dispatcher import hidden_from_dynamo
 from .._types import Kwargs
 from .draw import Draw
+from .logs import open_records, this_threads_logs
 from .positions import Positions
 
 
-@dataclass(eq=False)
-class Log:
-    """What a record has seen."""
-
-    draws: list[Draw] = field(default_factory=list)
-    lacks_stock: bool = False  # as a record of format 1 does that was made without `enable`
-    in_forward: set[object] = field(default_factory=set)  # see `_occasion`
-    on_draw: Callable[[Draw, Tensor], None] | None = None  # which is shown each, with its result
-
-
-# The open records, each with its thread. The quickest paths test only whether there are any.
-open_records: dict[Log, int] = {}
-
-
 class _Thread(threading.local):
-    # Inside `listed_as`, the fields for the first draw. The list is empty once that has come.
-    outer: list[Kwargs] | None = None
+    # Inside `listed_as`, this holds the fields to give the first draw. Once that draw has come the
+    # list is empty, and later draws are not listed.
+    pending: list[Kwargs] | None = None
 
 
 _thread = _Thread()
-
-
-def _own_records() -> list[Log]:
-    return [log for log, thread in open_records.copy().items() if thread == threading.get_ident()]
-
-
-# What is called whenever a record has been opened or closed.
-followers: list[Callable[[], None]] = []
-
-
-def _announce() -> None:
-    entry.set_recording(bool(_own_records()))
-    for follow in followers:
-        follow()
-
-
-@private.at_trace_time
-def _hide_from_dynamo() -> None:
-    """A record may be opened inside a compiled function, at a graph break."""
-    hidden_from_dynamo(_announce)
-
-
-def start(log: Log) -> None:
-    _hide_from_dynamo()
-    if log in open_records:
-        raise RuntimeError("torchrand.record: this record is open already")
-    open_records[log] = threading.get_ident()
-    try:
-        _announce()
-    except BaseException:
-        stop(log)
-        raise
-
-
-def stop(log: Log) -> None:
-    open_records.pop(log, None)  # a forked process has forgotten it
-    _announce()
-
-
-def _forget_in_child() -> None:
-    open_records.clear()
-    entry.set_recording(False)
-
-
-os.register_at_fork(after_in_child=_forget_in_child)
 
 
 def is_listening() -> bool:
@@ -99,27 +38,27 @@ def is_listening() -> bool:
 
 
 @contextlib.contextmanager
-def _within(outer: list[Kwargs]) -> Iterator[None]:
-    before, _thread.outer = _thread.outer, outer
+def _with_pending(pending: list[Kwargs]) -> Iterator[None]:
+    before, _thread.pending = _thread.pending, pending
     try:
         yield
     finally:
-        _thread.outer = before
+        _thread.pending = before
 
 
 def listed_as(**fields: object) -> contextlib.AbstractContextManager[None]:
     """Makes the draws inside count as one: the first, with these fields in place of its own."""
     if not is_listening():
         return contextlib.nullcontext()
-    if _thread.outer is None:
-        return _within([fields])
-    _thread.outer[:] = [fields | each for each in _thread.outer]
+    if _thread.pending is None:
+        return _with_pending([fields])
+    _thread.pending[:] = [fields | each for each in _thread.pending]
     return contextlib.nullcontext()
 
 
 def unlisted() -> contextlib.AbstractContextManager[None]:
     """Hides the draws inside, which repeat one that is listed elsewhere."""
-    return _within([]) if is_listening() else contextlib.nullcontext()
+    return _with_pending([]) if is_listening() else contextlib.nullcontext()
 
 
 def _copy_of(key: Tensor) -> Tensor | None:
@@ -133,10 +72,12 @@ def _copy_of(key: Tensor) -> Tensor | None:
 
 def is_wanted() -> bool:
     """Whether a draw that is made now belongs in one of this thread's records."""
-    return is_listening() and bool(_own_records()) and _thread.outer != [] and not recomputing()
+    return (
+        is_listening() and bool(this_threads_logs()) and _thread.pending != [] and not recomputing()
+    )
 
 
-def _occasion(draw: Draw) -> object:
+def _identity_across_passes(draw: Draw) -> object:
     """What a draw in backward shares with the one in forward that it makes again."""
     if draw.key is None:  # a compiled backward has another place than its forward
         return draw.function, draw.shape, draw._state
@@ -146,15 +87,15 @@ def _occasion(draw: Draw) -> object:
 def add(function: str, result: Tensor, key: Tensor | None, **fields: Any) -> None:
     """Lists a draw that `is_wanted`."""
     shown = {"shape": result.shape, "dtype": result.dtype, "device": result.device}
-    fields |= {"function": function, **shown, **(_thread.outer.pop() if _thread.outer else {})}
+    fields |= {"function": function, **shown, **(_thread.pending.pop() if _thread.pending else {})}
     fields |= {"place": frames.users_place(), "_in_backward": private.backward_id() != -1}
     fields["shape"] = torch.Size(fields["shape"])
     draw = Draw(key=key if key is None else _copy_of(key), **fields)
-    occasion = _occasion(draw)
-    for log in _own_records():
+    identity = _identity_across_passes(draw)
+    for log in this_threads_logs():
         if not draw._in_backward:
-            log.in_forward.add(occasion)
-        elif occasion in log.in_forward:
+            log.forward_draws.add(identity)
+        elif identity in log.forward_draws:
             continue  # another library's checkpoint is recomputing it
         log.draws.append(draw)
         if log.on_draw is not None:

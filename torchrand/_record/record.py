@@ -8,7 +8,7 @@ from typing import Any, overload
 import torch
 
 from .._arguments.errors import bad_type
-from . import listening
+from . import logs
 from .draw import Draw
 from .positions import overlapping
 from .summary import summary
@@ -44,14 +44,14 @@ class record(Sequence[Draw]):
     """
 
     def __init__(self) -> None:
-        self._log = listening.Log()
+        self._log = logs.Log()
 
     def __enter__(self) -> record:
-        listening.start(self._log)
+        logs.start(self._log)
         return self
 
     def __exit__(self, *_: object) -> None:
-        listening.stop(self._log)
+        logs.stop(self._log)
 
     def __len__(self) -> int:
         return len(self._log.draws)
@@ -113,7 +113,7 @@ class record(Sequence[Draw]):
         if stored["format"] not in (1, _FORMAT):
             raise ValueError(f"this record has format {stored['format']}: upgrade torchrand")
         lacks_stock = not stored["was_enabled"] if stored["format"] == 1 else stored["lacks_stock"]
-        self._log = listening.Log([Draw.__new__(Draw) for _ in stored["draws"]], lacks_stock)
+        self._log = logs.Log([Draw.__new__(Draw) for _ in stored["draws"]], lacks_stock)
         for draw, row in zip(self, stored["draws"], strict=True):
             draw.__setstate__(row)
 

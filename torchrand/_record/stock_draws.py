@@ -9,7 +9,7 @@ from torch import Tensor
 from .._kernels import cuda
 from .._torch import private, tickets
 from .._types import Function
-from . import listening
+from . import listening, logs
 
 
 def _state_digest(generator: torch.Generator | None, device: torch.device) -> str:
@@ -25,14 +25,14 @@ def _state_digest(generator: torch.Generator | None, device: torch.device) -> st
     return hashlib.sha256(read(state)).hexdigest()[:32]
 
 
-def listing(name: str, stock: Function, reason: Callable[[bool], str]) -> Function:
+def listed_kernel(name: str, stock: Function, reason: Callable[[bool], str]) -> Function:
     """Wraps one of stock's kernels. A call is a draw if it moves its generator.
 
     `reason` is told whether the call names a generator, and says why stock makes it.
     """
 
     def kernel(keys: torch.DispatchKeySet, *args: object, **kwargs: object) -> object:
-        if not (listening.open_records and listening.is_wanted()):
+        if not (logs.open_records and listening.is_wanted()):
             return stock(keys, *args, **kwargs)
         given = *args, *kwargs.values()
         generator = next((x for x in given if isinstance(x, torch.Generator)), None)

@@ -11,7 +11,7 @@ _HEADINGS = "place", "function", "calls", "elements", "drawn by"
 _LACKS_STOCK = "torchrand 0.3.0 made this record without enable, so it may lack stock's draws."
 
 
-def _short(place: str) -> str:
+def _short_place(place: str) -> str:
     """The place, without the folder from which its file is imported."""
     folders = [os.path.join(os.path.abspath(folder), "") for folder in sys.path]
     return min((place.removeprefix(folder) for folder in folders), key=len, default=place)
@@ -21,7 +21,7 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + "s" * (number != 1)
 
 
-def _verdict(draws: Sequence[Draw]) -> str:
+def _totals_line(draws: Sequence[Draw]) -> str:
     own = [draw for draw in draws if draw.served]
     served, total = (sum(draw.shape.numel() for draw in each) for each in (own, draws))
     if len(own) == len(draws):
@@ -44,8 +44,10 @@ def summary(draws: Sequence[Draw], lacks_stock: bool) -> str:
     for (place, function, reason), count in calls.items():
         maker = "torchrand" if reason is None else f"stock: {reason}"
         total = elements[place, function, reason]
-        rows.append((_short(place), function, f"{count:,}", f"{total:,}", maker))
+        rows.append((_short_place(place), function, f"{count:,}", f"{total:,}", maker))
     widths = [max(len(row[i]) for row in rows) for i in range(4)]
     layout = "{{:{}}}  {{:{}}}  {{:>{}}}  {{:>{}}}  {{}}".format(*widths)
-    lines = [*(layout.format(*row) for row in rows), _verdict(draws)] if draws else ["No draws."]
+    lines = (
+        [*(layout.format(*row) for row in rows), _totals_line(draws)] if draws else ["No draws."]
+    )
     return "\n".join([*lines, _LACKS_STOCK] if lacks_stock else lines)

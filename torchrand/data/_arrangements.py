@@ -28,7 +28,9 @@ _STEPS_SORTED_TOGETHER = 50
 
 
 @functools.lru_cache(maxsize=1024)
-def _stretch(seed: int, number: int, branch: int | None, length: int, stretch: int) -> list[int]:
+def _permuted_stretch(
+    seed: int, number: int, branch: int | None, length: int, stretch: int
+) -> list[int]:
     key, first = run_key(seed, ORDER, number), stretch * _PLACES_AT_ONCE
     places = torch.arange(first, min(first + _PLACES_AT_ONCE, length), device="cpu")
     return permute(places, length, key=key if branch is None else fold_in(key, branch)).tolist()
@@ -45,7 +47,9 @@ class Permutation:
         if self.seed is None:
             return [*range(place, min(place + most, self.length))]
         stretch, at = divmod(place, _PLACES_AT_ONCE)
-        return _stretch(self.seed, number, self.branch, self.length, stretch)[at : at + most]
+        return _permuted_stretch(self.seed, number, self.branch, self.length, stretch)[
+            at : at + most
+        ]
 
     def __call__(self, epoch: int, first: int, count: int) -> Chosen:
         indices: list[int] = []
@@ -86,7 +90,7 @@ class Mixed:
         self.shares_before = [*itertools.accumulate(shares, initial=0)]
         self.epoch_size = epoch_size
 
-    def _turn(self, position: int) -> tuple[int, int]:
+    def _source_at(self, position: int) -> tuple[int, int]:
         """The source of a sample of the run, and how many that source has given before it.
 
         The sources are halved again and again. Each halving deals its samples between its halves,
@@ -105,7 +109,7 @@ class Mixed:
 
     def __call__(self, epoch: int, first: int, count: int) -> Chosen:
         indices, ids, start = [], [], epoch * self.epoch_size + first
-        for source, number in map(self._turn, range(start, start + count)):
+        for source, number in map(self._source_at, range(start, start + count)):
             passes, place = divmod(number, self.orders[source].length)
             indices.append(self.starts[source] + self.orders[source].part(passes, place, 1)[0])
             ids.append((indices[-1] + passes * self.starts[-1]) % 2**63)

@@ -9,7 +9,7 @@ from typing import Any
 import torch.utils.data
 
 from .._arguments.errors import bad_type
-from ._accelerate import Accelerated, preparing_accelerator
+from ._accelerate import AcceleratorLink, preparing_accelerator
 from ._ranks import RankedSampler
 from ._reader import Reader
 
@@ -29,7 +29,7 @@ def refuse_samplers(function: str, options: dict[str, Any]) -> None:
 
 class BaseLoader(torch.utils.data.DataLoader[Any]):
     sampler: RankedSampler
-    _accelerated: Accelerated | None = None
+    _accelerator_link: AcceleratorLink | None = None
 
     def __init__(
         self,
@@ -50,13 +50,13 @@ class BaseLoader(torch.utils.data.DataLoader[Any]):
         return Reader(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        of_process = "_reader", "_accelerated"
-        return {name: value for name, value in vars(self).items() if name not in of_process}
+        unpickled = "_reader", "_history", "_accelerator_link"
+        return {name: value for name, value in vars(self).items() if name not in unpickled}
 
     @property
     def _is_accelerate_prepared(self) -> bool:
         """Keeps Accelerate's `prepare` from wrapping the loader, and sharding it again."""
-        self._accelerated = preparing_accelerator(self.sampler) or self._accelerated
+        self._accelerator_link = preparing_accelerator(self.sampler) or self._accelerator_link
         return True
 
     @_is_accelerate_prepared.setter

@@ -39,13 +39,13 @@ def reads_batches(dataset: object) -> bool:
     return bool(getattr(dataset, "__getitems__", None))
 
 
-def only_stores(dataset: Any) -> bool:
+def cannot_draw(dataset: Any) -> bool:
     """Whether reading an item runs no code that could draw, so that nothing needs a seed."""
     kind = type(dataset)
     if kind is Subset:
-        return only_stores(dataset.dataset) and only_stores(dataset.indices)
+        return cannot_draw(dataset.dataset) and cannot_draw(dataset.indices)
     if kind is TensorDataset:
-        return all(map(only_stores, dataset.tensors))
+        return all(map(cannot_draw, dataset.tensors))
     return kind in (range, list, tuple, Tensor) or (numpy is not None and kind is numpy.ndarray)
 
 

@@ -31,9 +31,9 @@ class EvalOrder(RankedSampler):
         self.seed, self.length = seed, length
         self.epoch, self.shuffle, self.drop_last = 0, False, False  # as a DistributedSampler has
 
-    def schedule(self, is_even: bool = False) -> EvalSchedule:
+    def schedule(self, has_equal_batches: bool = False) -> EvalSchedule:
         ranks = self._find_ranks()
-        return EvalSchedule(self.seed, self.length, self.batch_size, *ranks, is_even)
+        return EvalSchedule(self.seed, self.length, self.batch_size, *ranks, has_equal_batches)
 
     def __iter__(self) -> Iterator[int]:
         schedule = self.schedule()
@@ -104,7 +104,7 @@ class EvalLoader(BaseLoader):
         super().__init__(dataset, order, per_sample_collate, **options)
 
     def _schedule(self) -> EvalSchedule:
-        return self.sampler.schedule(is_even=self._accelerated is not None)
+        return self.sampler.schedule(has_equal_batches=self._accelerator_link is not None)
 
     def __len__(self) -> int:
         return self._schedule().rounds
@@ -113,8 +113,8 @@ class EvalLoader(BaseLoader):
         extend_reach()
         check_lightnings_evaluation(self)
         loop = self._batches(schedule := self._schedule())
-        if self._accelerated is not None:
-            loop = self._accelerated.follow_evaluation(loop, schedule, self._always_gathers)
+        if self._accelerator_link is not None:
+            loop = self._accelerator_link.evaluation_batches(loop, schedule, self._always_gathers)
         yield from loop
 
     def _batches(self, schedule: EvalSchedule) -> Iterator[tuple[Any, Samples]]:

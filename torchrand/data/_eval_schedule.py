@@ -16,7 +16,7 @@ from ._schedule import Schedule
 class EvalSchedule:
     """Every item once, in order. A position is a round, in which each rank has up to one batch.
 
-    The last round shares what is left as evenly as it can. With `is_even`, the ranks' batches have
+    The last round shares what is left as evenly as it can. With `has_equal_batches`, the ranks' batches have
     one size in every round. What cannot be shared so has a round of its own, with an item for each
     rank, in which those that have none take the last item again.
     """
@@ -26,7 +26,7 @@ class EvalSchedule:
     batch_size: int
     num_replicas: int
     rank: int
-    is_even: bool
+    has_equal_batches: bool
     drop_last = False
 
     @functools.cached_property
@@ -34,8 +34,8 @@ class EvalSchedule:
         """This rank's batches after the last whole round."""
         first = self.length - self.length % (self.batch_size * self.num_replicas)
         size, extra = divmod(self.length - first, self.num_replicas)
-        start = first + self.rank * size + (0 if self.is_even else min(self.rank, extra))
-        if not self.is_even:
+        start = first + self.rank * size + (0 if self.has_equal_batches else min(self.rank, extra))
+        if not self.has_equal_batches:
             return [each for each in [range(start, start + size + (self.rank < extra))] if each]
         last = min(self.length - extra + self.rank, self.length - 1)
         return [
@@ -54,10 +54,10 @@ class EvalSchedule:
     def ranks_in_last_round(self) -> int:
         """How many ranks have a new item there, if some have none. Otherwise it is 0."""
         left = self.length % (self.batch_size * self.num_replicas)
-        return left % self.num_replicas if self.is_even or left < self.num_replicas else 0
+        return left % self.num_replicas if self.has_equal_batches or left < self.num_replicas else 0
 
     def is_filler(self, is_last: bool) -> bool:
-        return is_last and 0 < self.ranks_in_last_round <= self.rank and self.is_even
+        return is_last and 0 < self.ranks_in_last_round <= self.rank and self.has_equal_batches
 
     def key(self, purpose: int, position: int) -> Tensor:
         return run_key(self.seed, purpose, -1)  # which no epoch or step of training has

@@ -1,4 +1,4 @@
-"""Checks what Lightning is doing with a loader. It is known by its frames, and not imported."""
+"""Checks what Lightning is doing with a loader. Lightning is found on the call stack."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _CALLBACK = "Give the Trainer a torchrand.integrations.lightning.InvariantCallba
 _SHARDING = {"FSDPStrategy", "ModelParallelStrategy"}  # whose every forward is a collective call
 
 
-def _lightnings_loop(name: str) -> Any:
+def _calling_lightning_loop(name: str) -> Any:
     """Lightning's loop from the module of this name, if that is asking for a batch."""
     is_fetching = False
     for frame in frames.outwards():
@@ -48,7 +48,7 @@ def check_lightnings_evaluation(loader: Any) -> None:
 
     It also keeps the means that are logged right, for ranks that have unequal numbers of items.
     """
-    if (loop := _lightnings_loop(".evaluation_loop")) is None:
+    if (loop := _calling_lightning_loop(".evaluation_loop")) is None:
         return
     _check_ranks(loop.trainer, loader.sampler)
     strategy, schedule = loop.trainer.strategy, loader.sampler.schedule()
@@ -65,7 +65,7 @@ def check_lightnings_evaluation(loader: Any) -> None:
         )
 
 
-def _has_other_run(trainer: Any, own: dict[str, int]) -> bool:
+def _has_unloaded_state(trainer: Any, own: dict[str, int]) -> bool:
     """Lightning leaves a loader's state unloaded if the checkpoint is from an epoch's end."""
     places = {"step": 0, "offset": 0}
     states = getattr(trainer.fit_loop, "_combined_loader_states_to_load", [])
@@ -74,7 +74,7 @@ def _has_other_run(trainer: Any, own: dict[str, int]) -> bool:
 
 def check_lightnings_training(loader: Any, position: int) -> None:
     """Refuses a loop from this position whose steps would not be the loader's."""
-    if (loop := _lightnings_loop(".training_epoch_loop")) is None:
+    if (loop := _calling_lightning_loop(".training_epoch_loop")) is None:
         return
     trainer, order, count = loop.trainer, loader.sampler, loader.batches_per_step
     given, schedule = trainer.accumulate_grad_batches, order.schedule()
@@ -86,7 +86,7 @@ def check_lightnings_training(loader: Any, position: int) -> None:
         or position % schedule.epoch_size != (loop.batch_idx + 1) * schedule.stride
     ):
         fault = "Lightning is resuming inside a step, or at another batch than the loader is"
-    elif trainer.train_dataloader is loader and _has_other_run(trainer, loader.state_dict()):
+    elif trainer.train_dataloader is loader and _has_unloaded_state(trainer, loader.state_dict()):
         fault = "Lightning has not loaded the checkpoint's state, which is of another run"
     else:
         return

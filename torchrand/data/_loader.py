@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any
 
@@ -16,7 +17,7 @@ from .._sources.keys import as_signed
 from ._base import BaseLoader, refuse_samplers
 from ._datasets import as_positive, length_of
 from ._lightning import check_lightnings_training
-from ._loop import Loop
+from ._loop import Loop, LoopHistory
 from ._mixture import Mixture
 from ._order import FUNCTION, Order
 from ._samples import Samples
@@ -118,6 +119,10 @@ class DataLoader(BaseLoader):
         order.schedule()  # which checks the sizes
         super().__init__(dataset, order, per_sample_collate, drop_last=bool(drop_last), **options)
 
+    @functools.cached_property
+    def _history(self) -> LoopHistory:
+        return LoopHistory()
+
     @property
     def global_batch_size(self) -> int:
         return self.sampler.schedule().global_batch_size
@@ -133,9 +138,13 @@ class DataLoader(BaseLoader):
 
     def __iter__(self) -> Iterator[tuple[Any, Samples]]:  # type: ignore[override]
         extend_reach()  # or a block that is first made inside a checkpoint would come too late
-        loop = Loop(self.sampler, self._reader)
+        loop = Loop(self.sampler, self._reader, self._history)
         check_lightnings_training(self, loop.position)
-        yield from loop if self._accelerated is None else self._accelerated.follow(loop)
+        yield from (
+            loop
+            if self._accelerator_link is None
+            else self._accelerator_link.training_batches(loop)
+        )
 
     def seek(self, step: int) -> None:
         """Makes the next batch the first of this step, counted from 0 over all epochs."""
@@ -145,7 +154,7 @@ class DataLoader(BaseLoader):
     def state_dict(self) -> dict[str, int]:
         """Returns a few integers that name the next batch. They are the same on every rank."""
         order, schedule = self.sampler, self.sampler.schedule()
-        position = [order.position, *order.offered.values()][-1]
+        position = [order.position, *order.after_peeks.values()][-1]
         step, offset = divmod(position, schedule.global_batch_size)
         fixed = {name: int(getattr(schedule, name)) for name in _FIXED}
         if schedule.digest:  # a new key would be ignored by a distributed checkpoint's load

@@ -1,11 +1,12 @@
-"""One loop over a loader: where it starts, and when it moves the loader on.
+"""One loop over a loader: where it starts, and when it moves the loader's position.
 
-A loop's first batch may be only a peek. So the loader moves once that batch's samples are used, or
-the second batch is asked for.
+A loop's first batch may be only a peek, as in `next(iter(loader))`. So the position moves only once
+that batch's samples are entered, or the second batch is asked for.
 """
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Generator, Iterator
 from typing import Any
 
@@ -17,22 +18,36 @@ from ._samples import Samples, samples_at
 _MANY_PEEKS = 10
 
 
+@dataclasses.dataclass
+class LoopHistory:
+    """What a loader's loops know of each other. It is not pickled with the loader."""
+
+    running: set[object] = dataclasses.field(default_factory=set)  # the tokens of the open loops
+    peeks: int = 0  # the loops that have begun since one moved the position
+    stopped_after_one: bool = False  # whether the last loop to move it took a single batch
+
+
 class Loop:
-    def __init__(self, order: Order, reader: Reader) -> None:
-        self.order, self.reader, self.schedule = order, reader, order.schedule()
+    def __init__(self, order: Order, reader: Reader, history: LoopHistory) -> None:
+        self.order, self.reader, self.history = order, reader, history
+        self.schedule = order.schedule()
         self.position = order.start_of_next_loop(self.schedule)  # of the loop's next batch
-        # The loader's `mover` while nothing else has moved it: first as it was, and then our own.
-        self.mover, self.own_mover = order.mover, object()
+        self.token = object()  # which stands for this loop in `order.moved_by`
+        self.last_seen_mover = order.moved_by  # a change shows that something else has moved it
+
+    @property
+    def _has_committed(self) -> bool:
+        return self.last_seen_mover is self.token
 
     def __iter__(self) -> Iterator[tuple[Any, Samples]]:
-        self._point_out_dry_run()
+        self._warn_of_dry_run()
         try:
-            self.reader.running.add(self.own_mover)
+            self.history.running.add(self.token)
             while (yield from self._batches()):
                 pass
         finally:
-            self.reader.running.discard(self.own_mover)
-            self.order.offered.pop(self.own_mover, None)
+            self.history.running.discard(self.token)
+            self.order.after_peeks.pop(self.token, None)
 
     def _batches(self) -> Generator[tuple[Any, Samples], None, bool]:
         """Yields the rest of the epoch. It returns True if the loop must open another stream."""
@@ -42,15 +57,16 @@ class Loop:
         stream = self.reader.open(schedule, positions)
         for position, (batch, indices, ids) in zip(positions, stream, strict=False):
             self.position = position + schedule.stride
-            if is_first := self.mover is not self.own_mover:
-                if order.mover not in self.reader.running:  # or else it is that loop's peek
-                    order.offered[self.own_mover] = self.position
+            if may_be_peek := not self._has_committed:
+                # A peek from inside another loop must not change what `state_dict` gives.
+                if order.moved_by not in self.history.running:
+                    order.after_peeks[self.token] = self.position
                 self._count_peek()
             else:
                 self._commit()
-            on_use = self._commit_first if is_first else None
-            yield batch, samples_at(schedule, position, indices, ids, on_use)
-            if order.mover is not self.mover:
+            on_enter = self._commit_peek if may_be_peek else None
+            yield batch, samples_at(schedule, position, indices, ids, on_enter)
+            if order.moved_by is not self.last_seen_mover:
                 self._follow_seek()
             self._commit()
             if self.position != position + schedule.stride or self.schedule != schedule:
@@ -60,18 +76,20 @@ class Loop:
         return False
 
     def _commit(self) -> None:
-        self.order.move_to(self.position, self.schedule, self.own_mover)
-        self.mover, self.reader.peeks, self.reader.has_one_batch = self.own_mover, 0, False
+        """Moves the loader to this loop's position."""
+        self.order.move_to(self.position, self.schedule, self.token)
+        self.last_seen_mover = self.token
+        self.history.peeks, self.history.stopped_after_one = 0, False
 
-    def _commit_first(self) -> None:
-        """A peek that is used after the loader has moved on changes nothing."""
-        if self.mover is not self.own_mover and self.order.mover is self.mover:
+    def _commit_peek(self) -> None:
+        """A peek whose samples are entered after the loader has moved on changes nothing."""
+        if not self._has_committed and self.order.moved_by is self.last_seen_mover:
             self._commit()
-            self.reader.has_one_batch = True
+            self.history.stopped_after_one = True
 
-    def _point_out_dry_run(self) -> None:
-        is_over = self.order.mover not in self.reader.running
-        if self.reader.has_one_batch and is_over and self.position != self.order.position:
+    def _warn_of_dry_run(self) -> None:
+        has_ended = self.order.moved_by not in self.history.running
+        if self.history.stopped_after_one and has_ended and self.position != self.order.position:
             message = (
                 f"torchrand.{FUNCTION}: an earlier loop entered the samples of one batch and "
                 "stopped, so this loop starts the next epoch. If that was a dry run, take a "
@@ -80,8 +98,8 @@ class Loop:
             warn_once("the loader's dry run", message)
 
     def _count_peek(self) -> None:
-        self.reader.peeks += 1
-        if self.reader.peeks == _MANY_PEEKS:
+        self.history.peeks += 1
+        if self.history.peeks == _MANY_PEEKS:
             message = (
                 f"torchrand.{FUNCTION}: {_MANY_PEEKS} loops in a row have taken one batch and not "
                 "entered its samples. Such a peek does not move the loader, so each had the same "
@@ -90,7 +108,7 @@ class Loop:
             warn_once("the loader's peeks", message)
 
     def _follow_seek(self) -> None:
-        if not self.order.is_sought:
+        if not self.order.is_after_seek:
             raise RuntimeError(
                 f"torchrand.{FUNCTION}: another loop has read from this loader while this one was "
                 "running. A loader has one position, so make a second loader for a second loop"

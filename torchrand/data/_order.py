@@ -35,17 +35,19 @@ class Order(RankedSampler):
         self.drop_last = drop_last  # type: ignore[assignment]
         self.global_batch_size = global_batch_size
         self.position = 0  # of the next batch
-        self.is_sought = False  # whether a seek put it there, and no loop has read since
-        self.mover = object()  # stands for the loop or the seek that last moved it
+        self.is_after_seek = False  # whether a seek set the position, and no loop has read since
+        self.moved_by = object()  # the token of the loop or the seek that last moved the position
         # For each open loop that has handed out only its first batch, the position after that.
-        self.offered: dict[object, int] = {}
-        self.epochs_before = 0  # those that `set_epoch`'s caller has not counted
+        self.after_peeks: dict[object, int] = {}
+        self.uncounted_epochs = (
+            0  # the epochs before a resume, if `set_epoch`'s caller counts from 0
+        )
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
-        vars(self).update(stored, offered={})
+        vars(self).update(stored, after_peeks={})
         if "_ranks" in stored:  # as in 0.3.0, whose loops went on from the position
-            self.ranks, self.drop_last, self.epochs_before = vars(self).pop("_ranks"), True, 0
-            self.is_sought, self.mover, self.tables, self.digest = True, object(), {}, 0
+            self.ranks, self.drop_last, self.uncounted_epochs = vars(self).pop("_ranks"), True, 0
+            self.is_after_seek, self.moved_by, self.tables, self.digest = True, object(), {}, 0
 
     def schedule(self) -> Schedule:
         """Checks the sizes, for the ranks that there now are."""
@@ -68,17 +70,17 @@ class Order(RankedSampler):
         return Schedule(*fixed, self.batch_size, replicas, rank, self.digest, self.tables)
 
     def start_of_next_loop(self, schedule: Schedule) -> int:
-        return self.position + (0 if self.is_sought else -self.position % schedule.epoch_size)
+        return self.position + (0 if self.is_after_seek else -self.position % schedule.epoch_size)
 
-    def move_to(self, position: int, schedule: Schedule, mover: object) -> None:
+    def move_to(self, position: int, schedule: Schedule, moved_by: object) -> None:
         """A position has a meaning only for one global batch size, so this fixes that."""
-        self.mover, self.global_batch_size = mover, schedule.global_batch_size
-        self.position, self.is_sought, self.offered = position, False, {}
+        self.moved_by, self.global_batch_size = moved_by, schedule.global_batch_size
+        self.position, self.is_after_seek, self.after_peeks = position, False, {}
 
     def seek(self, position: int, schedule: Schedule) -> None:
         check_position(position, schedule)
         self.move_to(position, schedule, object())
-        self.is_sought, self.epochs_before = True, 0
+        self.is_after_seek, self.uncounted_epochs = True, 0
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next loop's epoch, unless a seek or a state has chosen that one or a later.
@@ -86,10 +88,12 @@ class Order(RankedSampler):
         A caller whose count of epochs is then behind, as Fabric's is after a resume, stays behind.
         """
         schedule, epoch = self.schedule(), as_count(f"{FUNCTION}.sampler.set_epoch", "epoch", epoch)
-        if self.is_sought:
-            self.epochs_before = max(self.epoch - epoch, 0)
-        if not (self.is_sought and self.epoch >= epoch):
-            self.move_to((epoch + self.epochs_before) * schedule.epoch_size, schedule, self.mover)
+        if self.is_after_seek:
+            self.uncounted_epochs = max(self.epoch - epoch, 0)
+        if not (self.is_after_seek and self.epoch >= epoch):
+            self.move_to(
+                (epoch + self.uncounted_epochs) * schedule.epoch_size, schedule, self.moved_by
+            )
 
     @property
     def epoch(self) -> int:

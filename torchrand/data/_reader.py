@@ -25,7 +25,7 @@ _FOR_WORKERS = (
 
 
 class _Positions:
-    """The inner loader's sampler, which is given each loop's positions."""
+    """The sampler of torch's loader, which is given each loop's positions."""
 
     positions = range(0)
 
@@ -33,28 +33,25 @@ class _Positions:
         return iter(self.positions)
 
 
-def _as_it_is(batch: Batch) -> Batch:
+def _no_collation(batch: Batch) -> Batch:
     return batch
 
 
-def _start_worker(users: Callable[[int], object] | None, worker: int) -> None:
+def _start_worker(worker_init_fn: Callable[[int], object] | None, worker: int) -> None:
     """Has get_worker_info give the user's data set, and then calls their worker_init_fn."""
     info: Any = get_worker_info()
     object.__setattr__(info, "dataset", info.dataset.items.dataset)
-    if users is not None:
-        users(worker)
+    if worker_init_fn is not None:
+        worker_init_fn(worker)
 
 
 class Reader:
-    """It takes the loader's options as each loop starts, since trainers change them."""
+    """Reads the loader's options afresh for each loop, since trainers change them in between."""
 
     def __init__(self, loader: Any) -> None:
         self.loader = weakref.ref(loader)  # so that persistent workers end with it
         self.persistent: dict[AnySchedule, Any] = {}
-        self.newest = 0  # the id of the stream that persistent workers are serving
-        self.peeks = 0  # the loops that have begun since one moved the loader
-        self.running: set[object] = set()  # the `own_mover` of each loop that has not ended
-        self.has_one_batch = False  # whether the last loop to move the loader went no further
+        self.current_stream = 0  # the id of the stream that persistent workers are serving
 
     def open(self, schedule: AnySchedule, positions: range) -> Iterator[Batch]:
         loader: Any = self.loader()
@@ -66,33 +63,35 @@ class Reader:
             self.persistent = {}
             batches = _batches(loader, schedule)
             return (batches[position] for position in positions)
-        inner = (
-            self.persistent[schedule] if schedule in self.persistent else _inner(loader, schedule)
+        torch_loader = (
+            self.persistent[schedule]
+            if schedule in self.persistent
+            else _torch_loader(loader, schedule)
         )
-        self.persistent = {schedule: inner} if loader.persistent_workers else {}
-        inner.sampler.positions = positions
+        self.persistent = {schedule: torch_loader} if loader.persistent_workers else {}
+        torch_loader.sampler.positions = positions
         with set_aside(lambda mode: True), unlisted():  # it draws the workers' seeds
             for_workers = fold_in(schedule.key(COLLATION, positions.start), -1 - schedule.rank)
-            inner.generator.manual_seed(int(for_workers[0]))
-            stream = (batch for batch in iter(inner))
-        self.newest = id(stream)
+            torch_loader.generator.manual_seed(int(for_workers[0]))
+            stream = (batch for batch in iter(torch_loader))
+        self.current_stream = id(stream)
         return stream
 
     def is_open(self, stream: Iterator[Batch]) -> bool:
         """A peek takes persistent workers away from a running loop."""
-        return not self.persistent or id(stream) == self.newest
+        return not self.persistent or id(stream) == self.current_stream
 
 
 def _batches(loader: Any, schedule: AnySchedule) -> Batches:
     return Batches(loader.dataset, schedule, loader.collate_fn, loader.per_sample_collate)
 
 
-def _inner(loader: Any, schedule: AnySchedule) -> Any:
+def _torch_loader(loader: Any, schedule: AnySchedule) -> Any:
     return DataLoader(
         _batches(loader, schedule),
         batch_size=None,
         sampler=_Positions(),
-        collate_fn=_as_it_is,  # type: ignore[arg-type]
+        collate_fn=_no_collation,  # type: ignore[arg-type]
         worker_init_fn=functools.partial(_start_worker, loader.worker_init_fn),
         generator=torch.Generator(),
         **{name: getattr(loader, name) for name in _FOR_WORKERS},

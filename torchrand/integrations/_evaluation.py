@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..data import EvalLoader, Samples
-from ..data._accelerate import Accelerated
+from ..data._accelerate import AcceleratorLink
 from ._layouts import LENGTHS
 
 _IGNORED = -100  # the label of a token that has no loss
@@ -30,7 +30,7 @@ class TrainersEvalLoader(EvalLoader):
 
     def __init__(self, accelerator: Any, **options: Any) -> None:
         super().__init__(**options)
-        self._accelerated = Accelerated(accelerator, places=True)
+        self._accelerator_link = AcceleratorLink(accelerator, moves_batches=True)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         schedule = self._schedule()
@@ -62,13 +62,13 @@ class MeanLoss:
         self.sums = own if self.sums is None else self.sums + own
 
 
-def for_each_sample(loss: Tensor, count: int) -> Any:
+def repeated_for_samples(loss: Tensor, count: int) -> Any:
     """Trainer repeats a loss by its batch size, for `compute_metrics`. A short batch has fewer."""
     return types.SimpleNamespace(repeat=lambda _: loss.repeat(count))
 
 
 @contextlib.contextmanager
-def replaced(owner: object, name: str, value: object) -> Iterator[None]:
+def temporary_attribute(owner: object, name: str, value: object) -> Iterator[None]:
     """Gives an object an attribute of its own for a while."""
     before = {name: vars(owner)[name]} if name in vars(owner) else {}
     try:

@@ -13,7 +13,7 @@ from .._arguments.errors import bad_type
 from .._sources.layouts import STACKED, ExactLengths
 
 NAME = "InvariantTrainer"
-LENGTHS = "torchrand_lengths"  # the key under which they travel with a flattened batch
+LENGTHS = "torchrand_lengths"  # the key of a flattened batch's dict that holds its items' lengths
 # trl's trainers and collators that put all the chosen texts first, and then all the rejected.
 _PAIRED = "DPOTrainer", "RewardTrainer", "DataCollatorForPreference"
 
@@ -61,7 +61,7 @@ def has_dropout(model: Any) -> bool:
     )
 
 
-class Measuring:
+class LengthsCollator:
     """A collator that adds its items' lengths to any batch that it has flattened.
 
     The batch alone cannot tell them, since its positions restart at each document of a packed item.

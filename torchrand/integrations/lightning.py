@@ -51,18 +51,18 @@ class InvariantCallback(Callback):
         if stage == "fit" and trainer.global_step == 0:
             self._state = {}
         # No hook comes between Lightning's making a loader and its counting that loader's steps.
-        trainer.strategy.process_dataloader = functools.partial(self._process, trainer)  # type: ignore[method-assign]
+        trainer.strategy.process_dataloader = functools.partial(self._process_dataloader, trainer)  # type: ignore[method-assign]
 
-    def _process(self, trainer: Trainer, loader: Any) -> object:
+    def _process_dataloader(self, trainer: Trainer, loader: Any) -> object:
         ranks = trainer.distributed_sampler_kwargs
         is_ours = isinstance(loader, DataLoader | EvalLoader)
         if ranks and is_ours and loader.sampler.ranks == (None, None):
             loader.sampler.ranks = ranks["num_replicas"], ranks["rank"]
         if trainer.training and isinstance(loader, DataLoader):
-            self._adopt(trainer, loader)
+            self._configure_from(trainer, loader)
         return type(trainer.strategy).process_dataloader(trainer.strategy, loader)
 
-    def _adopt(self, trainer: Trainer, loader: DataLoader) -> None:
+    def _configure_from(self, trainer: Trainer, loader: DataLoader) -> None:
         """Settles the loader's length, and the batches in a step."""
         if self._state:
             loader.load_state_dict(self._state)
@@ -81,7 +81,7 @@ class InvariantCallback(Callback):
         if not isinstance(loader, DataLoader):
             raise bad_type(_NAME, "the training loader", "one torchrand.data.DataLoader", loader)
         counted = len(loader)
-        self._adopt(trainer, loader)
+        self._configure_from(trainer, loader)
         if len(loader) != counted:  # as when a strategy loads its checkpoint after the optimisers
             needs = "be True, as it was in the checkpoint's run"
             raise bad_value(_NAME, "the loader's drop_last", needs, None)

@@ -18,39 +18,27 @@ from .._arguments.errors import SourceMismatch, bad_value
 from .._arguments.warning import warn_once
 from .._sources.keys import key
 from ..data import DataLoader, Mixture, Samples, seeded
-from ._evaluation import MeanLoss, TrainersEvalLoader, counted_labels, for_each_sample, replaced
+from ._evaluation import (
+    MeanLoss,
+    TrainersEvalLoader,
+    counted_labels,
+    repeated_for_samples,
+    temporary_attribute,
+)
 from ._layouts import (
     LENGTHS,
     NAME,
-    Measuring,
+    LengthsCollator,
     has_dropout,
     is_padded_on_the_left,
     is_paired,
     options_for,
 )
+from ._training import SAMPLES, TrainersLoader
 
 __all__ = ["InvariantTrainer"]
 
-_SAMPLES = "torchrand_samples"  # the key under which they travel with their batch
 _STRATEGIES = "random", "sequential", "group_by_length"
-
-
-class _Loader(DataLoader):
-    """Gives the batches that Trainer expects, from where Trainer believes that it is."""
-
-    trainer: transformers.Trainer
-    skipped = 0  # batches of the next epoch
-
-    def set_epoch(self, epoch: int) -> None:
-        stored: Any = self.trainer.state.stateful_callbacks  # which goes into each checkpoint
-        self.seek(0)
-        stored[NAME] = self.state_dict()
-        self.seek(epoch * self.steps_per_epoch + self.skipped // self.batches_per_step)
-        self.skipped = 0
-
-    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        for batch, samples in super().__iter__():
-            yield {**batch, _SAMPLES: samples}
 
 
 class InvariantTrainer(transformers.Trainer):
@@ -82,12 +70,12 @@ class InvariantTrainer(transformers.Trainer):
         return {}
 
     @functools.cached_property
-    def _widths(self) -> set[int]:
-        """Those of the training batches that were padded on the left."""
+    def _left_padded_widths(self) -> set[int]:
+        """The widths of the training batches so far that were padded on the left."""
         return set()
 
     def _check_bases(self, sampler: str, loader: str) -> None:
-        """Refuses the methods of these names wherever this class's loader would ignore them."""
+        """Refuses a class that overrides these methods of Trainer's, whose order would be lost."""
         kinds = type(self).__mro__
         for kind in [x for x in kinds if x not in (InvariantTrainer, transformers.Trainer)]:
             is_hidden = kinds.index(kind) > kinds.index(InvariantTrainer)
@@ -108,7 +96,7 @@ class InvariantTrainer(transformers.Trainer):
             raise bad_value(NAME, "train_sampling_strategy", needs, strategy)
 
     def _loader_options(self, dataset: Any, description: str) -> dict[str, Any]:
-        """What both loaders are given."""
+        """The arguments that the training loader and the evaluation loader share."""
         args, collate = self.args, self.data_collator
         if args.n_gpu > 1:
             needs = "be at most 1, since nn.DataParallel's threads are outside per_sample"
@@ -125,7 +113,7 @@ class InvariantTrainer(transformers.Trainer):
             "rank": args.process_index,
             "num_replicas": args.world_size,
             "per_sample_collate": self.per_sample_collate,
-            "collate_fn": Measuring(collate),
+            "collate_fn": LengthsCollator(collate),
             "num_workers": args.dataloader_num_workers,
             "pin_memory": args.dataloader_pin_memory,
             "prefetch_factor": args.dataloader_prefetch_factor,
@@ -162,7 +150,7 @@ class InvariantTrainer(transformers.Trainer):
     def get_train_dataloader(self) -> DataLoader:
         self._check_arguments()
         args, strategy = self.args, self.args.train_sampling_strategy
-        loader = _Loader(
+        loader = TrainersLoader(
             **self._loader_options(self.train_dataset, "Training"),
             batch_size=self._train_batch_size,
             global_batch_size=self.get_total_train_batch_size(args),
@@ -183,14 +171,14 @@ class InvariantTrainer(transformers.Trainer):
     def training_step(
         self, model: nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any
     ) -> Tensor:
-        if _SAMPLES not in inputs:
+        if SAMPLES not in inputs:
             needs = "come from this class's get_train_dataloader"
             raise bad_value(NAME, "a training batch", needs, f"one with {list(inputs)}")
         own = dict(inputs)
-        samples = own.pop(_SAMPLES)
+        samples = own.pop(SAMPLES)
         with self._block(samples, own, own.pop(LENGTHS, None)):
             loss = super().training_step(model, own, *args, **kwargs)
-        self._check_width(inputs, self._widths, bool(samples._tally.drawn))
+        self._check_left_padding(inputs, self._left_padded_widths, bool(samples._tally.drawn))
         return loss
 
     def _eval_loader(self, dataset: Any, description: str) -> Any:
@@ -242,21 +230,23 @@ class InvariantTrainer(transformers.Trainer):
             return super().evaluation_loop(*arguments)
         mean, predict, widths = MeanLoss(), self.prediction_step, set[int]()
 
-        # It stands over any subclass's method, which so gets the batch that Trainer would give it.
+        # This wraps the instance's method, so a subclass's override runs inside the block too.
         def prediction_step(model: nn.Module, inputs: Any, *args: Any, **kwargs: Any) -> Any:
             count = len(dataloader.samples.ids)
             terms = self.terms_of_loss(inputs, count)
-            self._check_width(inputs, widths, False)
+            self._check_left_padding(inputs, widths, False)
             with self._block(dataloader.samples, inputs, dataloader.lengths):
                 loss, *rest = predict(model, inputs, *args, **kwargs)
             if loss is None:
                 return None, *rest
             mean.add(loss, 0 if dataloader.is_filler else terms)
-            return for_each_sample(loss, count), *rest
+            return repeated_for_samples(loss, count), *rest
 
         with (
-            replaced(self, "prediction_step", prediction_step),
-            replaced(self.args, "average_tokens_across_devices", False),  # each batch has its mean
+            temporary_attribute(self, "prediction_step", prediction_step),
+            temporary_attribute(
+                self.args, "average_tokens_across_devices", False
+            ),  # each batch has its mean
         ):
             output = super().evaluation_loop(*arguments)
         if mean.sums is not None and output.metrics is not None:
@@ -277,7 +267,9 @@ class InvariantTrainer(transformers.Trainer):
             cure = f"torchrand.{NAME} takes these options in the dict trainer.per_sample_options"
             raise SourceMismatch(f"{error}\n{cure}") from error
 
-    def _check_width(self, batch: Mapping[str, Any], widths: set[int], has_drawn: bool) -> None:
+    def _check_left_padding(
+        self, batch: Mapping[str, Any], widths: set[int], has_drawn: bool
+    ) -> None:
         """Padding on the left moves a text's masks, unless the width is fixed."""
         masks_tokens = getattr(self.data_collator, "mlm", False)
         if not ((masks_tokens or has_drawn) and is_padded_on_the_left(batch)):
