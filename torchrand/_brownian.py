@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ._arguments.devices import Device, as_device
+from ._arguments.devices import Device, as_device, kernels_device
 from ._arguments.dtypes import FLOATING, as_dtype
 from ._arguments.errors import bad_value
 from ._arguments.numbers import as_number
@@ -114,14 +114,14 @@ class BrownianMotion:
         nodes = [node for node, change in changes.items() if change]
         root = math.sqrt(self.t1 - self.t0)
         scales = [root * changes[node] for node in nodes]
-        result = torch.zeros(self.shape, dtype=self.dtype, device=self.device)
+        result = torch.zeros(self.shape, dtype=self.dtype, device=kernels_device(self.device))
         if nodes and result.numel():
             weights = torch.tensor(scales, dtype=torch.float64, device="cpu")
             keys = fold_in(self.key.reshape(-1, 1, 2), nodes)
             rows = result.view(len(keys), *self.shape[self.key.dim() - 1 :])
             for row, own in zip(rows, keys, strict=True):
                 add_noise_(row, weights, key=own, rounding="nearest")
-        return result
+        return result.to(self.device)
 
     def __repr__(self) -> str:
         return f"BrownianMotion({self.t0}, {self.t1}, {tuple(self.shape)}, dtype={self.dtype})"

@@ -182,7 +182,7 @@ class DrawCall {
                             : follows && !like ? integer(beside)
                                                : Object(Py_NewRef(given_.device));
       made_.emplace(torch_.empty(sizes, dtype, device, like));
-      if (*made_ != Py_None && torch_.is_meta(*made_)) return false;
+      if (*made_ != Py_None && !torch_.is_on_cpu_or_gpu(*made_)) return false;
     }
     return (result_ = *made_) != Py_None;
   }

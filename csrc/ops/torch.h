@@ -59,8 +59,9 @@ class Torch {
     return type == tensor_ || type == parameter_;
   }
 
-  bool is_meta(PyObject* tensor) const {
-    return Object(PyObject_GetAttr(tensor, is_meta_)) == Py_True;
+  bool is_on_cpu_or_gpu(PyObject* tensor) const {
+    return Object(PyObject_GetAttr(tensor, is_cpu_)) == Py_True ||
+           Object(PyObject_GetAttr(tensor, is_cuda_)) == Py_True;
   }
   bool needs_gradient(PyObject* tensor) const {
     return Object(PyObject_GetAttr(tensor, requires_grad_)) == Py_True &&
@@ -169,7 +170,8 @@ class Torch {
   // nor of a storage that was shrunk or freed, as FSDP does.
   bool read(PyObject* object, DTypeSet dtypes, Argument& tensor) const {
     // DLPack takes milliseconds to refuse a tensor, so the usual kinds with no memory go first.
-    if (!is_tensor(object) || is_meta(object)) return false;
+    // Asking for the storage of a lazy tensor, which has none, would crash.
+    if (!is_tensor(object) || !is_on_cpu_or_gpu(object)) return false;
     PyObject* const found = PyObject_CallMethodObjArgs(object, untyped_storage_, nullptr);
     if (!found) return PyErr_Clear(), false;
     const Object storage(found);
@@ -260,7 +262,8 @@ class Torch {
   PyObject* const batch_takers_ = named("batch_takers");
   PyObject* const requires_grad_ = interned("requires_grad");
   PyObject* const is_inference_ = interned("is_inference");
-  PyObject* const is_meta_ = interned("is_meta");
+  PyObject* const is_cpu_ = interned("is_cpu");
+  PyObject* const is_cuda_ = interned("is_cuda");
   PyObject* const is_neg_ = interned("is_neg");
   PyObject* const storage_offset_ = interned("storage_offset");
   PyObject* const untyped_storage_ = interned("untyped_storage");

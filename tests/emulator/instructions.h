@@ -86,9 +86,11 @@ class InstructionTable : public std::unordered_map<std::string, Arithmetic> {
         }));
     set("cvt.f64.f32", lanewise<float>([](double a) { return a; }));
     set("cvt.rn.f32.f64", lanewise<double>([](double a) { return float(a); }));
-    set("cvt.f32.f16", lanewise<uint16_t>([](uint16_t a) { return float(std::bit_cast<_Float16>(a)); }));
-    set("cvt.rn.f16.f32",
-        lanewise<float>([](float a) { return a == a ? std::bit_cast<uint16_t>(_Float16(a)) : 0x7FFF; }));
+    set("cvt.f32.f16",
+        lanewise<uint16_t>([](uint16_t a) { return float(std::bit_cast<_Float16>(a)); }));
+    set("cvt.rn.f16.f32", lanewise<float>([](float a) {
+          return a == a ? std::bit_cast<uint16_t>(_Float16(a)) : 0x7FFF;
+        }));
     set("cvt.rn.bf16.f32", lanewise<U>([](U a) {
           const U high = a >> 16, low = a & 0xFFFF;
           return (a & 0x7FFFFFFF) > 0x7F800000 ? 0x7FFF : high + (low + (high & 1) > 0x8000);
@@ -135,7 +137,8 @@ class InstructionTable : public std::unordered_map<std::string, Arithmetic> {
     set("clz.b" + width, lanewise<U>([](U a) { return std::countl_zero(a); }));
     set("shl.b" + width,
         lanewise<U, uint32_t>([](Wide a, uint32_t n) { return n < kWidth ? a << n : 0; }));
-    set("bfi.b" + width, lanewise<U, U, uint8_t, uint8_t>([](Wide field, Wide base, int at, int length) {
+    set("bfi.b" + width,
+        lanewise<U, U, uint8_t, uint8_t>([](Wide field, Wide base, int at, int length) {
           const Wide mask = length < 64 ? (Wide{1} << length) - 1 : ~Wide{0};
           return at < 64 ? (base & ~(mask << at)) | (field & mask) << at : base;
         }));
@@ -193,10 +196,12 @@ class InstructionTable : public std::unordered_map<std::string, Arithmetic> {
     set("neg." + type, lanewise<F>([](F a) { return -a; }));
     set("cvt.rmi." + type + "." + type, lanewise<F>([](F a) { return std::floor(a); }));
     // A NaN gives way to the other operand, and -0 is below +0.
-    set("min." + type,
-        lanewise<F, F>([](F a, F b) { return b != b || a < b || (a == b && std::signbit(a)) ? a : b; }));
-    set("max." + type,
-        lanewise<F, F>([](F a, F b) { return b != b || a > b || (a == b && !std::signbit(a)) ? a : b; }));
+    set("min." + type, lanewise<F, F>([](F a, F b) {
+          return b != b || a < b || (a == b && std::signbit(a)) ? a : b;
+        }));
+    set("max." + type, lanewise<F, F>([](F a, F b) {
+          return b != b || a > b || (a == b && !std::signbit(a)) ? a : b;
+        }));
   }
 };
 

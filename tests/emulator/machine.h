@@ -89,8 +89,8 @@ class Machine {
  private:
   static constexpr char kPoisonByte = char(0xA5);
 
-  // A quarter of the lanes get 0, so that a predicate is true in some threads and false in others_at.
-  // It is done once for a launch: a later block finds what the one before it left.
+  // A quarter of the lanes get 0, so that a predicate is true in some threads and false in
+  // others_at. It is done once for a launch: a later block finds what the one before it left.
   static void poison(std::vector<Register>& registers) {
     uint64_t state = 0;
     for (Register& each : registers) {
@@ -104,13 +104,15 @@ class Machine {
   struct Warp {
     std::vector<Register> registers;
     int first_thread;
-    int next[kLanes];  // the instruction that each thread runs next
-    Lanes alive;       // the threads that have not exited
-    Lanes ready;       // those that are not waiting
+    int next[kLanes];         // the instruction that each thread runs next
+    Lanes alive;              // the threads that have not exited
+    Lanes ready;              // those that are not waiting
     Lanes synchronising = 0;  // those that wait at a shuffle, a vote or the warp's barrier
   };
 
-  uintptr_t frame_of(uint64_t thread) const { return uintptr_t(frames_.data()) + thread * frame_bytes_; }
+  uintptr_t frame_of(uint64_t thread) const {
+    return uintptr_t(frames_.data()) + thread * frame_bytes_;
+  }
 
   // Runs a group of ready threads that are at one instruction. It stops when they branch apart,
   // wait, or reach the instruction at which other ready threads stand.
@@ -134,7 +136,8 @@ class Machine {
       Lanes active = group;
       if (instruction.guard >= 0) {
         Lanes set = 0;
-        for (int i = 0; i < kLanes; ++i) set |= Lanes(registers[instruction.guard].lane[i] != 0) << i;
+        for (int i = 0; i < kLanes; ++i)
+          set |= Lanes(registers[instruction.guard].lane[i] != 0) << i;
         if (!(active &= instruction.guard_is_negated ? ~set : set)) continue;
       }
       if (instruction.kind == Kind::kArithmetic) {
@@ -147,7 +150,9 @@ class Machine {
         set_next(group, at);
         uint64_t* const return_to = registers[instruction.operands[0]].lane;
         switch (instruction.kind) {
-          case Kind::kCall: for_each_lane(active, [&](int i) { return_to[i] = at; }); [[fallthrough]];
+          case Kind::kCall:
+            for_each_lane(active, [&](int i) { return_to[i] = at; });
+            [[fallthrough]];
           case Kind::kBranch: return set_next(active, instruction.target);
           case Kind::kReturn:
             return for_each_lane(active, [&](int i) { warp.next[i] = int(return_to[i]); });
@@ -167,8 +172,12 @@ class Machine {
   void synchronise(Warp& warp) {
     const int first = std::countr_zero(warp.synchronising);
     const Instruction& instruction = program_.code[warp.next[first] - 1];
-    const auto lanes = [&](int operand) { return warp.registers[instruction.operands[operand]].lane; };
-    const int mask = instruction.kind == Kind::kShuffle ? 5 : instruction.kind == Kind::kVote ? 2 : 0;
+    const auto lanes = [&](int operand) {
+      return warp.registers[instruction.operands[operand]].lane;
+    };
+    const int mask = instruction.kind == Kind::kShuffle ? 5
+                     : instruction.kind == Kind::kVote  ? 2
+                                                        : 0;
     bool are_together = warp.synchronising == ~Lanes{0} && Lanes(lanes(mask)[first]) == ~Lanes{0};
     for (const int next : warp.next) are_together &= next == warp.next[first];
     require(are_together, "only some threads of a warp reached a shuffle, vote or barrier");
@@ -185,7 +194,8 @@ class Machine {
   }
 
   char* checked_address(const Warp& warp, const Instruction& instruction, int lane) {
-    uintptr_t address = warp.registers[instruction.operands[instruction.values]].lane[lane] + instruction.offset;
+    uintptr_t address =
+        warp.registers[instruction.operands[instruction.values]].lane[lane] + instruction.offset;
     const int bytes = instruction.bytes * instruction.values;
     const auto within = [&](const Region& region) {
       return region.allows(address, bytes, instruction.kind != Kind::kLoad);
@@ -197,8 +207,8 @@ class Machine {
     } else if (instruction.space != Space::kGlobal) {
       const uintptr_t own = frame_of(warp.first_thread + lane),
                       given = uintptr_t(arguments_.data());
-      is_inside =
-          within({given, given + arguments_.size(), false}) || within({own, own + frame_bytes_, true});
+      is_inside = within({given, given + arguments_.size(), false}) ||
+                  within({own, own + frame_bytes_, true});
     }
     if (!is_inside && instruction.space <= Space::kGlobal)
       is_inside = std::ranges::any_of(tensors_, within);

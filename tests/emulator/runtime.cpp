@@ -91,9 +91,9 @@ void load_ptx(const char* path) {
 }
 }
 
-// For tests/native/fuzz.cpp. Successive draws take each order of threads. Most are told that the GPU
-// is tiny, so that each thread loops over several groups. A kernel's name is printed when it first
-// runs.
+// For tests/native/fuzz.cpp. Successive draws take each order of threads. Most are told that the
+// GPU is tiny, so that each thread loops over several groups. A kernel's name is printed when it
+// first runs.
 namespace torchrand::emulated {
 static void draw_for_fuzzer(const Work& work, ParallelFor) {
   if (runtime().text.empty()) load_ptx(std::getenv("PTX"));

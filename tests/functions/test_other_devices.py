@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from attention_cases import CASES
 from helpers import KEY, assert_same, enabled, everything, python, saved_bytes
 from table import DRAWS, each, each_dtype, each_function, each_source, positive, source
-from torch import Tensor
+from torch import DispatchKey, Tensor
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -33,27 +33,40 @@ def backend():
         torch._lazy.ts_backend.init()
 
 
+def on_lazy(values):
+    return [x for x in tree_leaves(values) if isinstance(x, Tensor) and x.device.type == LAZY]
+
+
 class Traffic(TorchDispatchMode):
-    """Notes the dtypes on the lazy device, and the tensors that are copied from it."""
+    """Notes the dtypes on the lazy device and the copies from it, inside our operators too."""
 
     def __init__(self):
         super().__init__()
-        self.dtypes, self.fetched = set(), []
+        self.dtypes, self.fetched, self.depth = set(), [], 0
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        result = func(*args, **(kwargs or {}))
-        given, made = ([x for x in tree_leaves(y) if isinstance(x, Tensor)] for y in (args, result))
-        self.dtypes |= {x.dtype for x in made if x.device.type == LAZY}
-        if made and made[0].is_cpu:
-            self.fetched += [x for x in given if x.device.type == LAZY]
+        kwargs, given = kwargs or {}, on_lazy(args)
+        if func.namespace == "torchrand" and given:
+            self.depth += 1
+            with self:
+                result = func._op_dk(DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+            self.depth -= 1
+            return result
+        # The device makes views and wraps new tensors by functionalisation, which a mode turns off.
+        needs_it = torch.Tag.view_copy in func.tags or not (given or self.depth)
+        with torch._C._SetExcludeDispatchKeyGuard(DispatchKey.Functionalize, not needs_it):
+            result = func(*args, **kwargs)
+        self.dtypes |= {x.dtype for x in on_lazy(result)}
+        self.fetched += given if isinstance(result, Tensor) and result.is_cpu else []
         return result
 
 
-def both_ways(function, device, **options):
+def both_ways(function, device, around=None, **options):
     x = positive().detach().to(device).requires_grad_()
-    y = function(x, **options)
+    with around or contextlib.nullcontext():
+        y = function(x, **options)
+        (gradient,) = torch.autograd.grad(y, x, torch.ones_like(y)) if y.requires_grad else [y]
     assert y.device == x.device
-    (gradient,) = torch.autograd.grad(y, x, torch.ones_like(y)) if y.requires_grad else [y]
     return y.detach().cpu(), gradient.cpu()
 
 
@@ -85,9 +98,9 @@ def test_every_function_and_its_gradient(function, kind):
 
 @each_function
 def test_no_function_needs_float64_on_the_device(function):
-    with torch.device(LAZY), Traffic() as traffic:
-        both_ways(function, LAZY, key=KEY)
-    assert torch.float64 not in traffic.dtypes
+    with torch.device(LAZY):
+        both_ways(function, LAZY, traffic := Traffic(), key=KEY)
+    assert traffic.dtypes and torch.float64 not in traffic.dtypes
 
 
 @pytest.mark.parametrize("function", [tr.dropout, tr.dropout2d, tr.drop_path])
@@ -98,6 +111,13 @@ def test_a_dropout_leaves_its_input_on_the_device_and_keeps_no_mask(function):
         y.backward(torch.ones_like(y))
     assert traffic.fetched == [] and saved_bytes(lambda: function(x, 0.3)) == 0
     assert_same(x.grad.cpu(), y.detach().cpu())
+
+
+def test_a_draw_that_needs_its_input_is_seen_to_fetch_it():
+    x = torch.ones(4, 3, device=LAZY)
+    with Traffic() as traffic:
+        tr.gaussian_noise(x, 0.3)
+    assert [each.shape for each in traffic.fetched] == [x.shape]
 
 
 @pytest.mark.parametrize("case", ["ragged", "causal", "grouped", "learned", "keys"])

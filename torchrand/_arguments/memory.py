@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .._torch import private
+from .devices import draws_through_cpu
 from .errors import Unavailable
 from .strided import Strided, near_pairs
 
@@ -45,6 +46,8 @@ def is_concrete(tensor: Tensor) -> bool:
 
 def check_storage(function: str, name: str, tensor: Tensor) -> None:
     """Refuses a concrete tensor whose storage was freed or shrunk, as FSDP does to a parameter."""
+    if not private.has_storage(tensor):
+        return
     held = tensor.untyped_storage().nbytes()
     size = tensor.nbytes if tensor.is_contiguous() else _span(tensor)
     needed = tensor.storage_offset() * tensor.element_size() + size
@@ -116,10 +119,11 @@ def check_apart(function: str, out: Tensor, read: Sequence[Tensor]) -> None:
 
 def check_disjoint(function: str, written: Sequence[Tensor], read: Sequence[Tensor]) -> None:
     """Refuses concrete outputs that share any memory with each other, or with one of `read`."""
-    every = [(x, True) for x in written if x.numel()] + [(x, False) for x in read if x.numel()]
+    every = [(x, True) for x in written] + [(x, False) for x in read]
+    every = [(x, is_written) for x, is_written in every if x.numel() and private.has_storage(x)]
     for pair in near_pairs([_bytes(x) for x, _ in every]):
         (x, is_written), (other, other_is_written) = (every[i] for i in pair)
-        is_same = (other.data_ptr(), other.device) == (x.data_ptr(), x.device)
+        is_same = _share_addresses(x, other) and x.data_ptr() == other.data_ptr()
         if (is_written or other_is_written) and (is_same or _partly_overlaps(x, other)):
             raise ValueError(
                 f"torchrand.{function}: a tensor that is written is listed twice, or overlaps "
@@ -183,8 +187,15 @@ def _overlaps_itself(tensor: Tensor) -> bool:
     return min(axes)[0] == 0 or bool((_addresses(tensor).diff() == 0).any())
 
 
+def _share_addresses(x: Tensor, other: Tensor) -> bool:
+    """Whether their addresses can be compared. On XLA, for one, each storage starts at 0."""
+    if x.device != other.device or not (private.has_storage(x) and private.has_storage(other)):
+        return False
+    return not draws_through_cpu(x.device) or x.untyped_storage() is other.untyped_storage()
+
+
 def _partly_overlaps(out: Tensor, other: Tensor) -> bool:
-    if other.device != out.device or other.numel() == 0:
+    if not _share_addresses(out, other) or other.numel() == 0:
         return False
     gap = other.data_ptr() - out.data_ptr()
     if not -_span(other) < gap < _span(out):

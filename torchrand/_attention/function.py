@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .._arguments.devices import draws_through_cpu
 from .._arguments.docstrings import documented
 from .._arguments.memory import check_allocates
 from .._arguments.numbers import as_number
@@ -67,8 +68,9 @@ def scaled_dot_product_attention(
     They are never held whole, and backward keeps none of them.
 
     On the CPU, backward keeps copies of the operands, so that they may be written afterwards, as in
-    stock. Forward mode, second derivatives and DTensors do build the whole matrix: give a local
-    shard a `window` to avoid that. Nested tensors are refused, and a floating mask gets a gradient.
+    stock. Forward mode, second derivatives, devices that draw through the CPU and DTensors do build
+    the whole matrix: give a local shard a `window` to avoid that. Nested tensors are refused, and a
+    floating mask gets a gradient.
     `is_causal` counts from the start of a window's block. A bad argument raises an error that is
     both a `RuntimeError` and a `ValueError`.
 
@@ -171,8 +173,9 @@ def _attend(
         with_heads = q[None], k[None], v[None], mask if mask is None else mask[None]
         return _attend(with_heads, numbers, key[None], (1, *whole), (0, *start))[0]
     args = *operands, key, *numbers, whole, start
+    is_unfused = private.in_forward_mode() or draws_through_cpu(q.device)
     with unlisted():
-        return in_steps(Problem(*args)) if private.in_forward_mode() else attend(*args)
+        return in_steps(Problem(*args)) if is_unfused else attend(*args)
 
 
 def _placed(source: Source, shape: Shape, operands: _Operands) -> tuple[Placement, _Operands]:

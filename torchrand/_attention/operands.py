@@ -27,7 +27,7 @@ class BadArgument(ValueError, RuntimeError):
 def autocast_dtype(tensor: Tensor) -> torch.dtype:
     """The dtype in which stock's kernel would be given this tensor."""
     device, dtype = "cpu" if tensor.is_cpu else tensor.device.type, tensor.dtype
-    if device == "meta" or not torch.is_autocast_enabled(device):
+    if not (torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)):
         return dtype
     is_cast = dtype.is_floating_point and dtype is not torch.float64
     return torch.get_autocast_dtype(device) if is_cast else dtype

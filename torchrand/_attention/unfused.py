@@ -1,6 +1,6 @@
 """Attention in differentiable steps, with the whole matrix of scores.
 
-It serves what the kernels cannot: forward mode, second derivatives and DTensors.
+It serves what the kernels cannot: forward mode, second derivatives, DTensors and other devices.
 """
 
 from collections.abc import Callable
@@ -38,4 +38,7 @@ def unfused(
 
 
 def without_autocast(tensor: Tensor) -> torch.autocast:
-    return torch.autocast("cpu" if tensor.is_meta else tensor.device.type, enabled=False)
+    device = tensor.device.type
+    return torch.autocast(
+        device if torch.amp.is_autocast_available(device) else "cpu", enabled=False
+    )

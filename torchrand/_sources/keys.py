@@ -19,6 +19,7 @@ from .._kernels import cuda
 from .._kernels.native import Sampler, entry
 from .._operators.launch import launch
 from .._operators.operator import Operator
+from .._operators.through_cpu import on_cpu
 
 Integers = int | Sequence["Integers"] | Tensor
 
@@ -118,7 +119,8 @@ _CHILD_KEY = Sampler("child_key", [torch.int64], _KEY_DTYPES)
 
 
 def _run_child(out: Tensor, parent: Tensor, index: Tensor, tag: int) -> None:
-    part = torch.arange(2 * tag, 2 * tag + 2, device=out.device)
+    parent = on_cpu(parent)
+    part = torch.arange(2 * tag, 2 * tag + 2, device=parent.device)
     params = parent[..., :1], parent[..., 1:], index, part
     launch(_CHILD_KEY, out, part, params)  # any key will do: this sampler draws nothing
 

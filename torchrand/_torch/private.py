@@ -115,6 +115,9 @@ class SingleLevelFunction(_Base):
 
 # Tensors.
 
+# Below autograd, a lazy tensor has no storage, and asking for one crashes.
+has_storage = find(_DRAWS, "torch._C:_has_storage")
+
 
 def bytes_of(tensor: torch.Tensor) -> bytes:
     """The memory of a contiguous CPU tensor, read with no operator that a mode could see."""
@@ -130,7 +133,7 @@ def has_no_handler(tensor: torch.Tensor) -> bool:
 def storage_address(tensor: Any) -> int:
     """Where this rank's memory for it begins, which its views share, or 0 if it has none."""
     local = tensor.to_local() if hasattr(tensor, "to_local") else tensor
-    has_memory = has_no_handler(local) and local.layout is torch.strided
+    has_memory = has_no_handler(local) and has_storage(local)
     return local.untyped_storage().data_ptr() if has_memory else 0
 
 

@@ -187,7 +187,7 @@ def _update_through_cpu(function: str, calls: list[UpdateCall], written: list[Te
 def apart_from(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> list[Tensor]:
     """The sources that are not their own targets, as they are in an update in place."""
     pairs = zip(targets, sources, strict=True)
-    return [y for x, y in pairs if not (x.is_meta or x.is_set_to(y))]
+    return [y for x, y in pairs if not (x is y or x.is_meta or x.is_set_to(y))]
 
 
 def list_draw(function: str, x: Tensor, keys: Tensor, window: Window | None) -> None:

@@ -66,11 +66,8 @@ class AcceleratorLink:
         try:
             for batch, samples in loop:
                 progress.is_last = samples.ends_step
-                if (
-                    always_gathers
-                    or progress.loop_gathers
-                    or not schedule.is_filler(samples.ends_step)
-                ):
+                is_gathered = always_gathers or progress.loop_gathers
+                if is_gathered or not schedule.is_filler(samples.ends_step):
                     yield self.to_device(batch), samples
         finally:
             state._remove_dataloader(progress)

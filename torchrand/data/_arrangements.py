@@ -47,9 +47,8 @@ class Permutation:
         if self.seed is None:
             return [*range(place, min(place + most, self.length))]
         stretch, at = divmod(place, _PLACES_AT_ONCE)
-        return _permuted_stretch(self.seed, number, self.branch, self.length, stretch)[
-            at : at + most
-        ]
+        indices = _permuted_stretch(self.seed, number, self.branch, self.length, stretch)
+        return indices[at : at + most]
 
     def __call__(self, epoch: int, first: int, count: int) -> Chosen:
         indices: list[int] = []

@@ -16,9 +16,9 @@ from ._schedule import Schedule
 class EvalSchedule:
     """Every item once, in order. A position is a round, in which each rank has up to one batch.
 
-    The last round shares what is left as evenly as it can. With `has_equal_batches`, the ranks' batches have
-    one size in every round. What cannot be shared so has a round of its own, with an item for each
-    rank, in which those that have none take the last item again.
+    The last round shares what is left as evenly as it can. With `has_equal_batches`, the ranks'
+    batches have one size in every round. What cannot be shared so has a round of its own, with an
+    item for each rank, in which those that have none take the last item again.
     """
 
     seed: int

@@ -140,11 +140,8 @@ class DataLoader(BaseLoader):
         extend_reach()  # or a block that is first made inside a checkpoint would come too late
         loop = Loop(self.sampler, self._reader, self._history)
         check_lightnings_training(self, loop.position)
-        yield from (
-            loop
-            if self._accelerator_link is None
-            else self._accelerator_link.training_batches(loop)
-        )
+        link = self._accelerator_link
+        yield from loop if link is None else link.training_batches(loop)
 
     def seek(self, step: int) -> None:
         """Makes the next batch the first of this step, counted from 0 over all epochs."""

@@ -39,9 +39,8 @@ class Order(RankedSampler):
         self.moved_by = object()  # the token of the loop or the seek that last moved the position
         # For each open loop that has handed out only its first batch, the position after that.
         self.after_peeks: dict[object, int] = {}
-        self.uncounted_epochs = (
-            0  # the epochs before a resume, if `set_epoch`'s caller counts from 0
-        )
+        # The epochs before a resume, if `set_epoch`'s caller counts from 0 again.
+        self.uncounted_epochs = 0
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
         vars(self).update(stored, after_peeks={})
@@ -91,9 +90,8 @@ class Order(RankedSampler):
         if self.is_after_seek:
             self.uncounted_epochs = max(self.epoch - epoch, 0)
         if not (self.is_after_seek and self.epoch >= epoch):
-            self.move_to(
-                (epoch + self.uncounted_epochs) * schedule.epoch_size, schedule, self.moved_by
-            )
+            start = (epoch + self.uncounted_epochs) * schedule.epoch_size
+            self.move_to(start, schedule, self.moved_by)
 
     @property
     def epoch(self) -> int:

@@ -244,9 +244,8 @@ class InvariantTrainer(transformers.Trainer):
 
         with (
             temporary_attribute(self, "prediction_step", prediction_step),
-            temporary_attribute(
-                self.args, "average_tokens_across_devices", False
-            ),  # each batch has its mean
+            # Each batch's loss must be its own mean.
+            temporary_attribute(self.args, "average_tokens_across_devices", False),
         ):
             output = super().evaluation_loop(*arguments)
         if mean.sums is not None and output.metrics is not None:
