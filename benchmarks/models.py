@@ -36,9 +36,9 @@ def report_fine_tuning() -> None:
             runs[way].append(
                 example["step"](model, optimiser, torch.randint(50_000, (1, 1024)))[1:]
             )
-    table = Table("distilgpt2", "way", "seconds", "MiB kept for backward", judged=())
+    table = Table("distilgpt2", "way", "seconds", "MiB kept for backward", "speed over stock's")
     for way, own in runs.items():
-        table.add(way, min(own)[0], min(own)[1] / 2**20)
+        table.add(way, min(own)[0], min(own)[1] / 2**20, min(runs["stock"])[0] / min(own)[0])
 
 
 class CompiledStep:

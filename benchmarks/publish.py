@@ -16,7 +16,7 @@ from targets import Target
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
-MAIN_PATH = "avx512"
+MAIN_PATH, OTHER_PATHS = "avx512", ["avx2"]
 TABLES = stored.load(MAIN_PATH)
 
 # The README's rows: what each is called there, and its table, row and column.
@@ -50,13 +50,15 @@ def _machine(table: Any, path: str) -> str:
 
 
 def misses() -> Iterator[tuple[str, float, Target]]:
-    """Each stored row of the main path that misses a target, with its result and that target."""
-    for title, table in TABLES.items():
-        for row in table["rows"]:
-            values = stored.values_of(table, row)
-            for target, result in stored.verdicts(MAIN_PATH, title, row, values, table["judged"]):
-                if not target.is_met(result):
-                    yield row, result, target
+    """Each stored row that misses a target, with its result and that target."""
+    for path in MAIN_PATH, *OTHER_PATHS:
+        for title, table in stored.load(path).items():
+            for row in table["rows"]:
+                name = row if path == MAIN_PATH else f"{row}, on a CPU with only {path}"
+                values = stored.values_of(table, row)
+                for target, result in stored.verdicts(path, title, row, values, table["judged"]):
+                    if not target.is_met(result):
+                        yield name, result, target
 
 
 def _headlines() -> str:
@@ -64,7 +66,7 @@ def _headlines() -> str:
     name = (
         f"a training step of distilgpt2, which also keeps {1 - ours[1] / stock[1]:.0%} less memory"
     )
-    ratios = {f"{name} for backward": stock[0] / ours[0]}
+    ratios = {f"{name} for backward": ours[2]}
     for name, (title, row, column) in HEADLINES.items():
         ratios[name] = stored.values_of(TABLES[title], row)[column]
     rows = [(name, f"{ratio:.2g}") for name, ratio in ratios.items()]

@@ -51,6 +51,7 @@ _AT_MEMORYS_SPEED = (
     "0.1 ms once the data has emptied the caches."
 )
 _WITHIN_THE_SPREAD = "It is on the line: the ratio moves by a tenth between runs, to either side."
+_ONLY_ON_AVX2 = "It is met on AVX-512, and has not been profiled on AVX2."
 
 Tables = Mapping[str, Mapping[str, Target | tuple[Target, ...]]]
 
@@ -63,7 +64,7 @@ CPU: Tables = {
         "exponential": wide(32),
         "Bernoulli": wide(40),
         "binomial(100, 0.3)": wide(11),
-        "gamma(2.5)": wide(17, "Each attempt takes two planes of Philox, a quantile and a test."),
+        "gamma(2.5)": wide(17),
         "poisson(30)": wide(9.5),
         "randint": wide(5),
         "float64 uniform": wide(5),
@@ -104,10 +105,12 @@ CPU: Tables = {
         "16: randn": Target(0.3, "Stock's whole call takes less than our key and our allocation."),
         "16: dropout, both ways": Target(0.75),
         "16: the same through torch.ops": Target(0.6),
+        "1024: normal_": Target(0.9, _ONLY_ON_AVX2),
         "1024: *": Target(0.9),
         "4096: randperm": Target(
             0.95, "Its 24 rounds of hashing are half of the call, and its values are stable."
         ),
+        "4096: gumbel_softmax": Target(0.95, _ONLY_ON_AVX2),
         "4096: *": Target(0.95),
         "(4, 1024): categorical": Target(10),
     },
@@ -141,6 +144,7 @@ CPU: Tables = {
         "a vision model *": Target(1.1),
         "making a GPT-2 *": Target(3, column="drop_in=False"),
     },
+    "distilgpt2": {"enable": Target(1.4)},
     "Compiled": {"GPT-2 *": Target(1.5)},
     "Against no dropout": {"GPT-2 *": Target(0.95), "a vision model *": Target(0.8)},
     "Starting a loader": {

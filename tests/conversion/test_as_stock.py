@@ -360,18 +360,25 @@ def test_autocast(name):
     assert_as_stock([partial(autocast, lambda x=x: function(x.clone())) for x in inputs])
 
 
+@contextlib.contextmanager
+def autocast_without_a_gpu(is_enabled):
+    """torch.autocast would turn itself off."""
+    torch.set_autocast_enabled("cuda", is_enabled)
+    try:
+        yield
+    finally:
+        torch.set_autocast_enabled("cuda", False)
+
+
 @pytest.mark.parametrize("converted", [everything, tr.override])
 def test_gumbel_softmax_under_a_gpus_autocast_has_stocks_dtype(converted, monkeypatch):
     """Fake tensors pass through the real autocast for CUDA, which widens stock's softmax."""
     monkeypatch.setattr(cuda, "problem", None)
     monkeypatch.setattr(cuda, "gpu_problems", dict)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "_lazy_init", lambda: None)
     with FakeTensorMode(allow_non_fake_inputs=True):
-        x = torch.empty(3, 4, dtype=torch.float16, device="meta")
-        x.fake_device = torch.device("cuda", 0)
+        x = torch.empty(3, 4, dtype=torch.float16, device="cuda:0")
         for is_cast, dtype in (False, torch.float16), (True, torch.float32):
-            with torch.autocast("cuda", torch.float16, is_cast):
+            with autocast_without_a_gpu(is_cast):
                 assert torch.softmax(x, -1).dtype is dtype
                 with converted(), warnings.catch_warnings():
                     warnings.filterwarnings("error", "torchrand leaves")

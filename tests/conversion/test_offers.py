@@ -3,6 +3,8 @@
 A record makes the entry decline every call, so a run inside one is the reference.
 """
 
+import warnings
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
@@ -10,6 +12,8 @@ import torch
 import torch.nn.functional as F
 from helpers import KEY, assert_same, enabled, everything
 from torch.overrides import TorchFunctionMode
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import torchrand as tr
 from torchrand._convert import table
@@ -119,3 +123,25 @@ def test_another_librarys_mode_still_sees_a_draw_in_a_block():
     with Watching(), IN_SAMPLES():
         tr.dropout(torch.ones(3, 4), 0.5)
     assert torch.ops.torchrand.dropout.default in seen
+
+
+@pytest.mark.parametrize("watched", ["forward", "backward"])
+@pytest.mark.parametrize("watcher", [tr.record, partial(FlopCounterMode, display=False)])
+@pytest.mark.parametrize("mask", [None, MASK, MASK.expand(3, 2, 5, 5)])
+def test_a_checkpoint_whose_passes_take_different_paths(mask, watcher, watched):
+    layer = attending(F.scaled_dot_product_attention, attn_mask=mask)
+    x = tr.randn(3, 2, 5, 4, key=KEY).requires_grad_()
+    with tr.per_sample(KEY, [4, 1, 7]):
+        (expected,) = torch.autograd.grad(layer(x).sum(), x)
+    with watcher() if watched == "forward" else nullcontext(), tr.per_sample(KEY, [4, 1, 7]):
+        y = checkpoint(layer, x, use_reentrant=False)
+    with watcher() if watched == "backward" else nullcontext():
+        y.sum().backward()
+    assert_same(x.grad, expected)
+
+
+def test_a_trace_of_a_converted_dropout_reads_no_size():
+    with tr.override(), warnings.catch_warnings():
+        warnings.filterwarnings("error", "Converting a tensor")
+        traced = torch.jit.trace(lambda x: F.dropout(x, 0.3), torch.ones(9), check_trace=False)
+    assert traced(torch.ones(500)).count_nonzero() in range(300, 400)

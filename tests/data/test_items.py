@@ -14,7 +14,9 @@ from data_sets import Images, Noisy, lengthen, mixing
 from helpers import KEY, assert_same, enabled, everything
 from loaders import RUN, WORKERS, loader, rows
 from scipy import stats
+from torch.utils._pytree import tree_leaves
 from torch.utils.data import Subset, TensorDataset, get_worker_info
+from torch.utils.data._utils.collate import default_collate_fn_map
 
 import torchrand as tr
 
@@ -318,3 +320,45 @@ def test_a_container_with_code_of_its_own_is_seeded(dataset):
         return torch.cat([x if isinstance(x, torch.Tensor) else x[0] for x, _ in batches])
 
     assert_same(epoch(4), epoch(1))
+
+
+class Jittered(dict):
+    def __getitem__(self, name):
+        return super().__getitem__(name) + torch.rand(())
+
+
+def collate_with_noise(batch, collate_fn_map=None):
+    return torch.tensor(batch) + torch.rand(len(batch))
+
+
+@pytest.mark.parametrize("where", ["an item", "a nested item", "torch's table"])
+def test_a_lists_collation_is_seeded_if_it_runs_the_users_code(where, monkeypatch):
+    data = [Jittered(x=1.0)] * 4 if where == "an item" else [(1, [Jittered(x=1.0)])] * 4
+    if where == "torch's table":
+        data = [1.0] * 4
+        monkeypatch.setitem(default_collate_fn_map, float, collate_with_noise)
+    found = []
+    for seed in 1, 2:
+        before = torch.manual_seed(seed).get_state()
+        last = tree_leaves(next(iter(tr.data.DataLoader(data, 4, seed=0)))[0])[-1]
+        found.append(last.get("x") if isinstance(last, Jittered) else last)
+        assert_same(torch.get_rng_state(), before)
+    assert_same(*found)
+    assert len(found[0].unique()) == 4
+
+
+class ExhaustedItem(dict):
+    def __getitem__(self, name):
+        return next(iter([]))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_stop_in_a_lists_collation_does_not_end_the_epoch(workers):
+    with pytest.raises(RuntimeError, match="the batch of items"):
+        list(tr.data.DataLoader([ExhaustedItem(x=1)] * 8, 4, seed=0, num_workers=workers))
+
+
+def test_a_tensor_data_set_that_was_given_its_own_getitems():
+    data = TensorDataset(torch.zeros(4))
+    data.__getitems__ = lambda indices: [7] * len(indices)
+    assert next(iter(tr.data.DataLoader(data, 2, seed=0)))[0].tolist() == [7, 7]

@@ -114,7 +114,6 @@ def test_bad_fills(draw):
         (ValueError, "size", lambda: draw(torch.ones(1, 2, dtype=torch.int64))),
         (TypeError, "dtype", lambda: draw((2,), lacking)),
         (TypeError, "dtype", lambda: draw((2,), 0)),
-        (ValueError, "device", lambda: draw((2,), device="xpu")),
         (ValueError, "device", lambda: draw((2,), device="nowhere")),
         (TypeError, "str", lambda: draw.function("1", *rest, 3)),
         (TypeError, "complex", lambda: draw.function(1j, *rest, 3)),

@@ -32,7 +32,7 @@ def _copy_of_mask(mask: Tensor) -> Tensor:
     """A mask grows with the square of the length, so layers with equal masks share one copy."""
     global _last_mask
     if mask.requires_grad or not is_concrete(mask) or private.in_forward_mode():
-        return mask.clone()
+        return _unexpanded(mask).clone()
     mask, last = _unexpanded(mask), _last_mask()
     if last is None or last.dtype is not mask.dtype or not torch.equal(last, mask):
         last = mask.clone()

@@ -141,9 +141,14 @@ def scaled_dot_product_attention(
 
     q, k, v, attn_mask = private_copies(q, k, v, attn_mask)
     wide = WideValues(v, shape)
-    placed, operands = _placed(source, shape, _aligned(q, k, wide.joined(v), attn_mask, shape))
-    whole, start = placed.window[0] or shape, placed.window[1] or [0] * len(shape)
-    out = placed.restore(_attend(operands, numbers, placed.key, whole, start))
+    placed, (q, k, v, attn_mask) = _placed(
+        source, shape, _aligned(q, k, wide.joined(v), attn_mask, shape)
+    )
+    # A checkpoint may recompute this call by `offer`, and must find operands of the same shapes.
+    seen = placed.without_unit_runs()
+    whole, start = seen.window[0] or shape, seen.window[1] or [0] * len(shape)
+    operands = seen.view(q), seen.view(k), seen.view(v), seen.view(attn_mask)
+    out = seen.restore(_attend(operands, numbers, seen.key, whole, start))
     return placed.listed(_as_dtype(wide.parted(out), result_dtype))
 
 
@@ -190,7 +195,7 @@ def _placed(source: Source, shape: Shape, operands: _Operands) -> tuple[Placemen
     if k.shape[0] not in (1, shape[0]):  # the heads are the batch axis, and are grouped
         k, v = [x.repeat_interleave(shape[0] // x.shape[0], 0) for x in (k, v)]
     k, v = [x.expand(shape[0], *x.shape[1:]) for x in (k, v)]
-    return placed, (placed.view(q), placed.view(k), placed.view(v), placed.view(mask))
+    return placed, (q, k, v, mask)
 
 
 def _operator(q: Tensor, k: Tensor, v: Tensor, **named: Any) -> Tensor:

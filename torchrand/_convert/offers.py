@@ -13,6 +13,7 @@ from .._arguments.tensors import PLAIN_TYPES
 from .._attention import direct
 from .._elementwise.perturbation import Perturbation
 from .._sources.source import AnyGenerator
+from .._torch import private
 from .._types import Function
 
 
@@ -30,9 +31,9 @@ def of_dropout(
         **others: object,
     ) -> Tensor | None:
         is_usual = training is True and type(p) is float and 0 < p < 1 and not others
-        if not (
-            is_usual and type(input) in PLAIN_TYPES and type(inplace) is bool and input.numel()
-        ):
+        if not (is_usual and type(input) in PLAIN_TYPES and type(inplace) is bool):
+            return None
+        if private.jit_tracing() or not input.numel():  # a trace would warn of reading the size
             return None
         return perturbation.offer((input,), (p,), input if inplace else None, None, generator)
 

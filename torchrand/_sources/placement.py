@@ -34,6 +34,10 @@ class Placement:
     def restore(self, x: Tensor) -> Tensor:
         return x
 
+    def without_unit_runs(self) -> Placement:
+        """The same draw, with no axis for a sample's run of rows if each run has only one."""
+        return self
+
     def filling(self, target: Tensor) -> contextlib.AbstractContextManager[object]:
         """The context in which to view a tensor and fill it."""
         return contextlib.nullcontext()

@@ -20,6 +20,7 @@ from torch import Tensor
 from .._arguments.memory import as_initialiser
 from .._arguments.shapes import Shape, Sizes
 from .._arguments.window import Window
+from .._torch.compiler import is_known
 from .layouts import (
     COPIES,
     ROW_OF_TOKENS,
@@ -62,6 +63,22 @@ class SamplePlacement(Placement):
     def restore(self, x: Tensor) -> Tensor:
         x = x.flatten(0, 1) if self.is_split else x
         return x.movedim(0, self.dim) if self.dim else x
+
+    def without_unit_runs(self) -> Placement:
+        mask, whole, start = self.geometry
+        if not (
+            self.is_split and mask is None and whole and start and is_known(self.shape[1] == 1)
+        ):
+            return self
+        shape, whole, start = [(x[0], *x[2:]) for x in (self.shape, whole, start)]
+        other = SamplePlacement(self.function, self.key, shape, None, whole, start)
+        other.dim, other.length, other.rank, other.is_split = (
+            self.dim,
+            self.length,
+            self.rank,
+            False,
+        )
+        return other
 
     def filling(self, target: Tensor) -> contextlib.AbstractContextManager[object]:
         return as_initialiser(target)

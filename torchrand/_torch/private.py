@@ -113,6 +113,13 @@ class SingleLevelFunction(_Base):
             cls._backward_cls.apply = cls.backward
 
 
+def has_custom_collators() -> bool:
+    """Whether anyone has added to the table by which `default_collate` picks a type's function."""
+    module = "torch.utils.data._utils.collate"
+    table = require("the loader", f"{module}:default_collate_fn_map")
+    return any(getattr(each, "__module__", None) != module for each in table.values())
+
+
 # Tensors.
 
 # Below autograd, a lazy tensor has no storage, and asking for one crashes.

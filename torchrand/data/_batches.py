@@ -14,6 +14,8 @@ from .._per_sample.block import per_sample
 from .._sources.keys import fold_in
 from .._sources.overrides import set_aside
 from .._sources.stray_draws import StrayDraw
+from .._torch import private
+from ._datasets import is_plain
 from ._eval_schedule import AnySchedule
 from ._items import Items
 from ._keys import COLLATION, ITEMS, as_id_tensor
@@ -32,13 +34,15 @@ class Batches(Dataset[Batch]):
     ) -> None:
         self.items, self.schedule = Items(dataset), schedule
         self.collate, self.per_sample_collate = collate, per_sample_collate
+        is_torchs = collate is default_collate and not private.has_custom_collators()
+        self.may_skip_seeds = is_torchs and not self.items.can_draw
 
     def __getitem__(self, position: int) -> Batch:
         # Suspend `override` and `per_sample`, so that items do not depend on `num_workers`.
         with set_aside(lambda mode: True):
             indices, ids = self.schedule.samples(position)
-            if self.collate is default_collate and not self.items.can_draw:
-                return default_collate(self.items.stored(indices)), indices, ids
+            if self.may_skip_seeds and is_plain(items := self.items.stored(indices)):
+                return default_collate(items), indices, ids
             try:
                 with restoring():
                     return self._batch(position, indices, as_id_tensor(ids)), indices, ids
@@ -48,12 +52,13 @@ class Batches(Dataset[Batch]):
     def _batch(self, position: int, indices: list[int], ids: Tensor) -> object:
         schedule = self.schedule
         seed = functools.partial(seed_in_turn, sets_words=not schedule.drop_last)
-        if self.items.can_draw:
+        # The default collation may run an item's own code, under the seeds that reading leaves.
+        if self.items.can_draw or self.collate is default_collate:
             keys = fold_in(schedule.key(ITEMS, position), ids)
             items = self.items.read(indices, functools.partial(seed, keys))
         else:
             items = self.items.stored(indices)
-        if self.collate is default_collate:  # which draws nothing
+        if self.collate is default_collate:
             return default_collate(items)
         key = schedule.key(COLLATION, position)
         next(seed(fold_in(key, ids[:1])))

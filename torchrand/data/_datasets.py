@@ -13,6 +13,9 @@ from .._arguments.numbers import as_integer
 from .._functions.permutations import LONGEST
 from .._sources.global_generators import numpy
 
+_ARRAYS = (Tensor,) if numpy is None else (Tensor, numpy.ndarray)
+_PLAIN = frozenset([bool, int, float, str, bytes, *_ARRAYS])
+
 
 def as_positive(function: str, name: str, value: object) -> int:
     if (number := as_integer(function, name, value)) < 1:
@@ -46,7 +49,16 @@ def cannot_draw(dataset: Any) -> bool:
         return cannot_draw(dataset.dataset) and cannot_draw(dataset.indices)
     if kind is TensorDataset:
         return all(map(cannot_draw, dataset.tensors))
-    return kind in (range, list, tuple, Tensor) or (numpy is not None and kind is numpy.ndarray)
+    return kind in (range, list, tuple, *_ARRAYS)
+
+
+def is_plain(item: Any) -> bool:
+    """Whether it holds only numbers, text and arrays, so that collating it can draw nothing."""
+    kind = type(item)
+    if kind in (dict, list, tuple):
+        parts = item.values() if kind is dict else item
+        return _PLAIN.issuperset(map(type, parts)) or all(map(is_plain, parts))
+    return kind in _PLAIN or (numpy is not None and isinstance(item, numpy.generic))
 
 
 def read_item(dataset: Any, index: int) -> object:

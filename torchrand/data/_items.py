@@ -25,7 +25,7 @@ class Items:
     def __init__(self, dataset: Any) -> None:
         self.dataset, self.reads_batches = dataset, reads_batches(dataset)
         self.unused = {PYTHONS, NUMPYS, TORCHS} if self.reads_batches else {PYTHONS, NUMPYS}
-        self.can_draw = not cannot_draw(dataset)
+        self.can_draw = self.reads_batches or not cannot_draw(dataset)
         self.is_mixture, self.is_first_read = isinstance(dataset, Mixture), True
 
     def stored(self, indices: list[int]) -> list[object]:

@@ -59,7 +59,10 @@ class Reader:
             raise bad_value(
                 loader.sampler.function, "dataset", f"keep its length of {schedule.length}", length
             )
-        if loader.num_workers == 0 and not loader.pin_memory:  # torch's loader has nothing to add
+        if not (
+            loader.num_workers or loader.pin_memory or loader.timeout or loader.prefetch_factor
+        ):
+            # torch's loader would have nothing to add, and nothing to refuse.
             self.persistent = {}
             batches = _batches(loader, schedule)
             return (batches[position] for position in positions)
