@@ -113,7 +113,7 @@ upgrade_from() {
   cp "$root/tools/upgrade_check.py" .
   for torch in "${torches[@]}"; do
     echo "== $1 stores a run beside torch $torch, and the wheel takes its place"
-    environment "$torch" "$1"/built/*.whl transformers
+    environment "$torch" "$1"/built/*.whl transformers accelerate lightning
     env/bin/python upgrade_check.py store run.pt
     env/bin/pip install -q --upgrade "$kept"/*.whl
     env/bin/python upgrade_check.py resume run.pt
@@ -122,11 +122,12 @@ upgrade_from() {
   for example in "$1"/examples/*.py; do
     case $example in
       */fine_tune.py) env/bin/python "$example" --steps 1 --length 256 ;;
+      */bfloat16_adamw.py | */zeroth_order.py) env/bin/python "$example" --steps 4 ;;
       */sharded_init.py) env/bin/python -m torch.distributed.run --nproc-per-node=4 "$example" ;;
       *) env/bin/python "$example" ;;
     esac
   done
-  for page in "$1"/README.md "$1"/docs/*.md; do
+  for page in "$1"/README.md $(find "$1/docs" -name "*.md" -not -path "*/development/*"); do
     sed -n '/^```python$/,/^```$/{/^```/!p}' "$page" | env/bin/python -
   done
 }
@@ -144,6 +145,7 @@ for step in ${*:-wheel pythons cuda pip git upgrade}; do
     upgrade)
       upgrade_from 0.1.0 54a74eb
       upgrade_from 0.2.0 33ff9d3
+      upgrade_from 0.3.0 4f069dd
       ;;
     *) echo "package-check: no step named $step" >&2; exit 2 ;;
   esac

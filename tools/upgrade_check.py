@@ -6,7 +6,10 @@ With `store FILE` it saves a run that is under way, and what that run draws next
 
 from __future__ import annotations
 
+import copy
 import io
+import itertools
+import random
 import sys
 from typing import Any
 
@@ -29,6 +32,25 @@ class OfSamples(nn.Module):
             return tr.dropout(tr.dropout(x))
 
 
+class Augmented(torch.utils.data.Dataset[Tensor]):
+    def __len__(self) -> int:
+        return 30  # which leaves a remainder in each epoch
+
+    def __getitem__(self, index: int) -> Tensor:
+        return index + torch.rand(5) + random.random()
+
+
+def _loader() -> Any:
+    return tr.data.DataLoader(Augmented(), 4, seed=3, global_batch_size=8)
+
+
+def _step(optimiser: torch.optim.Optimizer) -> Tensor:
+    (weight,) = optimiser.param_groups[0]["params"]
+    weight.grad = tr.randn_like(weight, key=tr.key(1))
+    optimiser.step()
+    return weight.detach().clone()
+
+
 def _exported(module: nn.Module) -> bytes:
     stored = io.BytesIO()
     torch.export.save(torch.export.export(module, (torch.ones(SHAPE), tr.key(0))), stored)
@@ -41,6 +63,41 @@ def _since_0_2_0() -> dict[str, Any]:
         "sampler": tr.TokenSampler(tr.key(range(SHAPE[0])), top_p=0.9),
         "exported block": _exported(OfSamples()),
     }
+
+
+def _since_0_3_0() -> dict[str, Any]:
+    loader, weight = _loader(), torch.ones(SHAPE, dtype=torch.bfloat16, requires_grad=True)
+    loader.seek(2)
+    optimiser = tr.optim.AdamW([weight], seed=9)
+    with tr.record() as draws:
+        tr.dropout(tr.randn(SHAPE, key=tr.key(2)), key=tr.key(2))
+    return {
+        "weight": _step(optimiser),
+        "optimiser": optimiser,
+        "optimiser's state": copy.deepcopy(optimiser.state_dict()),
+        "loader": loader,
+        "loader's state": loader.state_dict(),
+        "record": draws,
+    }
+
+
+def _go_on_training(run: dict[str, Any]) -> dict[str, Tensor]:
+    loader, optimiser = _loader(), tr.optim.AdamW([run["weight"].requires_grad_()])
+    loader.load_state_dict(run["loader's state"])
+    optimiser.load_state_dict(run["optimiser's state"])
+    drawn = {"optimiser": _step(run["optimiser"]), "optimiser's state": _step(optimiser)}
+    for name, each in ("loader", run["loader"]), ("loader's state", loader):
+        batches = []
+        for batch, samples in itertools.chain(each, each):
+            with samples:
+                batches.append(tr.dropout(batch))
+        drawn[name] = torch.cat(batches)
+    tr.add_noise_([noisy := torch.ones(SHAPE)], 0.1, key=run["keys"][0])
+    listed = (
+        [(x.function, x.place, tuple(x.shape)) for x in run["record"]],
+        run["record"].overlaps(),
+    )
+    return {**drawn, "noise": noisy, "record": torch.tensor([*repr(listed).encode()])}
 
 
 def begin() -> dict[str, Any]:
@@ -56,6 +113,7 @@ def begin() -> dict[str, Any]:
         "model": model,
         "exported": _exported(Noisy()),
         **(_since_0_2_0() if hasattr(tr, "per_sample") else {}),
+        **(_since_0_3_0() if hasattr(tr, "data") else {}),
     }
 
 
@@ -77,7 +135,7 @@ def go_on(run: dict[str, Any]) -> dict[str, Tensor]:
     for name in ("rand", "randn", "bits"):
         drawn[name] = getattr(tr, name)(SHAPE, generator=run["generator"])
     drawn["bernoulli"] = tr.bernoulli(p=0.3, size=SHAPE, key=keys)
-    return drawn
+    return drawn | (_go_on_training(run) if "loader" in run else {})
 
 
 def main(step: str, file: str) -> None:
