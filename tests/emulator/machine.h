@@ -90,7 +90,7 @@ class Machine {
   static constexpr char kPoisonByte = char(0xA5);
 
   // A quarter of the lanes get 0, so that a predicate is true in some threads and false in
-  // others_at. It is done once for a launch: a later block finds what the one before it left.
+  // others. It is done once for a launch: a later block finds what the one before it left.
   static void poison(std::vector<Register>& registers) {
     uint64_t state = 0;
     for (Register& each : registers) {
