@@ -1,7 +1,9 @@
 // A pass of attention with dropout, and how threads share it.
 //
-// The keys of a group of heads are packed in blocks, and the queries go past all of them a band at
-// a time. A band so has whole rows, and backward finds the weights again with nothing from forward.
+// A group is the heads that share one head of keys, and a band is up to 48 of a head's queries. A
+// group's keys are packed in blocks. Each band meets every block, so backward can find its softmax
+// again with nothing from forward.
+//
 // Threads take short groups one each. They share the blocks of a long one, so that the memory does
 // not grow with their number. The arithmetic is the same either way.
 #pragma once

@@ -12,30 +12,33 @@ template <class T>
 struct BlockPlan {
   using W = AttentionWork;
   using P = Products<T>;
-  // Those before kKColumns hold one band, and forward reuses them for other blocks.
   enum Buffer {
+    // These hold one band, and forward reuses them for other blocks.
     kScores,
     kGradWeights,
     kQ,
     kGradResult,
-    kPairs,
-    kPanel,
-    kKColumns,
+    kPairs,  // rows of bfloat16, packed two to an element
+    kPanel,  // rows on their way to being transposed
+    // These belong to one block.
+    kKColumns,  // its keys, transposed
     kV,
     kK,
     kDk,
     kDv,
-    kPartial,
-    kSums,
+    kPartial,  // its term of the band's result, or of the queries' gradient
+    kSums,     // its RowSums
     kBuffers
   };
 
-  int64_t blocks, keys;                     // the second is of each block but the last
+  int64_t blocks;
+  int64_t keys;                             // in each block, though the last may have fewer
   int64_t pitch, width_pitch, value_pitch;  // of the rows of scores, of keys and of values
   int64_t offset[kBuffers], band_size = 0, block_size = 0;
-  // With `has_pairs`, the queries and keys stay bfloat16 numbers, so they take only the powers of
-  // two in their scales, and `score_scale` is the rest.
-  bool has_pairs;
+  // If the CPU multiplies bfloat16 directly, the queries and keys must stay bfloat16 numbers. They
+  // then take only the powers of two in their scales, which is exact, and `score_scale` is the
+  // rest.
+  bool multiplies_bfloat16;
   T q_scale, k_scale, score_scale = 1;
 
   explicit BlockPlan(const W& work)
@@ -56,10 +59,11 @@ struct BlockPlan {
   static constexpr int64_t kLine = 64 / sizeof(T);
 
   void choose_pairs(const W& work) {
-    has_pairs = P::multiplies_pairs() && __builtin_isnormal(q_scale) && __builtin_isnormal(k_scale);
+    multiplies_bfloat16 =
+        P::multiplies_pairs() && __builtin_isnormal(q_scale) && __builtin_isnormal(k_scale);
     for (const int part : {W::kQ, W::kK, W::kV, W::kResult})
-      has_pairs = has_pairs && work.part[part].dtype == DType::kBFloat16;
-    if (!has_pairs) return;
+      multiplies_bfloat16 = multiplies_bfloat16 && work.part[part].dtype == DType::kBFloat16;
+    if (!multiplies_bfloat16) return;
     for (T* scale : {&q_scale, &k_scale}) {
       const T power = reinterpret<float>(reinterpret<uint32_t>(float(*scale)) & 0xFF800000);
       score_scale *= *scale / power, *scale = power;
@@ -73,10 +77,11 @@ struct BlockPlan {
     size[kGradWeights] = size[kScores] * is_backward;
     size[kQ] = kBandRows * width_pitch;
     size[kGradResult] = kBandRows * value_pitch * is_backward;
-    size[kPairs] = max(kBandRows, P::kPanel) * widest / 2 * has_pairs;
+    size[kPairs] = max(kBandRows, P::kPanel) * widest / 2 * multiplies_bfloat16;
     size[kPanel] = P::kPanel * widest;
-    size[kKColumns] = keys * width_pitch >> has_pairs;
-    size[kV] = keys * value_pitch >> (has_pairs && is_backward);  // by columns in backward
+    size[kKColumns] = keys * width_pitch >> multiplies_bfloat16;
+    size[kV] =
+        keys * value_pitch >> (multiplies_bfloat16 && is_backward);  // by columns in backward
     size[kK] = size[kDk] = keys * width_pitch * is_backward;
     size[kDv] = keys * value_pitch * is_backward;
     size[kPartial] = kBandRows * (is_backward ? width_pitch : value_pitch);
@@ -179,7 +184,7 @@ class KeyBlock {
   // Reads the keys or the values as the panels of their transpose, and into `as_rows` if given.
   void read_columns(const HeadOperands<T>& group, T* to, int part, int64_t width, T factor,
                     T* as_rows) const {
-    const int64_t pitch = group.pitch_of(width), depth = pitch >> plan_.has_pairs;
+    const int64_t pitch = group.pitch_of(width), depth = pitch >> plan_.multiplies_bfloat16;
     const int64_t starts[] = {0, depth, 2 * depth, 3 * depth};
     for (int64_t done = 0; done < count_; done += P::kPanel, to += P::kPanel * depth) {
       T* rows = as_rows ? as_rows + done * pitch : buffer(Plan::kPanel);
@@ -187,9 +192,9 @@ class KeyBlock {
       group.read(rows, part, first_ + done, count, width, factor);
       const int64_t squared = round_up(needed, 4);
       memset(rows + count * pitch, 0, (squared - count) * pitch * sizeof(T));
-      if (plan_.has_pairs) rows = P::pair_up(buffer(Plan::kPairs), rows, squared * pitch);
+      if (plan_.multiplies_bfloat16) rows = P::pair_up(buffer(Plan::kPairs), rows, squared * pitch);
       for (int i = 0; i < squared; i += 4) {
-        for (int64_t j = 0; j < (plan_.has_pairs ? (width + 1) / 2 : width); j += 4)
+        for (int64_t j = 0; j < (plan_.multiplies_bfloat16 ? (width + 1) / 2 : width); j += 4)
           transpose_square<4>(to + j * P::kPanel + i, P::kPanel, rows + i * depth + j, starts);
       }
     }
@@ -198,10 +203,10 @@ class KeyBlock {
   // `factor` is 1 unless the products are of pairs.
   void times_columns(T* out, const Band<T>& band, const T* rows, int columns, int64_t width,
                      T factor) const {
-    const int64_t pitch = band.head.pitch_of(width), depth = pitch >> plan_.has_pairs;
+    const int64_t pitch = band.head.pitch_of(width), depth = pitch >> plan_.multiplies_bfloat16;
     const int64_t seen = round_up(seen_by(band), P::kVector);
     const typename P::Right right{buffer(columns), P::kPanel, P::kPanel * depth};
-    if (!plan_.has_pairs)
+    if (!plan_.multiplies_bfloat16)
       return P::multiply({out, plan_.pitch}, {rows, pitch, 1}, right, band.rows, seen, width);
     const T* const pairs = P::pair_up(buffer(Plan::kPairs), rows, band.rows * pitch);
     P::template multiply<true>({out, plan_.pitch, false, factor}, {pairs, depth, 1}, right,

@@ -28,11 +28,10 @@ struct Scores {
 template <class T>
 struct RowSums {
   static constexpr int kRows = (kBandRows + kLanes - 1) / kLanes * kLanes;
-  // The highest score, the sum of exp(score - top), and the sum of those that are kept times their
-  // weights' gradients.
-  T top[kRows], all[kRows], kept[kRows];
-  // From all the blocks: what turns a kept exponential into a weight, and what each exponential is
-  // multiplied by and taken from its score's gradient.
+  // With e = exp(score - max_score), the sums are those of e, and of e * grad_weight where kept.
+  T max_score[kRows], exp_sum[kRows], kept_grad_sum[kRows];
+  // These come from all the blocks. A kept weight is e * factor, and a dropped one is 0. A score's
+  // gradient is weight * grad_weight - e * baseline.
   T factor[kRows], baseline[kRows];
 };
 
@@ -53,13 +52,15 @@ void join_softmax(int64_t count, int64_t rows, double p, auto sums_of) {
   const Lanes<T> zero = T(0);
   for (int at = 0; at < rows; at += kLanes) {
     Lanes<T> top = kUnseen<T>, all = zero, kept = zero;
-    for (int64_t b = 0; b < count; ++b) top = max(load(sums_of(b).top + at), top);
+    for (int64_t b = 0; b < count; ++b) top = max(load(sums_of(b).max_score + at), top);
     top = select(top == kUnseen<T>, zero, top);
     for (int64_t b = 0; b < count; ++b) {
       RowSums<T>& sums = sums_of(b);
-      const auto share = count == 1 ? Lanes<T>(T(1)) : exp_of_gap<T>(load(sums.top + at) - top);
+      const auto share =
+          count == 1 ? Lanes<T>(T(1)) : exp_of_gap<T>(load(sums.max_score + at) - top);
       store(sums.factor + at, share);
-      all = fma(share, load(sums.all + at), all), kept = fma(share, load(sums.kept + at), kept);
+      all = fma(share, load(sums.exp_sum + at), all),
+      kept = fma(share, load(sums.kept_grad_sum + at), kept);
     }
     const auto per_sum = select(all == zero, zero, Lanes<T>(T(1)) / all);  // a row may see no key
     const auto factor = per_sum * T(p < 1 ? 1 / (1 - p) : 0), baseline = kept * factor * per_sum;
@@ -100,12 +101,13 @@ class ScoreDropper {
   // by its sign. A few rows at a time go through all of it, in the L1 cache.
   template <bool Backward>
   void run(const Band<T>& band, const Scores<T>& scores, RowSums<T>& sums) {
-    for (int row = 0; row < sums.kRows; ++row) sums.top[row] = sums.all[row] = sums.kept[row] = 0;
+    for (int row = 0; row < sums.kRows; ++row)
+      sums.max_score[row] = sums.exp_sum[row] = sums.kept_grad_sum[row] = 0;
     const int64_t together = kTile / scores.seen;
     for (int64_t first = 0; first < band.rows; first += together) {
       const int count = int(min(together, band.rows - first));
       for (int i = 0; i < count; ++i) mask(band, scores, first + i);
-      for (int i = 0; i < count; ++i) sums.top[first + i] = highest(scores, first + i);
+      for (int i = 0; i < count; ++i) sums.max_score[first + i] = highest(scores, first + i);
       const Tile tile = tile_of(band, scores, first, count);
       planes_.start(tile);
       for (int i = 0; i < count; ++i) exponentiate<Backward>(scores, first + i, i, sums);
@@ -165,7 +167,7 @@ class ScoreDropper {
                               RowSums<T>& sums) {
     T* const values = scores.values + row * scores.pitch;
     const T* const gradients = Backward ? scores.grad_weights + row * scores.pitch : nullptr;
-    const Lanes<T> zero = T(0), top = sums.top[row] == kUnseen<T> ? 0 : sums.top[row];
+    const Lanes<T> zero = T(0), top = sums.max_score[row] == kUnseen<T> ? 0 : sums.max_score[row];
     Lanes<T> all = zero, kept = zero;
     for (int at = 0, count = int(scores.seen); at < count; at += kLanes) {
       const auto e = exp_of_gap<T>(load(values + at) - top);
@@ -176,8 +178,8 @@ class ScoreDropper {
       store(values + at, select(is_dropped, Backward ? -e : zero, e));
     }
     const auto add = [] TR_LAMBDA(auto a, auto b) { return a + b; };
-    sums.all[row] = fold(all, add);
-    if (Backward) sums.kept[row] = fold(kept, add);
+    sums.exp_sum[row] = fold(all, add);
+    if (Backward) sums.kept_grad_sum[row] = fold(kept, add);
   }
 
   const AttentionWork& work_;

@@ -51,7 +51,8 @@ std::vector<ptx::Region> bounds_of(const Work& work, bool takes_argmax) {
 }
 
 void launch(const Work& work, Stream stream) {
-  runtime().tensors = bounds_of(work, work.segments && work.axis[0].stride[kOut] == 0);
+  const bool takes_argmax = work.segments && work.axis[0].stride[kOut] == 0;
+  runtime().tensors = bounds_of(work, takes_argmax);
   torchrand_gpu.launch(work, stream);
 }
 
@@ -62,7 +63,8 @@ void update(const ListUpdate& list, Stream stream) {
   };
   for (int64_t i = 0; i < list.count; ++i) {
     std::vector<ptx::Region> own = bounds_of(list.tensors[i].work, false);
-    for (size_t k = 3; k < own.size(); ++k) own[k] = {own[k].begin, own[k].end, true};  // moments
+    constexpr size_t kFirstMoment = 3;  // AdamW writes its moments as well as its weights
+    for (size_t k = kFirstMoment; k < own.size(); ++k) own[k] = {own[k].begin, own[k].end, true};
     all.insert(all.end(), own.begin(), own.end());
     if (list.shared.terms) add(list.tensors[i].own.term_keys, list.shared.terms * sizeof(Key));
   }

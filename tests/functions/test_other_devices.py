@@ -147,12 +147,13 @@ def test_a_model_in_a_block(block):
 
 OPTIMISERS = {
     "AdamW": tr.optim.AdamW,
-    "stochastic": lambda weights: tr.optim.stochastic(torch.optim.SGD(weights, 1e-3, momentum=0.9)),
+    "stochastic": lambda weights: tr.optim.stochastic(torch.optim.SGD(weights, 0.1, momentum=0.9)),
 }
 
 
+@pytest.mark.parametrize("around", [contextlib.nullcontext, tr.override])
 @pytest.mark.parametrize("name", OPTIMISERS)
-def test_noise_an_optimiser_and_an_average(name):
+def test_noise_an_optimiser_and_an_average(name, around):
     def run(device):
         weights = [positive(n).detach().bfloat16().to(device).requires_grad_() for n in (7, 2000)]
         optimiser, ema = OPTIMISERS[name](weights), tr.optim.EMA(weights, 0.99)
@@ -163,6 +164,38 @@ def test_noise_an_optimiser_and_an_average(name):
             optimiser.step()
             ema.update()
         return torch.cat([x.detach().cpu() for x in (*weights, *ema.averages)])
+
+    with around():
+        assert_same(run(LAZY), run("cpu"))
+
+
+def test_an_optimiser_that_multiplies_matrices():
+    def run(device):
+        weight = torch.ones(4, 6).bfloat16().to(device).requires_grad_()
+        weight.grad = positive().detach().bfloat16().to(device)
+        tr.optim.stochastic(torch.optim.Muon([weight], 0.5)).step()
+        return weight.detach().cpu()
+
+    assert (run(LAZY) - 1).abs().max() > 0.1
+    assert_close(run(LAZY), run("cpu"), rtol=0, atol=0.04)
+
+
+def test_a_token_sampler_with_settings_and_a_filter_on_the_device():
+    warpers = pytest.importorskip("transformers")
+
+    def run(device):
+        top_k, top_p = torch.tensor([3, 4, 5, 6]).to(device), torch.full((4,), 0.9).to(device)
+        ids, logits = (
+            torch.zeros(4, 1, dtype=torch.int64).to(device),
+            positive().detach().to(device),
+        )
+        eta = warpers.EtaLogitsWarper(0.01, device=device)
+        with Traffic() as traffic:
+            sampler = tr.TokenSampler(tr.split(KEY, 4), top_k=top_k, top_p=top_p)
+            sampler(ids, logits)
+        scores = warpers.LogitsProcessorList([sampler, eta])(ids, logits)
+        assert torch.float64 not in traffic.dtypes and sampler.log_probs.device == logits.device
+        return torch.cat([scores.cpu(), sampler.log_probs.cpu()], 1)
 
     assert_same(run(LAZY), run("cpu"))
 
@@ -210,10 +243,23 @@ def test_bad_input_is_refused_as_on_the_cpu(fault):
 
 @pytest.mark.parametrize("converted", [enabled, everything])
 @pytest.mark.filterwarnings("ignore:torchrand leaves")
-def test_enable_leaves_the_device_to_stock(converted):
-    with converted(), tr.record() as draws:
-        F.dropout(torch.ones(9, device=LAZY))
-    assert [draw for draw in draws if draw.served and draw.device.type == LAZY] == []
+def test_enable_leaves_an_accelerator_to_stock(converted, monkeypatch):
+    """The lazy device is named as the accelerator. It runs stock's CPU kernels when it is read."""
+
+    def accelerator(check_available=False):
+        return None if check_available else torch.device(LAZY)
+
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", accelerator)
+
+    def draw():
+        torch.manual_seed(0)
+        x = torch.ones(200, device=LAZY)
+        return F.dropout(x) + torch.bernoulli(x / 2)
+
+    expected = draw().cpu()
+    with converted():
+        found = draw()
+    assert_same(found.cpu(), expected)
 
 
 def test_the_check_of_an_install():

@@ -28,6 +28,10 @@ def test_links_and_paths_exist(page):
     text = page.read_text()
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", text):
+        other = (page.parent / target if target else page).read_text().lower()
+        headings = [re.sub(r"[^\w -]", "", x) for x in re.findall(r"^#+ (.*)", other, re.M)]
+        assert anchor in [x.replace(" ", "-") for x in headings], (target, anchor)
     for path in re.findall(
         r"`((?:build_support|csrc|tests|tools|torchrand|examples|benchmarks)/[\w./]*)`", text
     ):

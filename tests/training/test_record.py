@@ -97,7 +97,7 @@ def test_each_stock_call_is_one_served_draw(converted):
     ("contexts", "calls", "reason"),
     [
         ([], CALLS, "it is not converted"),
-        ([enabled], OTHER_DRAWS, "it is no dropout"),
+        ([enabled], OTHER_DRAWS, "it is not a dropout"),
         ([tr.stock], CALLS, "it is inside torchrand.stock"),
         ([enabled, tr.stock], CALLS, "it is inside torchrand.stock"),
         ([everything, tr.stock], CALLS, "it is inside torchrand.stock"),
@@ -146,9 +146,9 @@ def test_the_table():
     assert [" ".join(row.split()) for row in str(draws).splitlines()] == [
         "place function calls elements drawn by",
         f"test_record.py:{line + 2} dropout 3 192,000 torchrand",
-        f"test_record.py:{line + 3} randperm 1 5,000 stock: it is no dropout",
+        f"test_record.py:{line + 3} randperm 1 5,000 stock: it is not a dropout",
         f"test_record.py:{line + 3} uniform_ 1 5,000 stock: it names a generator",
-        f"test_record.py:{line + 4} normal_ 1 2,000 stock: it is no dropout",
+        f"test_record.py:{line + 4} normal_ 1 2,000 stock: it is not a dropout",
         "torchrand made 3 of 6 draws, with 94.1% of the elements. Stock made the rest.",
     ]
 

@@ -33,7 +33,9 @@ def why_stocks(names_generator: bool) -> str:
         return marks.reason or IN_STOCK
     if names_generator:
         return "it names a generator"
-    return "it is no dropout" if _settings.current and _settings.current.drop_in else NOT_CONVERTED
+    return (
+        "it is not a dropout" if _settings.current and _settings.current.drop_in else NOT_CONVERTED
+    )
 
 
 def reason_for(refusal: Exception) -> str:

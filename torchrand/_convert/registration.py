@@ -61,7 +61,7 @@ def _can_replace(operator: str, key: str) -> bool:
     """torch wants no meta kernel for a composite, whose steps have theirs."""
     try:
         _present_kernel(operator, key)
-    except RuntimeError:  # this torch has no such operator, or no kernel for it there
+    except (RuntimeError, ValueError):  # this torch has no such operator, key or kernel
         return False
     return not (key == "Meta" and dispatcher.is_composite(operator))
 

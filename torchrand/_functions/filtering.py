@@ -18,7 +18,7 @@ from .._kernels.native import Sampler
 from .._operators.launch import launch
 from .._operators.library import define_composite
 from .._operators.operator import Operator
-from .._operators.through_cpu import whole_on_cpu
+from .._operators.through_cpu import on_cpu, whole_on_cpu
 from .._torch import private
 from .choosing import can_look, check_logits
 
@@ -66,6 +66,7 @@ def check_setting(function: str, name: str, value: Setting) -> float | Tensor:
         is_off = value is None and name != "temperature"
         return _check_number(function, name, OFF[name] if is_off else value)
     check_tensor(function, name, value, INTEGER if name == "top_k" else REAL)
+    value = on_cpu(value)
     for extreme in torch.aminmax(value.detach().double()) if can_look(value) else ():
         _check_number(function, name, int(extreme) if name == "top_k" else extreme.item())
     if name == "top_k":

@@ -14,7 +14,8 @@ from .._arguments.memory import is_concrete
 from .._arguments.tensors import check_rows, check_tensor
 from .._arguments.warning import warn_once
 from .._kernels import cuda
-from .._operators.through_cpu import whole_on_cpu
+from .._operators.through_cpu import on_cpu
+from .._record.listening import listed_as
 from .._sources.keys import as_key, fold_in
 from .categorical import choose_by_logits, kept_logits
 from .filtering import OFF, Setting, check_setting
@@ -105,7 +106,7 @@ class TokenSampler:
         """
         if self._last is None or len(self._last[1]) == 0:
             return self._log_probs
-        made = self._last[1][:, None]
+        made = self._last[1][:, None].to(self._log_probs.device)
         age = torch.arange(int(made.max()), -1, -1, device=made.device)
         return self._log_probs[:, -len(age) :].masked_fill(age > made, torch.nan)
 
@@ -116,7 +117,6 @@ class TokenSampler:
             shape = (0, 0) if self._last is None else self._last[0].shape
             self._log_probs = torch.full(shape, torch.nan, device="cpu")
 
-    @whole_on_cpu("scores")
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         check_tensor(_FUNCTION, "input_ids", input_ids, INTEGER)
         check_rows(_FUNCTION, "scores", scores, FLOATING)
@@ -134,25 +134,25 @@ class TokenSampler:
         step = self._step(input_ids)
         if step != 1 and self._key.dim() == 1 and len(input_ids) > 1:
             _warn_of_equal_rows(input_ids)
-        made = self._tokens_made(input_ids, step).to(scores.device)
-        self._key = self._key.to(scores.device)
-        kept, temperatures = self._kept(input_ids, scores, generate)
-        chosen = choose_by_logits(_FUNCTION, kept, temperatures, 1, None, fold_in(self._key, made))
-        self._note(_log_prob(kept, temperatures, chosen), step)
-        self._last = input_ids.clone(), made
+        tokens, logits = on_cpu(input_ids), on_cpu(scores)
+        made = self._tokens_made(tokens, step).to(logits.device)
+        self._key = self._key.to(logits.device)
+        kept, temperatures = kept_logits(_FUNCTION, logits, *self._settings_in(generate))
+        for each in generate.filters:  # whose own tensors are on the model's device
+            filtered = each(input_ids, _scaled(kept, temperatures).to(scores.device))
+            kept = kept.masked_fill(on_cpu(filtered.isinf()), -torch.inf)
+        keys = fold_in(self._key, made)
+        with listed_as(device=scores.device):
+            chosen = choose_by_logits(_FUNCTION, kept, temperatures, 1, None, keys)
+        self._note(_log_prob(kept, temperatures, chosen).to(scores.device), step)
+        self._last, chosen = (tokens.clone(), made), chosen.to(scores.device)
         return torch.full_like(scores, -torch.inf).scatter_(-1, chosen, scores.gather(-1, chosen))
 
-    def _kept(self, input_ids: Tensor, scores: Tensor, generate: Generate) -> tuple[Tensor, Tensor]:
-        """The logits that all the filters keep, and the temperatures."""
+    def _settings_in(self, generate: Generate) -> list[Any]:
+        """The temperature and the filters' settings: its own, or else those of `generate`."""
         theirs = {"temperature": 1.0} | generate.settings
         pairs = zip(OFF, self._settings, strict=True)
-        settings: Any = [theirs.get(name) if own is None else own for name, own in pairs]
-        kept, temperatures = kept_logits(_FUNCTION, scores, *settings)
-        for each in generate.filters:
-            kept = kept.masked_fill(
-                each(input_ids, _scaled(kept, temperatures)).isinf(), -torch.inf
-            )
-        return kept, temperatures
+        return [theirs.get(name) if own is None else own for name, own in pairs]
 
     def _step(self, input_ids: Tensor) -> int | None:
         """How much longer the text is than the last, or None if its shape makes it a new prompt."""

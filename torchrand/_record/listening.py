@@ -1,8 +1,8 @@
 """How a draw reaches the records that its thread has open.
 
-While one is open the entry declines that thread's direct calls, so that each passes through Python,
-where it is listed. Compiled code calls the operators, whose kernels list what no function has.
-Stock's draws are listed by the kernels of stock_draws.py.
+While a record is open, its thread skips the C++ fast path, so that each draw passes through Python
+and is listed there. Compiled code calls the operators and not the functions, so the operators'
+kernels list draws too. Stock's draws are listed by the kernels of stock_draws.py.
 """
 
 import contextlib
@@ -24,8 +24,9 @@ from .positions import Positions
 
 
 class _Thread(threading.local):
-    # Inside `listed_as`, this holds the fields to give the first draw. Once that draw has come the
-    # list is empty, and later draws are not listed.
+    # None: each draw is listed as it is.
+    # [fields]: the next draw is listed with these fields, which empties the list.
+    # []: draws are not listed.
     pending: list[Kwargs] | None = None
 
 

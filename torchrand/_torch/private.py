@@ -124,6 +124,14 @@ def has_custom_collators() -> bool:
 
 # Below autograd, a lazy tensor has no storage, and asking for one crashes.
 has_storage = find(_DRAWS, "torch._C:_has_storage")
+_is_functional = find(_DRAWS, "torch:_is_functional_tensor")
+_from_functional = find(_DRAWS, "torch:_from_functional_tensor")
+
+
+def copyable_into(target: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
+    """Beside lazy tensors, functionalisation wraps an operator's results for the CPU too."""
+    is_wrapped_alone = _is_functional(result) and not _is_functional(target)
+    return _from_functional(result) if is_wrapped_alone else result
 
 
 def bytes_of(tensor: torch.Tensor) -> bytes:
@@ -140,7 +148,7 @@ def has_no_handler(tensor: torch.Tensor) -> bool:
 def storage_address(tensor: Any) -> int:
     """Where this rank's memory for it begins, which its views share, or 0 if it has none."""
     local = tensor.to_local() if hasattr(tensor, "to_local") else tensor
-    has_memory = has_no_handler(local) and has_storage(local)
+    has_memory = has_no_handler(local) and has_storage(local) and not _is_functional(local)
     return local.untyped_storage().data_ptr() if has_memory else 0
 
 

@@ -53,7 +53,7 @@ def define_update(
     def functional(*args: object) -> None:
         """As for MutatingOperator: inductor could move a reader ahead of an opaque write."""
         for target, result in zip(targets(args), pure(*args), strict=True):
-            target.copy_(result)
+            target.copy_(private.copyable_into(target, result))
 
     def unrecorded(*args: object) -> None:
         with torch.no_grad(), private.below_autograd():

@@ -51,7 +51,7 @@ class Batches(Dataset[Batch]):
 
     def _batch(self, position: int, indices: list[int], ids: Tensor) -> object:
         schedule = self.schedule
-        seed = functools.partial(seed_in_turn, sets_words=not schedule.drop_last)
+        seed = functools.partial(seed_in_turn, sets_whole_states=not schedule.drop_last)
         # The default collation may run an item's own code, under the seeds that reading leaves.
         if self.items.can_draw or self.collate is default_collate:
             keys = fold_in(schedule.key(ITEMS, position), ids)

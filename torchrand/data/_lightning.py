@@ -65,11 +65,18 @@ def check_lightnings_evaluation(loader: Any) -> None:
         )
 
 
+def _settings(state: dict[str, int]) -> dict[str, int]:
+    """A loader's state without its position."""
+    return {name: value for name, value in state.items() if name not in ("step", "offset")}
+
+
 def _has_unloaded_state(trainer: Any, own: dict[str, int]) -> bool:
-    """Lightning leaves a loader's state unloaded if the checkpoint is from an epoch's end."""
-    places = {"step": 0, "offset": 0}
+    """Whether the checkpoint's loader had other settings than this one, which has the state `own`.
+
+    Lightning leaves a loader's state unloaded if the checkpoint is from an epoch's end.
+    """
     states = getattr(trainer.fit_loop, "_combined_loader_states_to_load", [])
-    return any(state.keys() == own.keys() and state | places != own | places for state in states)
+    return any(each.keys() == own.keys() and _settings(each) != _settings(own) for each in states)
 
 
 def check_lightnings_training(loader: Any, position: int) -> None:

@@ -23,33 +23,36 @@ _KEYS_AT_ONCE = 128  # whose states take a megabyte
 
 
 def seed_in_turn(
-    keys: Tensor, unused: Container[str] = (), sets_words: bool = True
+    keys: Tensor, unused: Container[str] = (), sets_whole_states: bool = True
 ) -> Iterator[None]:
     """Seeds the three generators from the next of a row of keys, each time that it is advanced.
 
     Python's and NumPy's are seeded only from the first key while they are named in `unused`.
 
     torch and NumPy take only 32 bits of a seed, so that some of a million keys would give the same
-    draws. With `sets_words`, their whole states come from the key. A run of format 1 is without it.
+    draws. `sets_whole_states` avoids that. A loader with `drop_last=True` keeps the 32-bit seeds,
+    since that is the run of format 1, whose values are stable.
     """
     for first in range(0, len(keys), _KEYS_AT_ONCE):
         with private.no_function_modes(), unlisted():
             # Each library has its own key, since equal states would give equal streams.
             own = split(keys[first : first + _KEYS_AT_ONCE], 3)
             seeds = own[..., 0].T.contiguous().view(torch.uint64).tolist()
-            if sets_words:
+            if sets_whole_states:
                 words = bits((2, len(seeds), twister.WORDS), key=own[::2], device="cpu")
                 state, widened = twister.State(), words[0].view(torch.uint32).long()
                 torchs, numpys = widened.data_ptr(), words[1].data_ptr()
         for i, (for_torch, for_python, for_numpy) in enumerate(seeds):
-            if sets_words:
+            if sets_whole_states:
                 state.seed_default_generator(for_torch, torchs + 8 * twister.WORDS * i)
             else:
                 torch.default_generator.manual_seed(for_torch)
             if first + i == 0 or PYTHONS not in unused:
                 random.seed(for_python)
             if first + i == 0 or NUMPYS not in unused:
-                _seed_numpy(for_numpy, numpys + 4 * twister.WORDS * i if sets_words else None)
+                _seed_numpy(
+                    for_numpy, numpys + 4 * twister.WORDS * i if sets_whole_states else None
+                )
             yield
 
 

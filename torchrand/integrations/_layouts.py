@@ -39,10 +39,11 @@ def options_for(
     if not (isinstance(tokens, Tensor) and tokens.dim() == 2 and options.get("dim", 0) == 0):
         return {"lengths": lengths, **options}
     rows, width = tokens.shape
+    rows_per_sample = 2 if paired and options["layout"] is not None else 1
     if lengths is not None:  # padding continues the last sample
         lengths = ExactLengths([*lengths[:-1], width - sum(lengths[:-1])])
-    elif rows == count * (1 + (paired and options["layout"] is not None)):
-        # A shared draw may have as many rows as the batch has tokens, and must not pass for those.
+    elif rows == count * rows_per_sample:
+        # Lengths of 0 match no draw, so a shared one is never mistaken for a row for each token.
         lengths = ExactLengths([0 if options.get("shared") else width] * rows)
     return {"lengths": lengths, **options}
 

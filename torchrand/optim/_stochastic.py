@@ -131,7 +131,8 @@ def _take_step(optimiser: Any, bare: optimisers.Step, *args: Any, **kwargs: Any)
         enter()
         loss = bare(optimiser, *args, **kwargs)
     now, after = _glimpse(watched)
-    if not mode.has_written and now == address and not torch.equal(before, after):
+    is_in_place = now == address != 0  # a lazy tensor has no address, and shows the mode no writes
+    if is_in_place and not mode.has_written and not torch.equal(before, after):
         raise RuntimeError(
             f"torchrand.{FUNCTION}: {type(optimiser).__name__} has changed a bfloat16 parameter by "
             "a kernel of its own, which rounded that step to nearest. It cannot be served"
