@@ -15,6 +15,7 @@ from .._arguments.numbers import as_number, check_flag
 from .._arguments.shapes import Shape, broadcast, check_broadcasts
 from .._arguments.tensors import check_on, check_tensor
 from .._torch.compiler import is_known
+from .._torch.private import at_trace_time
 
 FUNCTION = "scaled_dot_product_attention"
 MOST_SCALE = torch.finfo(torch.float32).max
@@ -24,10 +25,15 @@ class BadArgument(ValueError, RuntimeError):
     """torchrand raises the first of these for a bad value, and torch's attention the second."""
 
 
+@at_trace_time  # torch 2.11 cannot trace the question
+def has_autocast(device_type: str) -> bool:
+    return torch.amp.is_autocast_available(device_type)
+
+
 def autocast_dtype(tensor: Tensor) -> torch.dtype:
     """The dtype in which stock's kernel would be given this tensor."""
     device, dtype = "cpu" if tensor.is_cpu else tensor.device.type, tensor.dtype
-    if not (torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)):
+    if not (has_autocast(device) and torch.is_autocast_enabled(device)):
         return dtype
     is_cast = dtype.is_floating_point and dtype is not torch.float64
     return torch.get_autocast_dtype(device) if is_cast else dtype

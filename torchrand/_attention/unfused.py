@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._torch import private
-from .operands import factors_of
+from .operands import factors_of, has_autocast
 from .problem import additive
 
 
@@ -39,6 +39,4 @@ def unfused(
 
 def without_autocast(tensor: Tensor) -> torch.autocast:
     device = tensor.device.type
-    return torch.autocast(
-        device if torch.amp.is_autocast_available(device) else "cpu", enabled=False
-    )
+    return torch.autocast(device if has_autocast(device) else "cpu", enabled=False)
