@@ -268,7 +268,7 @@ def test_a_register_that_is_read_before_it_is_written_is_caught(gpu, tmp_path, c
     """These write 0, which a machine with clean registers would supply by itself."""
 
     def draw():
-        return tr.gamma(0.5, size=999, key=KEY)
+        return tr.beta(torch.full((999,), 0.5), 2.0, key=KEY)
 
     assert is_right(gpu, draw)
     plant(gpu, tmp_path, clearing, "")

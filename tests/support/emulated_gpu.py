@@ -9,6 +9,7 @@ import torch
 from helpers import ROOT
 from native_build import build
 
+from torchrand import Generator
 from torchrand._kernels import native
 from torchrand._sources import fresh_keys, tracing
 
@@ -85,9 +86,11 @@ class Gpu:
     @contextlib.contextmanager
     def for_everything(self):
         """Has both Python and the entry take every tensor to be on the GPU."""
-        on_gpu = mock.patch.object(torch.Tensor, "is_cpu", property(lambda _: False))
+        answers = {"is_cpu": property(lambda _: False), "is_cuda": property(lambda _: True)}
+        on_gpu = mock.patch.multiple(torch.Tensor, **answers)
         updating = mock.patch.object(native.entry, "update", self._update)
-        with on_gpu, updating, mock.patch.object(self, "has_every_tensor", True):
+        without_streams = mock.patch.object(Generator, "_follow_stream", lambda _: None)
+        with on_gpu, updating, without_streams, mock.patch.object(self, "has_every_tensor", True):
             yield
 
     def _update(self, calls, written, is_checked, update=native.entry.update):
