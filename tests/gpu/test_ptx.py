@@ -263,15 +263,26 @@ def test_an_index_one_too_far_is_caught(gpu, tmp_path, access):
         on_both(gpu, lambda: tr.dropout(torch.ones(37), key=KEY))
 
 
-@pytest.mark.parametrize("clearing", [r"mov\.[bsuf]\d+ %\w+, 0(f0+|d0+)?;", r"mov\.pred %p\d+, 0;"])
-def test_a_register_that_is_read_before_it_is_written_is_caught(gpu, tmp_path, clearing):
-    """These write 0, which a machine with clean registers would supply by itself."""
+SOURCES_OF_UNSET = {
+    "a register": "",
+    "local memory": ".local .align 4 .b8 spare[4]; ld.local.u32 %unset, [spare];",
+}
+
+
+@pytest.mark.parametrize("source", SOURCES_OF_UNSET)
+def test_a_read_before_a_write_is_caught(gpu, tmp_path, source):
+    """Each result is mixed with what nothing has written, which is harmless only if that is 0."""
 
     def draw():
         return tr.beta(torch.full((999,), 0.5), 2.0, key=KEY)
 
+    def plant_before_stores(load):
+        store = r"(?m)^st\.global\.f32 \[[^]]*\], (%f\d+);"
+        plant(gpu, tmp_path, store, load + r" xor.b32 \1, \1, %unset; \g<0>")
+
+    plant_before_stores("mov.b32 %unset, 0;")
     assert is_right(gpu, draw)
-    plant(gpu, tmp_path, clearing, "")
+    plant_before_stores(SOURCES_OF_UNSET[source])
     assert not is_right(gpu, draw)
 
 
