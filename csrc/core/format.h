@@ -68,8 +68,8 @@ TR_INLINE Format format_of(DType dtype) {
     case DType::kFloat8E5M2Unsigned0: return real(57344, 0x1p-17, 0x1p-2);
     case DType::kFloat16: return real(65504, 0x1p-24, 0x1p-10);
     case DType::kBFloat16: return real(0x1.FEp127, 0x1p-133, 0x1p-7);
-    case DType::kFloat32: return real(double(FLT_MAX), 0x1p-149, 0x1p-23);
-    default: return real(DBL_MAX, 0x1p-1074, 0x1p-52);
+    case DType::kFloat32: return real(double(kLargest<float>), 0x1p-149, 0x1p-23);
+    default: return real(kLargest<double>, 0x1p-1074, 0x1p-52);
   }
 }
 

@@ -2,7 +2,7 @@
 // bits. docs/accuracy.md states their errors.
 #pragma once
 
-#include <cfloat>
+#include <limits>
 
 #include "core/polynomials.h"
 
@@ -17,9 +17,9 @@ constexpr int kMantissaBits = kIsFloat<T> ? 23 : 52;
 template <class T>
 constexpr int kExponentBias = kIsFloat<T> ? 127 : 1023;
 template <class T>
-constexpr T kLargest = T(kIsFloat<T> ? double(FLT_MAX) : DBL_MAX);
+constexpr T kLargest = std::numeric_limits<T>::max();
 template <class T>
-constexpr T kSmallestNormal = T(kIsFloat<T> ? double(FLT_MIN) : DBL_MIN);
+constexpr T kSmallestNormal = std::numeric_limits<T>::min();
 template <class T>
 constexpr T kLog2 = T(0.6931471805599453094);
 

@@ -65,7 +65,7 @@ struct BlockPlan {
       multiplies_bfloat16 = multiplies_bfloat16 && work.part[part].dtype == DType::kBFloat16;
     if (!multiplies_bfloat16) return;
     for (T* scale : {&q_scale, &k_scale}) {
-      const T power = reinterpret<float>(reinterpret<uint32_t>(float(*scale)) & 0xFF800000);
+      const T power = T(reinterpret<float>(reinterpret<uint32_t>(float(*scale)) & 0xFF800000));
       score_scale *= *scale / power, *scale = power;
     }
   }

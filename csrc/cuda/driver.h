@@ -54,7 +54,9 @@ bool store_constants_as(Work& work) {
     const FloatMode mode;
     for (uint64_t& bits : work.constant) {
       const double x = reinterpret<double>(bits);
-      if (x != 0 && !(abs(x) >= double(FLT_MIN) && abs(x) <= double(FLT_MAX))) return false;
+      if (x != 0 &&
+          !(abs(x) >= double(kSmallestNormal<float>) && abs(x) <= double(kLargest<float>)))
+        return false;
       bits = reinterpret<uint32_t>(float(x));
     }
   }

@@ -79,11 +79,11 @@ struct Filter : Sampler<T, 4, 1> {
   }
 
   TR_INLINE Filter(const Format&, Doubles temperature, Doubles top_k, Doubles top_p, Doubles min_p)
-      : coldness(first_lane<double>(1.0 / max(temperature, DBL_MIN))),
+      : coldness(first_lane<double>(1.0 / max(temperature, kSmallestNormal<double>))),
         top_k(first_lane<double>(top_k)),
         top_p(first_lane<double>(top_p)),
-        depth(first_lane<double>(
-            select(min_p > 0.0, -log(max(min_p, DBL_MIN)) * temperature, kInfinity))) {}
+        depth(first_lane<double>(select(
+            min_p > 0.0, -log(max(min_p, kSmallestNormal<double>)) * temperature, kInfinity))) {}
 
   // A row with NaN, +inf or nothing finite keeps all its classes, and is refused where it is used.
   TR_INLINE T least_kept(auto& row) const {

@@ -37,7 +37,8 @@ struct LogitArgmax : ArgmaxSampler<1> {
 
   TR_INLINE Doubles sample(auto& column, Doubles logit) const {
     // Noise that a large logit would absorb is raised until it shows, or ties would go to class 0.
-    const auto half = logit * 0.5, scale = max(min(abs(half), DBL_MAX) * floor_share, temperature);
+    const auto half = logit * 0.5,
+               scale = max(min(abs(half), kLargest<double>) * floor_share, temperature);
     return fma(convert<double>(Gumbel<float>::standard(column)), scale, half);
   }
 
@@ -68,14 +69,14 @@ struct LogitArgmax : ArgmaxSampler<1> {
 // A number that rises with weight / noise. The quotient itself could overflow, so its exponent is
 // put together in the bits, which are then halved to fit.
 TR_APART Doubles any_score(Doubles weight, Doubles noise) {
-  const auto subnormal = weight < DBL_MIN;
+  const auto subnormal = weight < kSmallestNormal<double>;
   const auto bits = reinterpret<uint64_t>(select(subnormal, weight * 0x1p64, weight));
   const auto exponent = bits & 0x7FF0000000000000u;
   const auto mantissa = reinterpret<double>(bits - exponent + reinterpret<uint64_t>(0x1p-900));
   const auto ratio = mantissa / noise;
   const auto sum = reinterpret<uint64_t>(select(subnormal, ratio * 0x1p-64, ratio)) + exponent;
   const auto score = select(weight == 0.0, Doubles(-kInfinity), reinterpret<double>(sum >> 1));
-  return select(weight >= 0.0 && weight <= DBL_MAX, score, kInfinity);
+  return select(weight >= 0.0 && weight <= kLargest<double>, score, kInfinity);
 }
 
 // That score for exponential noise, which is shorter to reach where the quotient is a normal
