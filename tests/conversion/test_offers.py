@@ -140,6 +140,7 @@ def test_a_checkpoint_whose_passes_take_different_paths(mask, watcher, watched):
     assert_same(x.grad, expected)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
 def test_a_trace_of_a_converted_dropout_reads_no_size():
     with tr.override(), warnings.catch_warnings():
         warnings.filterwarnings("error", "Converting a tensor")
