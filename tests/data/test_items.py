@@ -293,7 +293,7 @@ def test_numpy_is_put_back_with_its_spare_normal(normals, swaps):
     assert np.random.randn(3).tolist() == expected.tolist()
 
 
-class Jittered(torch.Tensor):
+class JitteredTensor(torch.Tensor):
     def __getitem__(self, index):
         return torch.rand(())
 
@@ -308,7 +308,7 @@ class JitteredList(list):
     [
         JitteredList(range(8)),
         Subset(JitteredList(range(8)), range(8)),
-        TensorDataset(torch.zeros(8).as_subclass(Jittered)),
+        TensorDataset(torch.zeros(8).as_subclass(JitteredTensor)),
     ],
     ids=["a list", "a Subset", "a TensorDataset"],
 )
@@ -322,7 +322,7 @@ def test_a_container_with_code_of_its_own_is_seeded(dataset):
     assert_same(epoch(4), epoch(1))
 
 
-class Jittered(dict):
+class JitteredDict(dict):
     def __getitem__(self, name):
         return super().__getitem__(name) + torch.rand(())
 
@@ -333,7 +333,7 @@ def collate_with_noise(batch, collate_fn_map=None):
 
 @pytest.mark.parametrize("where", ["an item", "a nested item", "torch's table"])
 def test_a_lists_collation_is_seeded_if_it_runs_the_users_code(where, monkeypatch):
-    data = [Jittered(x=1.0)] * 4 if where == "an item" else [(1, [Jittered(x=1.0)])] * 4
+    data = [JitteredDict(x=1.0)] * 4 if where == "an item" else [(1, [JitteredDict(x=1.0)])] * 4
     if where == "torch's table":
         data = [1.0] * 4
         monkeypatch.setitem(default_collate_fn_map, float, collate_with_noise)
@@ -341,7 +341,7 @@ def test_a_lists_collation_is_seeded_if_it_runs_the_users_code(where, monkeypatc
     for seed in 1, 2:
         before = torch.manual_seed(seed).get_state()
         last = tree_leaves(next(iter(tr.data.DataLoader(data, 4, seed=0)))[0])[-1]
-        found.append(last.get("x") if isinstance(last, Jittered) else last)
+        found.append(last.get("x") if isinstance(last, JitteredDict) else last)
         assert_same(torch.get_rng_state(), before)
     assert_same(*found)
     assert len(found[0].unique()) == 4
