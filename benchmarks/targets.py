@@ -128,7 +128,7 @@ CPU: Tables = {
         "a batch of 8 integers*": Target(
             0.33,
             "Code that may draw needs three generators saved, seeded, compared and put back for "
-            "each batch. For Python's random alone that takes more than all of the target's time.",
+            "each batch. For Python's random alone that takes nearly all of the target's time.",
         ),
     },
     "Programs": {
