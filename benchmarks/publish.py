@@ -16,7 +16,8 @@ from targets import Target
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
-MAIN_PATH, OTHER_PATHS = "avx512", ["avx2"]
+MAIN_PATH = "avx512"
+OTHER_PATHS = sorted({file.stem for file in stored.FOLDER.glob("*.json")} - {MAIN_PATH})
 TABLES = stored.load(MAIN_PATH)
 
 # The README's rows: what each is called there, and its table, row and column.

@@ -153,7 +153,7 @@ class _Backward(private.SingleLevelFunction):
 
 def _recording(operator: Function, function: type[private.SingleLevelFunction]) -> Function:
     def kernel(*args: object) -> object:
-        if not (torch.is_grad_enabled() and any(getattr(x, "requires_grad", 0) for x in args)):
+        if not is_recorded(args):
             with private.below_autograd():
                 return operator(*args)
         with private.single_level():

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from .._arguments.errors import SourceMismatch
+from .._operators.through_cpu import on_cpu
 from .._sources.layouts import ADJACENT, STACKED, Layout
 
 # Two values are the same if they differ by less than this share of their tensor's range, plus this
@@ -37,7 +38,7 @@ def is_close(first: Tensor, other: Tensor) -> bool:
     if not first.is_floating_point():
         return torch.equal(first, other)
     precision = torch.finfo(first.dtype)
-    first, other = first.cpu().double(), other.cpu().double()
+    first, other = on_cpu(first).double(), on_cpu(other).double()
     ordinary = first[first.abs() < precision.max / 2]  # which leaves out masked scores
     low, high = map(float, ordinary.aminmax()) if len(ordinary) else (0, 0)
     tolerance = _SHARE_OF_RANGE * (high - low) + _ROUNDINGS * precision.eps * max(high, -low)

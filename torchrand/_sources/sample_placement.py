@@ -46,18 +46,20 @@ _BITS = {1: 0, 2: 31, 3: 21, 4: 17, 5: 13, 6: 11, 7: 9, 8: 8}
 class SamplePlacement(Placement):
     """A draw whose batch axis comes first. For adjacent runs, that becomes `(samples, run)`."""
 
-    def of_draw(self, shape: Sizes, fit: Fit) -> SamplePlacement:
-        self.dim, self.length, self.rank = fit.dim, shape[fit.dim], len(shape)
+    def of_draw(self, shape: Sizes, dim: int) -> SamplePlacement:
+        """Takes the draw's shape as its caller has it, and its batch axis in that."""
+        self.draw_shape, self.dim = shape, dim
         self.is_split = len(self.shape) > len(shape)
         return self
 
     def view(self, x: T) -> T:
         if not isinstance(x, Tensor) or x.dim() == 0:
             return x
-        own = x[(None,) * (self.rank - x.dim())] if self.rank > x.dim() else x
+        missing, length = len(self.draw_shape) - x.dim(), self.draw_shape[self.dim]
+        own = x[(None,) * missing] if missing > 0 else x
         own = own.movedim(self.dim, 0) if self.dim else own
         if self.is_split:
-            own = torch.unflatten(own, 0, self.shape[:2] if own.shape[0] == self.length else (1, 1))
+            own = torch.unflatten(own, 0, self.shape[:2] if own.shape[0] == length else (1, 1))
         return own  # type: ignore[return-value]
 
     def restore(self, x: Tensor) -> Tensor:
@@ -72,13 +74,7 @@ class SamplePlacement(Placement):
             return self
         shape, whole, start = [(x[0], *x[2:]) for x in (self.shape, whole, start)]
         other = SamplePlacement(self.function, self.key, shape, None, whole, start)
-        other.dim, other.length, other.rank, other.is_split = (
-            self.dim,
-            self.length,
-            self.rank,
-            False,
-        )
-        return other
+        return other.of_draw(self.draw_shape, self.dim)
 
     def filling(self, target: Tensor) -> contextlib.AbstractContextManager[object]:
         return as_initialiser(target)
@@ -112,7 +108,7 @@ def place(
             whole = sizes[-1:]
             spans = whole if shown is None else shown[-1:]
     geometry = None if mask is None else [*batch, *spans], (*batch, *whole), [0] * len(sizes)
-    return SamplePlacement(function, deliver(keys), sizes, *geometry).of_draw(shape, fit)
+    return SamplePlacement(function, deliver(keys), sizes, *geometry).of_draw(shape, fit.dim)
 
 
 @functools.lru_cache(maxsize=256)
